@@ -1,0 +1,1 @@
+"""From files and a label table to batches."""

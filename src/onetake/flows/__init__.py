@@ -1,0 +1,1 @@
+"""Objectives and samplers over any callable network. t = 1 is noise."""

@@ -1,0 +1,1 @@
+"""Networks and module tools."""

@@ -1,0 +1,1 @@
+"""One loop for tokenizer and generator, with its schedules and checkpoints."""

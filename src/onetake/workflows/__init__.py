@@ -1,0 +1,1 @@
+"""The verbs. Each reads as its stages in order."""
