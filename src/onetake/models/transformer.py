@@ -1,0 +1,134 @@
+"""The default generator: a transformer over all patches of a latent clip."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from diffusers import ConfigMixin, ModelMixin
+from diffusers.configuration_utils import register_to_config
+from einops import rearrange
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from onetake.models.embeddings import ConditionEmbedding, StepEmbedding, octaves, waves
+from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
+
+POSITION_FREQUENCIES = 16
+
+
+class Block(nn.Module):
+    """Attention and a feed-forward layer, each shifted, scaled and gated by the step and the labels."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        # One projection serves all blocks, and each adds its own offset: scales start at 1.
+        self.modulation_offset = nn.Parameter(
+            torch.tensor([0.0, 1.0, 0.1]).repeat_interleave(width).repeat(2)
+        )
+        self.qkv = Linear(width, 3 * width)
+        self.attention_out = Linear(width, width)
+        self.expand = Linear(width, 4 * width)
+        self.contract = Linear(4 * width, width)
+
+    def forward(self, x: Tensor, modulation: Tensor, valid: Tensor | None) -> Tensor:
+        modulation = add_constant(modulation, self.modulation_offset).to(x.dtype)
+        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = modulation[:, None].chunk(6, dim=-1)
+
+        qkv = self.qkv(multiply_add(shift, normalise(x), scale))
+        q, k, v = (part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        attended = attention(q, k, v, valid).transpose(1, 2).flatten(2)
+        x = multiply_add(x, self.attention_out(attended), gate)
+
+        hidden = self.expand(multiply_add(mlp_shift, normalise(x), mlp_scale))
+        return multiply_add(x, self.contract(F.gelu(hidden)), mlp_gate)
+
+
+class VideoTransformer(ModelMixin, ConfigMixin):
+    """Takes any frame count and aspect ratio. Padded frames are invisible to the others."""
+
+    @register_to_config
+    def __init__(
+        self,
+        latent_channels: int,
+        observed_channels: int,
+        categories: Sequence[int],
+        width: int,
+        depth: int,
+        heads: int,
+        patch: int,
+    ) -> None:
+        super().__init__()
+        self.patch = patch
+        self.recompute_activations = False
+        self.patch_in = Linear(latent_channels * patch**2, width)
+        self.observed_in = Linear(observed_channels * patch**2, width, bias=False)
+        self.position = nn.Sequential(
+            Linear(6 * POSITION_FREQUENCIES, width), nn.SiLU(), Linear(width, width)
+        )
+        self.condition = ConditionEmbedding(categories, width)
+        self.step = StepEmbedding(width)
+        self.modulation = Linear(width, 6 * width)
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
+        self.out_modulation = Linear(width, 2 * width)
+        self.patch_out = Linear(width, latent_channels * patch**2)
+        for layer in (self.modulation, self.out_modulation, self.patch_out):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        nn.init.ones_(self.out_modulation.bias[width:])
+        nn.init.normal_(self.position[0].weight, std=0.3)
+
+    def forward(
+        self,
+        z: Tensor,
+        t: Tensor,
+        h: Tensor,
+        *,
+        labels: Tensor,
+        observed: Tensor | None = None,
+        valid: Tensor | None = None,
+        guidance: Tensor | None = None,
+    ) -> Tensor:
+        """z: (B, C, T, H, W), as is the fp32 result. t, h, guidance: (B,). labels: (B, L), NaN if unknown.
+
+        observed: (B, observed_channels, T, H, W), zero where nothing is observed. valid: (B, T).
+        """
+        frames, height, width = z.shape[2:]
+        rows, columns = -(-height // self.patch), -(-width // self.patch)
+        with torch.autocast(z.device.type, enabled=False):
+            step = self.step(t, h, self.condition(labels, guidance))
+            context = self.position(_position_features(frames, rows, columns, z.device))
+
+        x = self.patch_in(linear_map(self._to_patches, z))
+        if observed is not None:
+            context = context + self.observed_in(self._to_patches(observed))
+        x = add_constant(x, context.to(x.dtype))
+        valid_tokens = None if valid is None else valid.repeat_interleave(rows * columns, dim=1)
+
+        modulation = self.modulation(step)
+        for block in self.blocks:
+            if self.recompute_activations and torch.is_grad_enabled():
+                x = checkpoint(block, x, modulation, valid_tokens, use_reentrant=False)
+            else:
+                x = block(x, modulation, valid_tokens)
+
+        shift, scale = self.out_modulation(step)[:, None].chunk(2, dim=-1)
+        patches = self.patch_out(multiply_add(shift, normalise(x), scale)).float()
+        out = rearrange(
+            patches, "b (t h w) (p q c) -> b c t (h p) (w q)", h=rows, w=columns, p=self.patch, q=self.patch
+        )
+        return out[..., :height, :width]
+
+    def _to_patches(self, x: Tensor) -> Tensor:
+        x = F.pad(x, (0, -x.shape[-1] % self.patch, 0, -x.shape[-2] % self.patch))
+        return rearrange(x, "b c t (h p) (w q) -> b (t h w) (p q c)", p=self.patch, q=self.patch)
+
+
+def _position_features(frames: int, rows: int, columns: int, device: torch.device) -> Tensor:
+    """(tokens, 6 F). Time counts from the first frame, so that padding moves nothing; space from the centre."""
+    axes = [
+        torch.arange(frames, device=device, dtype=torch.float32),
+        torch.arange(rows, device=device) - (rows - 1) / 2,
+        torch.arange(columns, device=device) - (columns - 1) / 2,
+    ]
+    return waves(torch.cartesian_prod(*axes), octaves(0.05, 3, POSITION_FREQUENCIES, device)).flatten(1)
