@@ -1,69 +1,14 @@
-"""Layers with their own forward-mode rules.
-
-MeanFlow needs the network's derivative along one direction. Torch's generic rules multiply by
-the weights' zero tangent, and fused attention has no rule at all. Each function here is the
-ordinary fused call on a plain tensor, and a short closed form on a dual one, so a network is
-written once for both.
-"""
-
-from collections.abc import Callable
+"""Attention and its forward-mode rule."""
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.autograd.forward_ad import make_dual, unpack_dual
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from onetake.models.tangent.rules import dual
 
 SCORES_PER_BLOCK = {"cpu": 2**19}  # to stay in cache
 SCORES_PER_BLOCK_ON_ACCELERATORS = 2**26  # to keep launches few
-
-
-def dual(value: Tensor, tangent: Tensor | None) -> Tensor:
-    return value if tangent is None else make_dual(value, tangent.to(value.dtype))
-
-
-def linear_map(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Apply a function that is linear in `x`: its derivative is itself."""
-    x, dx = unpack_dual(x)
-    return dual(function(x), None if dx is None else function(dx))
-
-
-def add_constant(x: Tensor, constant: Tensor) -> Tensor:
-    x, dx = unpack_dual(x)
-    return dual(x + constant, dx)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    x, dx = unpack_dual(x)
-    return dual(F.linear(x, weight, bias), None if dx is None else F.linear(dx, weight))
-
-
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
-
-
-def normalise(x: Tensor, eps: float = 1e-6) -> Tensor:
-    """Layer norm over the last axis, without weights. Statistics are accumulated in fp32.
-
-    Its Jacobian is symmetric, so the fused backward kernel also gives the forward derivative.
-    """
-    x, dx = unpack_dual(x)
-    shape = x.shape[-1:]
-    y, mean, inverse_std = torch.native_layer_norm(x, shape, None, None, eps)
-    if dx is None:
-        return y
-    backward = torch.ops.aten.native_layer_norm_backward
-    return dual(y, backward(dx, x, shape, mean, inverse_std, None, None, [True, False, False])[0])
-
-
-def multiply_add(base: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """base + a b, where `a` has the result's shape."""
-    (base, tangent), (a, da), (b, db) = unpack_dual(base), unpack_dual(a), unpack_dual(b)
-    for change, other in ((da, b), (db, a)):
-        if change is not None:
-            tangent = change * other if tangent is None else torch.addcmul(tangent, change, other)
-    value = torch.addcmul(base, a, b)
-    return dual(value, None if tangent is None else tangent.expand_as(value))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None = None) -> Tensor:

@@ -1,0 +1,77 @@
+"""Matrix products, through the faster of the CPU's two libraries.
+
+Torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which
+torch also ships, is twice as fast there. Its product has no gradient, so one is written here.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+MIN_MULTIPLICATIONS = 2**22  # below this, oneDNN's longer set-up outweighs its speed
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The type that products with `x` run in: autocast's if it is on, or else that of `x`."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+def onednn_serves(x: Tensor) -> bool:
+    return (
+        HAS_ONEDNN and x.is_cpu and not torch.compiler.is_compiling() and bool(torch.backends.mkldnn.enabled)
+    )
+
+
+def _onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
+    return onednn_serves(x) and x.dtype == torch.float32 and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x weight' + bias, for where no gradient is recorded."""
+    if not _onednn_is_faster(x, weight):
+        return F.linear(x, weight, bias)
+    if not weight.T.is_contiguous():
+        weight = weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(
+        x, weight, None if bias is None else bias.contiguous(), "none", [], ""
+    )
+
+
+def weight_gradient(by_result: Tensor, x: Tensor) -> Tensor:
+    """by_result' x, for (N, out) and (N, in). oneDNN copies its first factor, so that is the narrower."""
+    if _onednn_is_faster(x, by_result.T) and x.shape[1] < by_result.shape[1]:
+        return product(x.T, by_result.T).T
+    return product(by_result.T, x.T)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return product(x, weight, bias)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows = gradient.reshape(-1, len(weight))
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        return (
+            product(rows, weight.T).view(x.shape) if wants_x else None,
+            weight_gradient(rows, x.reshape(len(rows), -1)) if wants_weight else None,
+            rows.sum(0) if wants_bias else None,
+        )
+
+
+def differentiable_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x weight' + bias."""
+    if not torch.is_grad_enabled():
+        return product(x, weight, bias)
+    return _Product.apply(x, weight, bias) if _onednn_is_faster(x, weight) else F.linear(x, weight, bias)

@@ -1,0 +1,61 @@
+"""Forward-mode rules for linear layers, norms and sums."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.forward_ad import make_dual, unpack_dual
+
+from onetake.models.tangent.products import compute_dtype, differentiable_product
+
+
+def dual(value: Tensor, tangent: Tensor | None) -> Tensor:
+    return value if tangent is None else make_dual(value, tangent.to(value.dtype))
+
+
+def linear_map(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a function that is linear in `x`: its derivative is itself."""
+    x, dx = unpack_dual(x)
+    return dual(function(x), None if dx is None else function(dx))
+
+
+def add_constant(x: Tensor, constant: Tensor) -> Tensor:
+    x, dx = unpack_dual(x)
+    return dual(x + constant, dx)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """In autocast's type if it is on, or else in the type of `x`."""
+    dtype = compute_dtype(x)
+    (x, dx), weight = unpack_dual(x), weight.to(dtype)
+    value = differentiable_product(x.to(dtype), weight, None if bias is None else bias.to(dtype))
+    return dual(value, None if dx is None else differentiable_product(dx.to(dtype), weight))
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def normalise(x: Tensor, eps: float = 1e-6) -> Tensor:
+    """Layer norm over the last axis, without weights. Statistics are accumulated in fp32.
+
+    Its Jacobian is symmetric, so the fused backward kernel also gives the forward derivative.
+    """
+    x, dx = unpack_dual(x)
+    shape = x.shape[-1:]
+    y, mean, inverse_std = torch.native_layer_norm(x, shape, None, None, eps)
+    if dx is None:
+        return y
+    backward = torch.ops.aten.native_layer_norm_backward
+    return dual(y, backward(dx, x, shape, mean, inverse_std, None, None, [True, False, False])[0])
+
+
+def multiply_add(base: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """base + a b, where `a` has the result's shape."""
+    (base, tangent), (a, da), (b, db) = unpack_dual(base), unpack_dual(a), unpack_dual(b)
+    for change, other in ((da, b), (db, a)):
+        if change is not None:
+            tangent = change * other if tangent is None else torch.addcmul(tangent, change, other)
+    value = torch.addcmul(base, a, b)
+    return dual(value, None if tangent is None else tangent.expand_as(value))

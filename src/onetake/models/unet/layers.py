@@ -1,0 +1,152 @@
+"""Convolutions, norms and sums on (B, T, H, W, C), each with its forward-mode rule.
+
+Weights are cast to the activations' type where they are used, so none of this needs autocast.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
+
+from onetake.models.embeddings import waves
+from onetake.models.tangent import Linear, dual, linear, multiply_add, normalise
+
+
+def add_into(fresh: Tensor, other: Tensor) -> Tensor:
+    """fresh + other. Nothing else may read `fresh`: without gradients its memory is reused."""
+    (fresh, tangent), (other, d_other) = unpack_dual(fresh), unpack_dual(other)
+    add = Tensor.add if torch.is_grad_enabled() else Tensor.add_
+    if d_other is not None:
+        tangent = d_other.expand_as(fresh).clone() if tangent is None else add(tangent, d_other)
+    return dual(add(fresh, other), tangent)
+
+
+def silu(fresh: Tensor) -> Tensor:
+    """Nothing else may read `fresh`: without gradients its memory is reused."""
+    x, dx = unpack_dual(fresh)
+    tangent = None if dx is None else torch.ops.aten.silu_backward(dx, x)
+    return dual(F.silu(x, inplace=not torch.is_grad_enabled()), tangent)
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
+    """A 2-D convolution of (N, rows, columns, C) that keeps the size at stride 1."""
+    x, dx = unpack_dual(x)
+    weight = weight.to(x.dtype, memory_format=torch.channels_last)
+    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
+
+    def apply(images: Tensor, bias: Tensor | None) -> Tensor:
+        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
+
+    return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
+
+
+class FrameConv(nn.Conv2d):
+    """A convolution within each frame."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1):
+            return linear(input, self.weight.flatten(1), self.bias)
+        frames = _convolve(input.flatten(0, 1), self.weight, self.bias, self.stride[0])
+        return frames.unflatten(0, input.shape[:2])
+
+
+class TimeConv(nn.Conv3d):
+    """A convolution over three frames, run as a 2-D one on (T, H W) images, which is faster."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, (3, 1, 1))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _convolve(input.flatten(2, 3), self.weight.squeeze(-1), self.bias).unflatten(
+            2, input.shape[2:4]
+        )
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+        if unpack_dual(input).tangent is None:
+            return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+        return multiply_add(bias, normalise(input, self.eps), weight)
+
+
+class FrameNorm(nn.GroupNorm):
+    """Group norm within each frame."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _group_norm(self, input.flatten(0, 1)).unflatten(0, input.shape[:2])
+
+
+class ClipNorm(nn.GroupNorm):
+    """Group norm over a clip's valid frames. `valid` is (B, T), or None if all are."""
+
+    def forward(self, input: Tensor, valid: Tensor | None = None) -> Tensor:
+        if valid is None:
+            return _group_norm(self, input.flatten(2, 3)).unflatten(2, input.shape[2:4])
+        exact = torch.promote_types(input.dtype, torch.float32)
+        counted = valid[:, :, None, None].to(exact)
+        share = counted / counted.sum(1, keepdim=True).clamp(min=1)
+
+        def group_mean(values: Tensor) -> Tensor:
+            """(B, 1, 1, 1, C), equal within each group."""
+            grouped = values.mean((2, 3), dtype=exact).unflatten(-1, (self.num_groups, -1))
+            mean = (grouped.mean(-1, keepdim=True) * share).sum(1)
+            return mean.expand(-1, -1, grouped.shape[-1]).flatten(1)[:, None, None, None]
+
+        centred = input - group_mean(input).to(input.dtype)
+        scale = (group_mean(centred * centred) + self.eps).rsqrt() * self.weight
+        # Padded frames become zero, as the frames beyond a clip's end are to a convolution.
+        kept = counted[..., None]
+        return multiply_add((self.bias * kept).to(input.dtype), centred, (scale * kept).to(input.dtype))
+
+
+def _group_norm(norm: nn.GroupNorm, x: Tensor) -> Tensor:
+    """Over (N, rows, columns, C). The Jacobian is symmetric, so the backward kernel gives the tangent."""
+    x, dx = unpack_dual(x)
+    # Only the CPU's kernels read channels-last, and only they take fp32 weights with bf16 input.
+    on_cpu = x.device.type == "cpu"
+    layout = torch.channels_last if on_cpu else torch.contiguous_format
+    dtype = torch.promote_types(x.dtype, torch.float32) if on_cpu else x.dtype
+    weight, bias = norm.weight.to(dtype), norm.bias.to(dtype)
+    sizes = (len(x), x.shape[3], x.shape[1] * x.shape[2], norm.num_groups)
+
+    images = x.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    y, mean, inverse_std = torch.native_group_norm(images, weight, bias, *sizes, norm.eps)
+    y = y.permute(0, 2, 3, 1).contiguous()
+    if dx is None:
+        return y
+    change = dx.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    change = torch.ops.aten.native_group_norm_backward(
+        change, images, mean, inverse_std, torch.ones_like(weight), *sizes, [True, False, False]
+    )[0]
+    return dual(y, change.permute(0, 2, 3, 1) * weight.to(x.dtype))
+
+
+class TimeMixer(nn.Module):
+    """The learned share of the temporal branch in a block's output."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mix_factor = nn.Parameter(torch.tensor([0.5]))
+
+    def forward(self, like: Tensor) -> Tensor:
+        return torch.sigmoid(-self.mix_factor).to(like.dtype)
+
+
+class SinusoidEmbedding(nn.Module):
+    """(N,) times or frame numbers to (N, out_width), through waves of period 2 pi and longer."""
+
+    SLOWEST = 1e-4
+
+    def __init__(self, width: int, out_width: int) -> None:
+        super().__init__()
+        self.count = width // 2
+        self.linear_1 = Linear(width, 4 * width)
+        self.linear_2 = Linear(4 * width, out_width)
+
+    def forward(self, values: Tensor) -> Tensor:
+        steps = torch.arange(self.count, device=values.device, dtype=values.dtype)
+        frequencies = torch.exp(steps * (math.log(self.SLOWEST) / self.count))
+        return self.linear_2(silu(self.linear_1(waves(values, frequencies))))
