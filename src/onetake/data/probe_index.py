@@ -1,0 +1,115 @@
+"""Remembers what was learnt of each file, so that an unchanged one is not opened again."""
+
+import base64
+import hashlib
+import json
+import logging
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onetake.media import ClipInfo
+from onetake.media.discovery import peek_header
+from onetake.media.failures import reading
+from onetake.media.readers import Contents
+from onetake.storage import atomic_file
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1  # raise it when a reader would probe the same file differently
+
+
+class Probed(NamedTuple):
+    stamp: str
+    digest: str
+    info: ClipInfo
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does: ctime catches an edit that restores size and mtime."""
+    state = hashlib.blake2b(digest_size=8)
+    for path in paths:
+        status = path.stat()
+        state.update(ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return state.hexdigest()
+
+
+class ProbeIndex:
+    """Clips and headers by name. What was not asked for since loading is dropped on saving."""
+
+    def __init__(self, path: Path | None, root: Path) -> None:
+        self._path, self._root = path, root
+        self._old_clips: dict[str, Probed] = {}
+        self._old_headers: dict[str, tuple[str, Contents]] = {}
+        self._clips: dict[str, Probed] = {}
+        self._headers: dict[str, tuple[str, Contents]] = {}
+        if path is not None and path.exists():
+            try:
+                self._load(path)
+            except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                logger.warning("%s is damaged, so the clips are read again.", path)
+
+    def _load(self, path: Path) -> None:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] != VERSION:
+            return
+        clips = stored["clips"]
+        for name, row in clips.items():
+            clips[name] = _from_row(*row)  # in place, so that the rows are freed as it goes
+        headers = {
+            name: (known, Contents(int(count), str(series), str(place)))
+            for name, (known, count, series, place) in stored["headers"].items()
+        }
+        self._old_clips, self._old_headers = clips, headers
+
+    def peek(self, path: Path) -> Contents:
+        name = path.relative_to(self._root).as_posix()
+        with reading(path):
+            current = stamp([path])
+        known = self._old_headers.get(name)
+        self._headers[name] = known if known and known[0] == current else (current, peek_header(path))
+        return self._headers[name][1]
+
+    def recall(self, name: str, current_stamp: str) -> Probed | None:
+        known = self._old_clips.get(name)
+        if known is None or known.stamp != current_stamp:
+            return None
+        self._clips[name] = known
+        return known
+
+    def remember(self, name: str, probed: Probed) -> None:
+        self._clips[name] = probed
+
+    def save(self) -> None:
+        if self._path is None or (self._clips == self._old_clips and self._headers == self._old_headers):
+            return
+        content = {
+            "version": VERSION,
+            "clips": {name: _to_row(probed) for name, probed in self._clips.items()},
+            "headers": {name: (known, *contents) for name, (known, contents) in self._headers.items()},
+        }
+        with atomic_file(self._path, durable=False) as partial:
+            partial.write_text(json.dumps(content, separators=(",", ":")), encoding="ascii")
+
+
+def _to_row(probed: Probed) -> tuple[object, ...]:
+    *plain, times = (getattr(probed.info, field.name) for field in fields(ClipInfo))
+    return probed.stamp, probed.digest, *plain, base64.b64encode(times).decode()
+
+
+def _from_row(known: str, digest: str, *values: Any) -> Probed:
+    frames, height, width, channels, fps, window, orientation, start, keyframe_gap, times = values
+    info = ClipInfo(
+        int(frames),
+        int(height),
+        int(width),
+        int(channels),
+        None if fps is None else float(fps),
+        None if window is None else (float(window[0]), float(window[1])),
+        int(orientation),
+        None if start is None else float(start),
+        int(keyframe_gap),
+        base64.b64decode(times),
+    )
+    return Probed(known, str(digest), info)

@@ -1,0 +1,113 @@
+"""Clips whose frames are fetched by number: every format but the video containers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from onetake.errors import DataError
+from onetake.media.clip import ClipInfo, Source
+from onetake.media.levels import NO_RANGE, has_colour, to_8_bits, widen
+from onetake.media.limits import check_side
+from onetake.media.readers import reader_for
+from onetake.media.timeline import measure_rate
+
+
+@dataclass(frozen=True)
+class Stack:
+    """An open file. Making one checks the size, so a reader makes it before it decodes."""
+
+    count: int
+    height: int
+    width: int
+    # Increasing frame numbers to (H, W) or (H, W, C) arrays of any number type, where higher is brighter.
+    read: Callable[[Sequence[int]], Iterator[np.ndarray]]
+    fps: float | None = None
+    times: Sequence[float] = ()  # in seconds, if each frame has its own
+    pixel_aspect: float = 1.0  # a pixel's width over its height
+
+    def __post_init__(self) -> None:
+        check_side(self.height, self.width)
+
+
+def positive(value: object) -> float | None:
+    """A header's number, or None if it is absent or makes no sense as a rate or a length."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return number if 0 < number < float("inf") else None
+
+
+def inverted(frame: np.ndarray) -> np.ndarray:
+    return 255 - frame if frame.dtype == np.uint8 else -frame.astype(np.float64)
+
+
+@contextmanager
+def _open(source: Source) -> Iterator[Stack]:
+    paths = source.paths
+    reader = reader_for(paths[0])
+    if not source.files:
+        with reader.open_stack(source.path, source.index or 0) as stack:
+            yield stack
+        return
+    times: Sequence[float] = ()
+    if hasattr(reader, "order_series"):
+        paths, times = reader.order_series(paths)
+    with reader.open_stack(paths[0], 0) as first:
+
+        def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
+            return (_single_frame(paths[index], first) for index in indices)
+
+        yield replace(first, count=len(paths), read=read, times=times)
+
+
+def _single_frame(path: Path, first: Stack) -> np.ndarray:
+    try:
+        with reader_for(path).open_stack(path, 0) as stack:
+            if (stack.count, stack.height, stack.width) != (1, first.height, first.width):
+                raise DataError(
+                    f"it has {stack.count} frame(s) of {stack.height}x{stack.width} and the first file one "
+                    f"of {first.height}x{first.width}; if these are separate clips, give each its own folder"
+                )
+            return next(stack.read([0]))
+    except (ValueError, OSError) as error:
+        raise DataError(f"{path.name}: {error}") from error
+
+
+def _frames(stack: Stack, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    """(H, W, 1 or 3) arrays, without alpha."""
+    for frame in stack.read(indices):
+        if frame.dtype.kind not in "buif":
+            raise DataError(f"its values are {frame.dtype}, not real numbers")
+        if frame.ndim == 2:
+            frame = frame[..., None]
+        yield frame[..., : 3 if frame.shape[2] >= 3 else 1]
+
+
+def probe(source: Source) -> ClipInfo:
+    with _open(source) as stack:
+        width = max(1, round(stack.width * stack.pixel_aspect))
+        check_side(stack.height, width)
+        count, values, deep, grey_only, colour = 0, NO_RANGE, False, True, False
+        for frame in _frames(stack, range(stack.count)):
+            count += 1
+            values = widen(values, frame)
+            deep |= frame.dtype != np.uint8
+            grey_only &= frame.shape[2] == 1
+            colour = colour or (not deep and has_colour(frame))
+        if count == 0 or values == NO_RANGE:
+            raise DataError("it holds no frame with finite values")
+        if deep and not grey_only:  # levels of colour have a meaning only once the window is known
+            colour = any(has_colour(to_8_bits(frame, values)) for frame in _frames(stack, range(count)))
+        timed = len(stack.times) == count and bool((np.diff(stack.times) > 0).all())
+        fps, times = measure_rate(stack.times if timed else (), stack.fps)
+    window = values if deep else None
+    return ClipInfo(count, stack.height, width, 3 if colour else 1, fps, window=window, times=times)
+
+
+def read(source: Source, info: ClipInfo, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    with _open(source) as stack:
+        yield from _frames(stack, indices)

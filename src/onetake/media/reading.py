@@ -1,0 +1,95 @@
+"""Probe a clip, and read all or a part of it, whatever its format."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from onetake.errors import DataError
+from onetake.media.clip import Clip, ClipInfo, Source, UnreadableError
+from onetake.media.discovery import discover
+from onetake.media.failures import reading
+from onetake.media.fitting import Box, Fitter, empty_frames
+from onetake.media.readers import reader_for, stack
+from onetake.media.timeline import stored_frames
+
+logger = logging.getLogger(__name__)
+
+
+def _decoder(source: Source) -> ModuleType:
+    """The module whose `probe` and `read` serve this clip."""
+    reader = reader_for(source.paths[0])
+    return stack if hasattr(reader, "open_stack") else reader
+
+
+def probe(source: Source) -> ClipInfo:
+    """Decode the whole clip, a frame at a time, because headers misstate counts, rates and colour."""
+    with reading(source.path):
+        return _decoder(source).probe(source)
+
+
+def read_frames(
+    source: Source,
+    info: ClipInfo,
+    indices: Sequence[int],
+    *,
+    fps: float | None,
+    size: tuple[int, int],
+    channels: int,
+    crop: Box | None = None,
+) -> np.ndarray:
+    """uint8 (len(indices), H, W, channels): the frames nearest to the times `indices / fps`.
+
+    `crop` is (x, y, width, height) in the upright frame. What it leaves is resized to cover `size`,
+    (H, W), and the centre is kept.
+    """
+    repeats = {number: len(list(run)) for number, run in groupby(stored_frames(info, indices, fps))}
+    try:
+        fit = Fitter(info, size, channels, crop)
+        frames = empty_frames(len(indices), size, channels)
+    except DataError as error:
+        raise UnreadableError(source.path, str(error)) from None
+    if not repeats:
+        return frames
+    filled = 0
+    with reading(source.path), closing(_decoder(source).read(source, info, list(repeats))) as decoded:
+        for count, frame in zip(repeats.values(), decoded, strict=False):
+            frames[filled : filled + count] = fit(frame)
+            filled += count
+        if filled < len(frames):
+            raise DataError("it has fewer frames than when it was first read; run the command again")
+    return frames
+
+
+def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:
+    """Read a file, a folder of numbered pictures or a DICOM series, upright and at its own size.
+
+    Where it holds several slices over time, `index` chooses one. The default is the middle one.
+    """
+    source = _choose(Path(path), index)
+    info = probe(source)
+    size = (info.height, info.width)
+    frames = read_frames(source, info, range(info.frames), fps=None, size=size, channels=info.channels)
+    return Clip(frames, info.fps)
+
+
+def _choose(path: Path, index: int | None) -> Source:
+    sources, skipped = discover(path)
+    if not sources:
+        raise UnreadableError(path, skipped[0].reason if skipped else "it holds no clip")
+    if any(source.path != sources[0].path for source in sources):
+        raise UnreadableError(path, f"it holds {len(sources)} separate clips; name one of them")
+    for file in skipped:
+        logger.warning("Skipped %s in %s: %s.", file.path, path, file.reason)
+    if index is None:
+        index = len(sources) // 2
+        if len(sources) > 1:
+            logger.warning("%s holds %d clips. Reading the middle one, index %d.", path, len(sources), index)
+    if not 0 <= index < len(sources):
+        raise UnreadableError(path, f"it has no clip {index}; choose from 0 to {len(sources) - 1}")
+    return sources[index]

@@ -1,0 +1,111 @@
+"""Show what training would see in a folder, before any time is spent on it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.errors import ConfigError
+from onetake.media import read_frames, tile, write_picture
+
+_LISTED = 6  # the commonest values shown of a size, a rate or a category
+_SHEET_CLIPS = 64
+_SHEET_SIDE = 160
+
+
+@dataclass(frozen=True)
+class Inspection:
+    catalog: Catalog
+
+    def to_json(self) -> dict[str, Any]:
+        clips = [
+            {
+                "path": entry.name,
+                "frames": entry.info.frames,
+                "height": entry.info.height,
+                "width": entry.info.width,
+                "channels": entry.info.channels,
+                "fps": entry.info.fps,
+                "labels": dict(entry.labels),
+            }
+            for entry in self.catalog.entries
+        ]
+        skipped = [{"path": file.path, "reason": file.reason} for file in self.catalog.skipped]
+        return {"clips": clips, "skipped": skipped}
+
+    def summary(self) -> str:
+        entries = self.catalog.entries
+        infos = [entry.info for entry in entries]
+        rows = {
+            "Clips": f"{len(entries):,} usable, {len(self.catalog.skipped):,} skipped",
+            "Colour": _commonest("grey" if info.channels == 1 else "colour" for info in infos),
+            "Size (HxW)": _commonest(f"{info.height}x{info.width}" for info in infos),
+            "Rate": _commonest(f"{info.fps:.4g} fps" if info.fps else "none" for info in infos),
+            "Frames": _span([info.frames for info in infos]),
+        }
+        if seconds := [round(info.duration, 2) for info in infos if info.duration]:
+            rows["Seconds"] = _span(seconds)
+        rows["Splits"] = _commonest(entry.split for entry in entries)
+        for column in dict.fromkeys(column for entry in entries for column in entry.labels):
+            rows[f"Label {column}"] = _describe_label([entry.labels.get(column) for entry in entries])
+        width = max(map(len, rows))
+        lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
+        lines += [f"Note: {note}" for note in self.catalog.notes]
+        lines += [f"Skipped {file.path}: {file.reason}" for file in self.catalog.skipped]
+        return "\n".join(lines)
+
+
+def inspect(
+    data: Path | str,
+    *,
+    labels: Path | str | None = None,
+    group: str | None = None,
+    contact_sheet: Path | str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Inspection:
+    """Catalogue `data`. `contact_sheet` names a new picture that shows a frame of up to 64 clips."""
+    sheet = None if contact_sheet is None else Path(contact_sheet)
+    if sheet is not None and (sheet.exists() or sheet.is_symlink()):
+        raise ConfigError(f"{sheet} exists already. Give the contact sheet another name, or remove it.")
+    table = None if labels is None else Path(labels)
+    catalog = build_catalog(Path(data), labels=table, group=group, on_progress=on_progress)
+    if sheet is not None:
+        _write_contact_sheet(sheet, catalog.entries)
+    return Inspection(catalog)
+
+
+def _commonest(values: Iterable[str]) -> str:
+    counts = Counter(values)
+    text = ", ".join(f"{value} ({count:,})" for value, count in counts.most_common(_LISTED))
+    return text if len(counts) <= _LISTED else f"{text} and {len(counts) - _LISTED:,} more"
+
+
+def _span(numbers: Sequence[float]) -> str:
+    low, high = min(numbers), max(numbers)
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}, median {median(numbers):g}"
+
+
+def _describe_label(values: list[float | str | None]) -> str:
+    known = [value for value in values if value is not None]
+    if not known:
+        return "unknown for every clip"
+    numbers = [value for value in known if not isinstance(value, str)]
+    text = _span(numbers) if len(numbers) == len(known) else _commonest(map(str, known))
+    return text if len(known) == len(values) else f"{text}; unknown for {len(values) - len(known):,}"
+
+
+def _write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
+    """The whole middle frame of clips spread over the catalog, so that text at the borders shows."""
+    count, pictures = min(len(entries), _SHEET_CLIPS), []
+    for position in range(count):
+        entry = entries[position * len(entries) // count]
+        info = entry.info
+        scale = _SHEET_SIDE / max(info.height, info.width)
+        size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
+        middle = [info.frames // 2]
+        pictures.append(read_frames(entry.source, info, middle, fps=None, size=size, channels=info.channels))
+    write_picture(path, tile(pictures, math.ceil(math.sqrt(count)))[0])
