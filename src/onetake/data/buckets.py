@@ -4,7 +4,7 @@ Sizes are (height, width), and a ratio is height / width.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import total_ordering
 from itertools import product
@@ -123,7 +123,7 @@ class BucketConfig3AR(BucketConfig):
         super().__init__(_side_pair_buckets((0.6667, 1.0, 1.5)), **settings)
 
 
-_PRESETS = {preset.__name__: preset for preset in BucketConfig.__subclasses__()}
+_PRESETS: dict[str, Callable[..., BucketConfig]] = {p.__name__: p for p in BucketConfig.__subclasses__()}
 
 
 def buckets_for_data(ratios: Iterable[float], size: int, multiple: int) -> BucketConfig:

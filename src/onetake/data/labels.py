@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from onetake.data.splits import SPLIT_NAMES, Split, assign_splits, divided_groups
-from onetake.data.tables import TABLE_SUFFIXES, UNCALCULATED, Row, Table, header_key, read_table
+from onetake.data.tables import TABLE_SUFFIXES, UNCALCULATED, Row, Table, header_key, plain_text, read_table
 from onetake.errors import DataError, known_names
 
 logger = logging.getLogger(__name__)
@@ -24,7 +23,9 @@ _UNKNOWN = frozenset({"", "n/a", "na", "n.a.", "#n/a", "<na>", "nan", "null", "\
 _UNKNOWN_NUMBER = frozenset({"-", "--", "\u2013", "\u2014", "?", "."})
 _SHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", UNCALCULATED})
 _NUMBER = re.compile(r"([+-]?)([0-9.,][0-9.,' ]*?)([eE][+-]?[0-9]+)? ?%?")
-_NUMBER_SIGNS = str.maketrans("\u2212\u2013\u2019\xa0\u2009\u202f", "--'   ")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_NUMBER_SIGNS = _FULL_WIDTH | str.maketrans("\u2212\u2013\u2019", "--'")
+_WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]* [^0-9]+")
 _DIGITS_BY_DECIMAL_MARK = {
     ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+)(?:\.([0-9]*))?"),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,([0-9]+))?"),
@@ -64,7 +65,7 @@ def label_clips(
     `columns=None` gives every label column, and turns unusable cells into notes instead of errors.
     """
     # The slices of one file show one subject, so they stay on one side.
-    groups = [unicodedata.normalize("NFC", _SLICE.sub("", name)) for name in names]
+    groups = [plain_text(_SLICE.sub("", name)) for name in names]
     labels: list[dict[str, Label]] = [{} for _ in names]
     if table is None:
         if asked := [*(columns or []), *([group] if group else [])]:
@@ -133,6 +134,9 @@ class _Sheet:
         if alike := [" / ".join(found) for found in spellings.values() if len(found) > 1]:
             state = f"of '{self.table.columns[index]}' in several cases, each a category of its own"
             self.notes.append(_counted("word", state, alike))
+        if len(spellings) > 1 and all(map(_WITH_UNIT.fullmatch, spellings)):
+            state = f"of '{self.table.columns[index]}' read as categories (remove the unit for numbers)"
+            self.notes.append(_counted("value", state, list(spellings)))
         return values
 
     def groups(self, index: int) -> list[str | None]:
@@ -229,6 +233,7 @@ def _column_parser(table: Table, index: int) -> Callable[[str], Label]:
     marks = _proven_marks(numbers.values())
     if not marks and table.delimiter == ";" and any("," in text or "." in text for text in numbers):
         marks = _proven_marks(map(_readings, {text for row in table.rows for text in row.cells}))
+    groups_thousands = any("," in text and "." in text for text in numbers)
     percentages = [abs(min(reading.values())) for text, reading in numbers.items() if text.endswith("%")]
     may_hold_fractions = bool(percentages) and min(percentages) > 1
 
@@ -239,10 +244,13 @@ def _column_parser(table: Table, index: int) -> Callable[[str], Label]:
             raise ValueError("is no number, unlike the rest. Write a number, or leave the cell empty")
         value, *others = set(numbers[text].values())
         if others:
-            # A mark is decimal where the column shows no other. A point is so by default, except
-            # among semicolons, which programs write where the comma is decimal.
+            # A mark is decimal where the column shows no other, and groups thousands where the column
+            # shows that. A point is decimal by default, except among semicolons, which programs write
+            # where the comma is decimal.
             mark = "," if "," in text else "."
-            if marks != {mark} and (marks or mark == "," or table.delimiter == ";"):
+            if groups_thousands and len(marks) == 1:
+                (mark,) = marks
+            elif marks != {mark} and (marks or mark == "," or table.delimiter == ";"):
                 low, high = sorted(numbers[text].values(), key=abs)
                 raise ValueError(f"could be {low:g} or {high:g}. Write {low:.4f} or {high:g}")
             value = numbers[text][mark]
@@ -254,7 +262,7 @@ def _column_parser(table: Table, index: int) -> Callable[[str], Label]:
 
 
 def _path_parts(name: str) -> tuple[str, ...]:
-    parts = (part.strip() for part in unicodedata.normalize("NFC", name).replace("\\", "/").split("/"))
+    parts = (part.strip() for part in plain_text(name).replace("\\", "/").split("/"))
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 

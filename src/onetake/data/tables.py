@@ -28,6 +28,7 @@ UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that was save
 
 _HEADER_SEARCH_ROWS = 50
 _FORMULA_START = re.compile(r"'*[=+\-@]")
+_ODD_SPACE = re.compile("[\xa0\u2009\u202f\u3000]")
 _BLANKS = " \t\r\n\v\f\xa0\u2009\u202f\u3000\u200b\u200e\u200f\ufeff\x1a\x00"
 
 
@@ -65,17 +66,23 @@ def write_table(path: Path, rows: Sequence[Mapping[str, float | int | str | None
     """Write a CSV file. Text that a spreadsheet would run gets an apostrophe, which `read_table` removes."""
     columns = list(dict.fromkeys(chain.from_iterable(rows)))
     buffer = io.StringIO()
-    lines = chain([columns], ([row.get(column) for column in columns] for row in rows))
-    csv.writer(buffer).writerows(map(_escape, line) for line in lines)
+    writer = csv.writer(buffer)
+    writer.writerow(map(_escape, columns))
+    writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
     text = buffer.getvalue()
     with atomic_file(path) as partial:
         # Excel garbles accents without a byte-order mark. Scripts trip over one, so ASCII goes without.
         partial.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig", "surrogateescape"))
 
 
+def plain_text(text: str) -> str:
+    """One spelling for text that looks the same: accents composed, and no-break spaces as spaces."""
+    return text if text.isascii() else _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", text))
+
+
 def header_key(name: str) -> str:
     """What `FileName`, `file_name` and `File name` have in common."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s_-]", "", plain_text(name).casefold())
 
 
 def _escape(value: float | int | str | None) -> str:
@@ -86,7 +93,7 @@ def _escape(value: float | int | str | None) -> str:
 
 
 def _clean(cell: str) -> str:
-    text = unicodedata.normalize("NFC", cell.strip(_BLANKS))
+    text = plain_text(cell.strip(_BLANKS))
     return text[1:] if text.startswith("'") and _FORMULA_START.match(text) else text
 
 
@@ -182,7 +189,20 @@ def _read_delimited(path: Path, text: str) -> Table:
         raise DataError(f"{path} has an open quote or is no table ({error}). {quote_cure}") from error
     if rows[-1].cells:
         raise DataError(f"{path}, row {rows[-1].number}: a quote is never closed. {quote_cure}")
-    return _below_header(path, headers[delimiter], rows, delimiter)
+    header = headers[delimiter]
+    lines.seek(0)
+    return _below_header(path, header, _rejoin_prose(rows, header, lines.readlines(), delimiter), delimiter)
+
+
+def _rejoin_prose(rows: Iterable[Row], header: Row, lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    """Mend rows that overflow because of unquoted prose, whose commas alone have a space after them."""
+    is_tight = f"{delimiter} " not in lines[header.number - 1]
+    for row in rows:
+        line = lines[row.number - 1]
+        if is_tight and any(row.cells[len(header.cells) :]) and '"' not in line:
+            cells = re.split(f"{re.escape(delimiter)}(?! )", line)
+            row = Row(row.number, cells) if len(cells) == len(header.cells) else row
+        yield row
 
 
 def _read_json_lines(path: Path, text: str) -> Table:
