@@ -49,7 +49,7 @@ def _format_of(path: Path, known: tuple[str, ...]) -> str:
 
 
 def write_video(path: Path, frames: np.ndarray, fps: float | None) -> None:
-    """Write uint8 (T, H, W, C). H.264 needs even sides, so mp4 repeats the last row or column of an odd one."""
+    """Write uint8 (T, H, W, C). mp4 needs even sides, so an odd one gets its last line twice."""
     path = Path(path)
     suffix = _format_of(path, WRITE_FORMATS)
     check_frames(frames)

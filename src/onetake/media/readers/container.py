@@ -21,11 +21,8 @@ from onetake.media.timeline import measure_rate, nearest_frames, time_of
 
 # FFmpeg goes by content, so a playlist named clip.mp4 would open what it lists. None of these demuxers
 # follows a reference (mov only if `enable_drefs` is set).
-_OPTIONS = {
-    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,m4v,h264,hevc,gif,asf,flv,ogg,mxf,yuv4mpegpipe",
-    "protocol_whitelist": "file",
-    "max_pixels": str(MAX_SIDE**2),
-}
+_DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,m4v,h264,hevc,gif,asf,flv,ogg,mxf,yuv4mpegpipe"
+_OPTIONS = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file", "max_pixels": str(MAX_SIDE**2)}
 _INDEXED = ("mov", "matroska")  # a seek lands on the keyframe before the time asked for
 _SEEK_COST = 16  # in frames decoded
 _COLOUR_SIDE = 128  # colour is looked for at this size, which averages a codec's noise away
@@ -43,7 +40,7 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         if stream is None:
             raise DataError("it holds only audio" if container.streams.audio else "it holds no video")
         if stream.codec_context is None:
-            raise DataError("its codec is unknown; convert it to H.264")
+            raise DataError("it is cut off, or its codec is unknown")
         if stream.width and stream.height:
             check_side(stream.height, stream.width)
         stream.codec_context.thread_count = 1  # callers decode many clips at once
@@ -78,8 +75,10 @@ def probe(source: Source) -> ClipInfo:
             raise DataError("the file is cut off; copy it again")
         stated = float(stream.guessed_rate or stream.average_rate or 0) or None
 
-    ordered = bool((np.diff(times) > 0).all()) and not np.isnan(times[0])
-    fps, packed = measure_rate(times if ordered else (), stated)
+    # Some files lack timestamps or hold them out of order. Their frames are counted at the stated rate.
+    steps = np.diff(times)
+    timed = bool((steps >= 0).all() and times[-1] > times[0])
+    fps, packed = measure_rate(times if timed else (), stated)
     return ClipInfo(
         len(times),
         height,
@@ -88,7 +87,7 @@ def probe(source: Source) -> ClipInfo:
         fps,
         window=values if deep else None,
         orientation=orientation,
-        start=times[0] if ordered else None,
+        start=times[0] if timed and steps.all() else None,
         keyframe_gap=gap,
         times=packed,
     )

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from onetake.errors import DataError
+from onetake.media.limits import MAX_SIDE, check_side
 from onetake.media.readers.stack import Stack, positive
 
 # Pillow goes by content, and would hand a renamed PostScript file to Ghostscript.
@@ -16,7 +18,13 @@ _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
 
 @contextmanager
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
-    with Image.open(path, formats=_FORMATS) as image:
+    try:
+        image = Image.open(path, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise DataError(
+            f"the picture is over the limit of {MAX_SIDE:,} a side or 178 million pixels; scale it down"
+        ) from None
+    with image:
 
         def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
             for frame in indices:
@@ -25,8 +33,8 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
 
         # The further pictures in a phone's JPEG are previews and depth maps.
         count = getattr(image, "n_frames", 1) if image.format in ("PNG", "WEBP") else 1
-        stored = Stack(count, image.height, image.width, read)  # checked before the EXIF look-up decodes
-        height, width = stored.height, stored.width
+        height, width = image.height, image.width
+        check_side(height, width)  # now, since the EXIF look-up may decode
         if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
             height, width = width, height
         milliseconds = None

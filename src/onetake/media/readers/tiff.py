@@ -23,15 +23,14 @@ def _arrange(tiff: tifffile.TiffFile) -> tuple[Any, np.ndarray]:
     """The pages, and their numbers laid out as (clips, frames)."""
     if not tiff.series:
         raise DataError("it holds no picture")
+    if _is_cut_off(tiff):
+        raise DataError("the file is cut off; copy it again")
     series, first = tiff.series[0], tiff.series[0].keyframe
     stated = series.size // first.size
-    if len(series) != stated or any(page is None for page in series) or stated == 1:
+    complete = series.is_truncated or (len(series) == stated and all(page is not None for page in series))
+    if stated == 1 or not complete:
         # Written a page at a time, or with a description that does not match the pages.
         pages = [page for page in tiff.pages if page.shape == first.shape]
-        if _is_cut_off(tiff):
-            raise DataError("the file is cut off; copy it again")
-        if series.is_truncated:
-            raise DataError("it is a stack without a page per frame; save it as BigTIFF or OME-TIFF")
         return pages, np.arange(len(pages))[None]
     outer = [axis for axis, letter in enumerate(series.axes) if letter not in "YXS"]
     letters = [series.axes[axis] for axis in outer]
@@ -58,7 +57,11 @@ def peek(path: Path) -> Contents:
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
     with _open(path) as tiff:
         pages, numbers = _arrange(tiff)
-        first = pages[0].keyframe
+        first = tiff.series[0].keyframe
+
+        def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
+            return (_displayed(pixels, first) for pixels in _decode(tiff, pages, numbers[index, indices]))
+
         described = tiff.imagej_metadata or {}
         interval = positive(described.get("finterval"))
         if interval and described.get("tunit") == "ms":
@@ -67,23 +70,36 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             count=numbers.shape[1],
             height=first.imagelength,
             width=first.imagewidth,
-            read=lambda indices: _read(path, first, [pages[int(numbers[index, i])] for i in indices]),
+            read=read,
             fps=1 / interval if interval else positive(described.get("fps")),
         )
 
 
-def _read(path: Path, first: Any, pages: Sequence[Any]) -> Iterator[np.ndarray]:
-    if first.compression not in tifffile.TIFF.DECOMPRESSORS or first.compression == tifffile.COMPRESSION.JPEG:
-        # tifffile leaves LZW and JPEG to a large optional package, and Pillow has both.
+def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: np.ndarray) -> Iterator[np.ndarray]:
+    series, first, path = tiff.series[0], tiff.series[0].keyframe, tiff.filehandle.path
+    if series.is_truncated:  # ImageJ stores a stack over 4 GB as one page and a block of pixels
+        block = np.memmap(path, tiff.byteorder + series.dtype.char, "r", series.dataoffset or 0, series.size)
+        yield from (np.asarray(block).reshape(-1, *first.shape)[number] for number in numbers)
+    elif first.compression in tifffile.TIFF.DECOMPRESSORS:
+        yield from (pages[number].asarray(maxworkers=1) for number in numbers.tolist())
+    else:  # tifffile leaves LZW and JPEG to a large optional package, and Pillow has both
         with Image.open(path, formats=["TIFF"]) as image:
-            for page in pages:
-                image.seek(page.index)
-                yield np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK", "YCbCr") else image)
-        return
-    for page in pages:
-        pixels = page.asarray(maxworkers=1)
-        if first.axes.startswith("S"):
-            pixels = np.moveaxis(pixels, 0, -1)
-        if first.photometric == tifffile.PHOTOMETRIC.PALETTE:
-            pixels = (first.colormap.T >> (8 if first.colormap.max() > 255 else 0)).astype(np.uint8)[pixels]
-        yield inverted(pixels) if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE else pixels
+            for number in numbers.tolist():
+                image.seek(pages[number].index)
+                yield _as_stored(image, first)
+
+
+def _as_stored(image: Image.Image, first: Any) -> np.ndarray:
+    """Undo what Pillow does unasked and `_displayed` does again."""
+    pixels = np.asarray(image.convert("RGB") if image.mode == "YCbCr" else image)
+    if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE and image.mode in ("1", "L"):
+        return ~pixels
+    return np.moveaxis(pixels, -1, 0) if first.axes.startswith("S") else pixels
+
+
+def _displayed(pixels: np.ndarray, first: Any) -> np.ndarray:
+    if first.axes.startswith("S"):
+        pixels = np.moveaxis(pixels, 0, -1)
+    if first.photometric == tifffile.PHOTOMETRIC.PALETTE:
+        return (first.colormap.T >> (8 if first.colormap.max() > 255 else 0)).astype(np.uint8)[pixels]
+    return inverted(pixels) if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE else pixels
