@@ -49,7 +49,9 @@ def _walk(folder: Path, peek: Peek, visited: set[str]) -> Iterator[Source | Unre
     if real in visited:  # links may form a circle
         return
     visited.add(real)
-    files, folders, others = [], [], []
+    files: list[str] = []
+    folders: list[str] = []
+    others: list[str] = []
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from onetake.errors import ConfigError, DataError
 from onetake.media.clip import FLIP_COLUMNS, FLIP_ROWS, TRANSPOSE, ClipInfo
@@ -16,6 +16,7 @@ Box = tuple[int, int, int, int]  # x, y, width, height
 _INTERPOLATION = int(Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND)
 # Scaling a whole frame and cutting afterwards is the fast way, until this many times too much is scaled.
 _MAX_OVERHANG = 4
+_TO_FULL_RANGE = bytes(min(255, max(0, round((level - 16) * 255 / 219))) for level in range(256))
 
 
 class Fitter:
@@ -25,8 +26,10 @@ class Fitter:
         if channels not in (1, 3):
             raise ConfigError(f"A clip has 1 or 3 channels, not {channels}.")
         check_side(*size)
-        self._info = info
+        self._info, self._channels = info, channels
         self._format = "rgb24" if min(channels, info.channels) == 3 else "gray"
+        # Every matrix gives the same grey, and from any but this one swscale makes a slow detour by RGB.
+        self._matrix = Colorspace.ITU601 if info.channels == 1 else None
         self._converter, self._scaler = VideoReformatter(), VideoReformatter()
 
         box = _trim_overhang(_checked_crop(crop, info), size)
@@ -37,7 +40,12 @@ class Fitter:
         self._centre = np.s_[top : top + size[0], left : left + size[1]]
 
     def __call__(self, frame: VideoFrame | np.ndarray) -> np.ndarray:
-        """uint8 (H, W, C) from a decoded frame or a stored (h, w, c) array. Grey keeps one channel."""
+        """uint8 (H, W, C) from a decoded frame or a stored (h, w, c) array."""
+        pixels = self._fitted(frame)
+        # Several times faster than broadcasting along so short an axis.
+        return pixels if pixels.shape[2] == self._channels else np.concatenate([pixels] * 3, axis=2)
+
+    def _fitted(self, frame: VideoFrame | np.ndarray) -> np.ndarray:
         if isinstance(frame, VideoFrame):
             if self._box is None:  # one pass both converts and scales
                 height, width = self._cover[::-1] if self._info.orientation & TRANSPOSE else self._cover
@@ -50,12 +58,16 @@ class Fitter:
         return pixels[self._centre]
 
     def _reformat(self, scaler: VideoReformatter, frame: VideoFrame, height: int, width: int) -> np.ndarray:
+        unscaled = (frame.height, frame.width) == (height, width)
+        if unscaled and self._info.channels == 1 and frame.format.name == "yuv420p":
+            return _luma(frame)
         # Callers decode many clips at once, so threads within a frame would only contend.
         scaled = scaler.reformat(
             frame,
             width,
             height,
             self._format,
+            src_colorspace=self._matrix,
             interpolation=_INTERPOLATION,
             dst_color_range=ColorRange.JPEG,
             threads=1,
@@ -77,6 +89,14 @@ class Fitter:
         x, y, width, height = self._box
         rows = _stored_span(y, height, pixels.shape[0] / self._info.height)
         return pixels[rows, _stored_span(x, width, pixels.shape[1] / self._info.width)]
+
+
+def _luma(frame: VideoFrame) -> np.ndarray:
+    """(H, W, 1) at full range. A table look-up is faster than swscale where nothing is scaled."""
+    plane = bytes(frame.planes[0])
+    if frame.color_range != ColorRange.JPEG:
+        plane = plane.translate(_TO_FULL_RANGE)
+    return np.frombuffer(plane, np.uint8).reshape(frame.height, -1, 1)[:, : frame.width]
 
 
 def _stored_span(start: int, length: int, scale: float) -> slice:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from PIL import Image
 
 from onetake.errors import ConfigError, known_names
@@ -87,7 +87,9 @@ def _encode(path: Path, suffix: str, frames: np.ndarray, fps: float) -> None:
 
 def _converted(frames: np.ndarray, pixel_format: str) -> Iterator[VideoFrame]:
     scaler = VideoReformatter()
-    matrix, levels = ("ITU709", "MPEG") if pixel_format == "yuv420p" else ("ITU601", "JPEG")
+    matrix, levels = Colorspace.ITU601, ColorRange.JPEG
+    if pixel_format == "yuv420p":
+        matrix, levels = Colorspace.ITU709, ColorRange.MPEG
     for frame in frames:
         yield scaler.reformat(
             as_video_frame(frame),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -122,7 +123,7 @@ def _has_colour(frame: VideoFrame, scaler: VideoReformatter) -> bool:
     return has_colour(scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray())
 
 
-def _is_neutral(plane: av.video.plane.VideoPlane) -> bool:
+def _is_neutral(plane: Any) -> bool:
     chroma = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
     return bool(chroma.min() >= 127 and chroma.max() <= 129)
 
