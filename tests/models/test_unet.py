@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from onetake.errors import ConfigError
 from onetake.models.unet import VideoUNet
+from onetake.models.unet.pieces import TOKENS_PER_PIECE
 
 KINDS = [None, "mean", "linear"]
 
@@ -221,3 +222,15 @@ def test_an_imported_network_refuses_guidance():
     primals, conditions = inputs()
     with pytest.raises(ConfigError, match="guidance"):
         build("mean")(*primals, **conditions, guidance=torch.ones(2))
+
+
+def test_a_clip_run_in_pieces_gives_what_it_gives_whole():
+    network = build(up_attention=(False, False))
+    primals, conditions = inputs(frames=11, height=21, width=20)
+    assert 2 * 11 * 21 * 20 > TOKENS_PER_PIECE
+    conditions["valid"] = torch.arange(11) < torch.tensor([[11], [7]])
+    directions = (torch.randn_like(primals[0]), torch.ones(2), torch.ones(2))
+    whole, whole_tangent = torch.func.jvp(lambda *at: network(*at, **conditions), primals, directions)
+    with torch.no_grad():
+        assert error(network(*primals, **conditions), whole) < 1e-5
+    assert error(tangent(network, primals, directions, conditions), whole_tangent) < 1e-5

@@ -26,24 +26,32 @@ def onednn_serves(x: Tensor) -> bool:
     )
 
 
-def _onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
-    return onednn_serves(x) and x.dtype == torch.float32 and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
+def onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
+    return (
+        onednn_serves(x)
+        and x.dtype in (torch.float32, torch.bfloat16)
+        and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
+    )
+
+
+def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    """x weight' + bias, and `then` "gelu" or "sigmoid" of it before it is rounded. Records no gradient."""
+    if not weight.is_mkldnn and not weight.T.is_contiguous():
+        weight = weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "none")
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x weight' + bias, for where no gradient is recorded."""
-    if not _onednn_is_faster(x, weight):
-        return F.linear(x, weight, bias)
-    if not weight.T.is_contiguous():
-        weight = weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(
-        x, weight, None if bias is None else bias.contiguous(), "none", [], ""
-    )
+    return onednn_product(x, weight, bias) if onednn_is_faster(x, weight) else F.linear(x, weight, bias)
 
 
 def weight_gradient(by_result: Tensor, x: Tensor) -> Tensor:
     """by_result' x, for (N, out) and (N, in). oneDNN copies its first factor, so that is the narrower."""
-    if _onednn_is_faster(x, by_result.T) and x.shape[1] < by_result.shape[1]:
+    if x.dtype != torch.float32:  # torch's own product then goes to oneDNN, and copies neither
+        return by_result.T @ x
+    if onednn_is_faster(x, by_result.T) and x.shape[1] < by_result.shape[1]:
         return product(x.T, by_result.T).T
     return product(by_result.T, x.T)
 
@@ -74,4 +82,4 @@ def differentiable_product(x: Tensor, weight: Tensor, bias: Tensor | None = None
     """x weight' + bias."""
     if not torch.is_grad_enabled():
         return product(x, weight, bias)
-    return _Product.apply(x, weight, bias) if _onednn_is_faster(x, weight) else F.linear(x, weight, bias)
+    return _Product.apply(x, weight, bias) if onednn_is_faster(x, weight) else F.linear(x, weight, bias)

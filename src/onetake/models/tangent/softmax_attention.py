@@ -5,10 +5,20 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from onetake.models.tangent import long_attention
 from onetake.models.tangent.rules import dual
 
 SCORES_PER_BLOCK = {"cpu": 2**19}  # to stay in cache
 SCORES_PER_BLOCK_ON_ACCELERATORS = 2**26  # to keep launches few
+MAX_KEYS_UNFUSED = 32  # in bf16 on the CPU, the fused kernel is twice as slow on sequences this short
+
+
+def _plain_attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
+    mask = None if valid is None else valid[:, None, None, :]
+    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= MAX_KEYS_UNFUSED:
+        scores = (q.contiguous() @ k.contiguous().mT) * q.shape[-1] ** -0.5
+        return (scores if mask is None else scores.where(mask, -torch.inf)).softmax(dim=-1) @ v.contiguous()
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None = None) -> Tensor:
@@ -19,19 +29,20 @@ def attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None = None) -> T
     It is computed for a block of queries at a time, so memory is linear in N.
     """
     (q, dq), (k, dk), (v, dv) = unpack_dual(q), unpack_dual(k), unpack_dual(v)
+    long = valid is None and long_attention.suits(q, k)
     if dq is None and dk is None and dv is None:
-        mask = None if valid is None else valid[:, None, None, :]
-        return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+        return long_attention.Attention.apply(q, k, v) if long else _plain_attention(q, k, v, valid)
+
+    dq, dk, dv = (torch.zeros_like(x) if dx is None else dx for x, dx in ((q, dq), (k, dk), (v, dv)))
+    if long and not torch.is_grad_enabled():
+        return dual(*long_attention.attention_with_tangent((q, k, v), (dq, dk, dv)))
 
     batch, heads, queries, depth = q.shape
     scale = depth**-0.5
 
-    def joined(first: Tensor | None, second: Tensor | None, like: Tensor) -> Tensor:
-        parts = [torch.zeros_like(like) if part is None else part for part in (first, second)]
-        return torch.cat(parts, dim=-1).flatten(0, 1)
-
     # Side by side, dS = [q dq] [dk k]' and P [v dv] are one product each.
-    q_dq, dk_k, v_dv = joined(q, dq, q) * scale, joined(dk, k, k), joined(v, dv, v)
+    q_dq, dk_k, v_dv = (torch.cat(pair, dim=-1).flatten(0, 1) for pair in ((q, dq), (dk, k), (v, dv)))
+    q_dq = q_dq * scale
     ignored = None if valid is None else ~valid.repeat_interleave(heads, dim=0)[:, None, :]
     scores_per_block = SCORES_PER_BLOCK.get(q.device.type, SCORES_PER_BLOCK_ON_ACCELERATORS)
     queries_per_block = max(1, scores_per_block // k.shape[2])

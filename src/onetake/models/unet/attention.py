@@ -4,6 +4,8 @@ Norms, projections and feed-forward layers treat every token alike, so the tempo
 the same layout as the spatial ones. Only attention itself takes another view of it.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,7 @@ from onetake.models.tangent import Linear, add_constant, attention, multiply_add
 from onetake.models.unet.design import Conditioning, Design
 from onetake.models.unet.feed_forward import FeedForward
 from onetake.models.unet.layers import FrameNorm, LayerNorm, SinusoidEmbedding, TimeMixer, add_into
+from onetake.models.unet.pieces import FRAMES, ROWS, in_pieces
 
 
 class Projections(nn.Module):
@@ -90,9 +93,14 @@ class AttentionBlock(nn.Module):
     def forward(self, x: Tensor, given: Conditioning) -> Tensor:
         frame_numbers = torch.arange(x.shape[1], device=x.device, dtype=given.step.dtype)
         position = self.time_pos_embed(frame_numbers).to(x.dtype)[:, None, None]
+        share = self.time_mixer(x)
+
+        def along_time(layer: nn.Module, hidden: Tensor) -> Tensor:
+            change = layer(add_constant(hidden, position), given) - hidden
+            return multiply_add(hidden, change, share)
+
         hidden = self.proj_in(self.norm(x))
         for spatial, temporal in zip(self.transformer_blocks, self.temporal_transformer_blocks, strict=True):
-            hidden = spatial(hidden, given)
-            change = temporal(add_constant(hidden, position), given) - hidden
-            hidden = multiply_add(hidden, change, self.time_mixer(x))
+            hidden = in_pieces(partial(spatial, given=given), hidden, FRAMES)
+            hidden = in_pieces(partial(along_time, temporal), hidden, ROWS)
         return add_into(self.proj_out(hidden), x)

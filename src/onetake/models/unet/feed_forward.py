@@ -14,7 +14,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import once_differentiable
 
 from onetake.models.tangent import Linear, dual, linear
-from onetake.models.tangent.products import product, weight_gradient
+from onetake.models.tangent.products import onednn_is_faster, onednn_product, product, weight_gradient
 
 EXPANSION = 4
 TOKENS_PER_BLOCK = {"cpu": 1024}
@@ -36,11 +36,19 @@ def _gated(value: Tensor, gate: Tensor) -> Tensor:
 
 def _feed_forward(tokens: Tensor, *weights: Tensor) -> Tensor:
     to_value, value_bias, to_gate, gate_bias, to_out, out_bias = weights
-    hidden = (
-        _gated(linear(block, to_value, value_bias), linear(block, to_gate, gate_bias))
-        for block in _blocks(tokens)
-    )
-    return torch.cat([linear(block, to_out, out_bias) for block in hidden])
+    blocks = _blocks(tokens)
+    if unpack_dual(tokens).tangent is None and onednn_is_faster(tokens, to_value):
+        if len(blocks) > 1:  # oneDNN would put the weights in its own order for every block
+            pack = torch.ops.mkldnn._reorder_linear_weight
+            to_value, to_gate, to_out = (pack(weight, len(blocks[0])) for weight in weights[::2])
+        times = torch.ops.mkldnn._linear_pointwise.binary
+        gated = (
+            times(x, onednn_product(x, to_gate, gate_bias, "gelu"), to_value, value_bias, "mul")
+            for x in blocks
+        )
+        return torch.cat([onednn_product(hidden, to_out, out_bias) for hidden in gated])
+    gated = (_gated(linear(x, to_value, value_bias), linear(x, to_gate, gate_bias)) for x in blocks)
+    return torch.cat([linear(hidden, to_out, out_bias) for hidden in gated])
 
 
 class _RecomputedFeedForward(torch.autograd.Function):

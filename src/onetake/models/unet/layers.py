@@ -13,6 +13,9 @@ from torch.autograd.forward_ad import unpack_dual
 from onetake.models.embeddings import waves
 from onetake.models.tangent import Linear, dual, linear, multiply_add, normalise
 
+# On fewer positions, and in its backward pass, the CPU's group norm is five times slower in bf16.
+MIN_POSITIONS_IN_BF16 = 1024
+
 
 def add_into(fresh: Tensor, other: Tensor) -> Tensor:
     """fresh + other. Nothing else may read `fresh`: without gradients its memory is reused."""
@@ -33,7 +36,7 @@ def silu(fresh: Tensor) -> Tensor:
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
     """A 2-D convolution of (N, rows, columns, C) that keeps the size at stride 1."""
     x, dx = unpack_dual(x)
-    weight = weight.to(x.dtype, memory_format=torch.channels_last)
+    weight = weight.to(x.dtype).contiguous(memory_format=torch.channels_last)
     padding = (weight.shape[2] // 2, weight.shape[3] // 2)
 
     def apply(images: Tensor, bias: Tensor | None) -> Tensor:
@@ -105,23 +108,25 @@ class ClipNorm(nn.GroupNorm):
 def _group_norm(norm: nn.GroupNorm, x: Tensor) -> Tensor:
     """Over (N, rows, columns, C). The Jacobian is symmetric, so the backward kernel gives the tangent."""
     x, dx = unpack_dual(x)
-    # Only the CPU's kernels read channels-last, and only they take fp32 weights with bf16 input.
-    on_cpu = x.device.type == "cpu"
-    layout = torch.channels_last if on_cpu else torch.contiguous_format
-    dtype = torch.promote_types(x.dtype, torch.float32) if on_cpu else x.dtype
-    weight, bias = norm.weight.to(dtype), norm.bias.to(dtype)
-    sizes = (len(x), x.shape[3], x.shape[1] * x.shape[2], norm.num_groups)
+    positions = x.shape[1] * x.shape[2]
+    sizes = (len(x), x.shape[3], positions, norm.num_groups)
+    layout, dtype, weight_dtype = torch.contiguous_format, x.dtype, x.dtype
+    if x.is_cpu:  # only its kernels read channels-last, and take fp32 weights with bf16 input
+        layout, weight_dtype = torch.channels_last, torch.promote_types(x.dtype, torch.float32)
+        if torch.is_grad_enabled() or dx is not None or positions < MIN_POSITIONS_IN_BF16:
+            dtype = weight_dtype
+    weight, bias = norm.weight.to(weight_dtype), norm.bias.to(weight_dtype)
 
-    images = x.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    images = x.to(dtype).permute(0, 3, 1, 2).contiguous(memory_format=layout)
     y, mean, inverse_std = torch.native_group_norm(images, weight, bias, *sizes, norm.eps)
-    y = y.permute(0, 2, 3, 1).contiguous()
+    y = y.permute(0, 2, 3, 1).contiguous().to(x.dtype)
     if dx is None:
         return y
-    change = dx.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    change = dx.to(dtype).permute(0, 3, 1, 2).contiguous(memory_format=layout)
     change = torch.ops.aten.native_group_norm_backward(
         change, images, mean, inverse_std, torch.ones_like(weight), *sizes, [True, False, False]
     )[0]
-    return dual(y, change.permute(0, 2, 3, 1) * weight.to(x.dtype))
+    return dual(y, change.permute(0, 2, 3, 1).mul_(weight))
 
 
 class TimeMixer(nn.Module):

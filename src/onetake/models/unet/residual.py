@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from onetake.models.tangent import Linear, multiply_add
 from onetake.models.unet.design import Conditioning, Design
 from onetake.models.unet.layers import ClipNorm, FrameConv, FrameNorm, TimeConv, TimeMixer, add_into, silu
+from onetake.models.unet.pieces import FRAMES, in_pieces
 
 
 class SpatialResidual(nn.Module):
@@ -19,8 +20,12 @@ class SpatialResidual(nn.Module):
 
     def forward(self, x: Tensor, given: Conditioning) -> Tensor:
         step = self.time_emb_proj(given.step).to(x.dtype)[:, None, None, None]
-        hidden = add_into(self.conv1(silu(self.norm1(x))), step)
-        return add_into(self.conv2(silu(self.norm2(hidden))), self.conv_shortcut(x))
+
+        def layers(x: Tensor) -> Tensor:
+            hidden = add_into(self.conv1(silu(self.norm1(x))), step)
+            return add_into(self.conv2(silu(self.norm2(hidden))), self.conv_shortcut(x))
+
+        return in_pieces(layers, x, FRAMES)
 
 
 class TemporalBranch(nn.Module):
