@@ -1,8 +1,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+
+import onetake
+from onetake.data.phantom import draw_clip
+from onetake.data.tables import write_table
+from onetake.media import write_video
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -19,3 +25,27 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the reference data in ../shared is absent")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Sixteen phantom clips of 7 to 14 frames with a number, a category and a blank. Do not change them."""
+    folder = tmp_path_factory.mktemp("clips")
+    rows = []
+    for index in range(16):
+        ef = 20 + 3.5 * index
+        write_video(
+            folder / f"{index:02}.mp4", draw_clip(np.random.default_rng(index), ef, 7 + index % 8), 16
+        )
+        view = None if index == 3 else "AB"[index % 2]
+        split = "val" if index % 4 == 2 else "train"
+        rows.append({"path": f"{index:02}.mp4", "ef": ef, "view": view, "split": split})
+    write_table(folder / "labels.csv", rows)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(clips, tmp_path_factory):
+    """A finished run on `clips`: 32x32, 9 frames. Copy it before changing it."""
+    run = tmp_path_factory.mktemp("runs") / "tiny"
+    return onetake.train(clips, run, condition=["ef", "view"], preset="tiny", device="cpu")

@@ -1,1 +1,44 @@
 """Turn a folder of videos into a generator that makes new ones in one network pass."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onetake.errors import OnetakeError
+
+if TYPE_CHECKING:
+    from onetake.media import read_video
+    from onetake.pipeline import VideoPipeline
+    from onetake.pipeline.folder import load_tokenizer
+    from onetake.workflows.load import load
+    from onetake.workflows.train import train, train_tokenizer
+
+__version__ = "0.1.0"
+__all__ = [
+    "OnetakeError",
+    "VideoPipeline",
+    "load",
+    "load_tokenizer",
+    "read_video",
+    "train",
+    "train_tokenizer",
+]
+
+# Imported on first use, so that `--help` and `inspect` do not wait for torch.
+_HOMES = {
+    "VideoPipeline": "pipeline",
+    "load": "workflows.load",
+    "load_tokenizer": "pipeline.folder",
+    "read_video": "media",
+    "train": "workflows.train",
+    "train_tokenizer": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'onetake' has no attribute '{name}'")
+    return getattr(import_module(f"onetake.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

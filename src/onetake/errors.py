@@ -24,6 +24,10 @@ class RunError(OnetakeError, RuntimeError):
     """A run cannot start or go on."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, raised after the work was saved. The message says how to go on."""
+
+
 def known_names(unknown: str, known: Iterable[str]) -> str:
     """The end of an error message: the nearest known name, if one is near, then all of them."""
     names = list(known)

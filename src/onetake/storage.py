@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,3 +91,12 @@ def check_version(found: object, supported: int, what: str) -> None:
         raise ModelError(
             f"{what} has format version {found}, and this Onetake reads up to {supported}. Upgrade Onetake."
         )
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The rows of a JSON Lines file that may be absent, without a line that a kill cut short."""
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows

@@ -1,1 +1,53 @@
 """The command line: parse arguments, show results."""
+
+import errno
+import io
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from onetake.cli.commands import app
+from onetake.errors import OnetakeError
+from onetake.progress import speaks
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):  # a name that the terminal cannot show must not end a run
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    _show_warnings()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments)
+    except OnetakeError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            sys.exit("Error: the disk is full. What was saved is whole. Free some space, and run this again.")
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: {error.filename}: {error.strerror}.")
+    except KeyboardInterrupt as interruption:
+        if speaks():
+            print(str(interruption) or "Stopped. Run the same command to continue.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+class _Warnings(logging.Handler):
+    """Each warning once, on whatever stderr is at the time: a live progress bar replaces it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if speaks() and (text := record.getMessage()) not in self.shown:
+            self.shown.add(text)
+            print(f"Warning: {text}", file=sys.stderr)
+
+
+def _show_warnings() -> None:
+    logging.getLogger("onetake").handlers = [_Warnings()]

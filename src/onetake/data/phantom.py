@@ -1,10 +1,14 @@
 """The demo's data: ultrasound-like clips of a beating chamber, and a way to measure one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
+
+from onetake.data.tables import write_table
+from onetake.media import write_video
 
 SIZE = 64
 FPS = 16.0
@@ -84,11 +88,20 @@ def measure(clip: np.ndarray) -> Measurement:
     )
 
 
+def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> dict[str, float]:
+    """How much anatomy varies among generated clips, as a share of how much it does among real ones."""
+
+    def ratio(*names: str) -> float:
+        spreads = [
+            [np.std([getattr(each, name) for each in group]) for name in names] for group in (made, real)
+        ]
+        return float(np.mean(np.divide(*spreads)))
+
+    return {"position": ratio("x", "y"), "size": ratio("area"), "shape": ratio("elongation", "tilt")}
+
+
 def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
     """Write `count` clips as mp4 files, and their ejection fractions as labels.csv."""
-    from onetake.data.tables import write_table
-    from onetake.media import write_video
-
     rows = []
     for index in range(count):
         rng = np.random.default_rng([seed, index])

@@ -1,5 +1,7 @@
 """What every tokenizer offers, ours or pretrained: any frame count and size in, the same back."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ from diffusers import ConfigMixin, ModelMixin
 from torch import Tensor
 
 from onetake.errors import DataError
+from onetake.models.weights import weights_digest
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,15 @@ class Tokenizer(ModelMixin, ConfigMixin):
         height, width = size or (None, None)
         video = self._in_tiles(self._decode, latents, 1, self.grid.space_factor)
         return video[:, :, :frames, :height, :width].clamp_(-1, 1)
+
+    def digest(self, *, with_decoder: bool) -> str:
+        """Without the decoder it changes only with the latents, so tuning the decoder keeps a cache valid."""
+        settings = {key: value for key, value in self.config.items() if not key.startswith("_")}
+        weights = {
+            k: v for k, v in self.state_dict().items() if with_decoder or "decoder" not in k.split(".")
+        }
+        described = json.dumps(settings, sort_keys=True) + weights_digest(weights)
+        return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
 
     def pad(self, video: Tensor) -> Tensor:
         frames, height, width = video.shape[2:]

@@ -125,7 +125,7 @@ class VideoTransformer(ModelMixin, ConfigMixin):
 
 
 def _position_features(frames: int, rows: int, columns: int, device: torch.device) -> Tensor:
-    """(tokens, 6 F). Time counts from the first frame, so that padding moves nothing; space from the centre."""
+    """(tokens, 6 F). Space counts from the centre, and time from the start, so padding moves nothing."""
     axes = [
         torch.arange(frames, device=device, dtype=torch.float32),
         torch.arange(rows, device=device) - (rows - 1) / 2,

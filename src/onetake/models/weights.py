@@ -1,5 +1,6 @@
 """Read weights from files without running code from them, and load them into modules and optimizers."""
 
+import hashlib
 import logging
 import pickle
 from collections import OrderedDict
@@ -105,6 +106,13 @@ def load_state_dict(
     if verbose and keys.unexpected_keys:
         logger.warning("Unexpected in the saved state: %s", ", ".join(keys.unexpected_keys))
     return keys
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for name in sorted(weights):
+        digest.update(weights[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def tree_value_at_path(obj: Any, path: Iterable[Any]) -> Any:

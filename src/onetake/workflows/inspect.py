@@ -8,7 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from onetake.config_tree import checked
 from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.windows import plan_windows
 from onetake.errors import ConfigError
 from onetake.media import read_frames, tile, write_picture
 
@@ -37,7 +39,7 @@ class Inspection:
         skipped = [{"path": file.path, "reason": file.reason} for file in self.catalog.skipped]
         return {"clips": clips, "skipped": skipped}
 
-    def summary(self) -> str:
+    def summary(self, size: int = 64) -> str:
         entries = self.catalog.entries
         infos = [entry.info for entry in entries]
         rows = {
@@ -49,6 +51,8 @@ class Inspection:
         }
         if seconds := [round(info.duration, 2) for info in infos if info.duration]:
             rows["Seconds"] = _span(seconds)
+        clips = plan_windows(entries, checked({"minutes": 1, "data": {"size": size}}).data, space_factor=8)
+        rows[f"Buckets at --size {size}"] = _commonest(f"{clip.size[0]}x{clip.size[1]}" for clip in clips)
         rows["Splits"] = _commonest(entry.split for entry in entries)
         for column in dict.fromkeys(column for entry in entries for column in entry.labels):
             rows[f"Label {column}"] = _describe_label([entry.labels.get(column) for entry in entries])

@@ -1,0 +1,46 @@
+"""Clips decoded once at their training size, so that decoding never holds up training."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from onetake.config import DataSettings
+from onetake.data.cache import Cache, work_ahead
+from onetake.data.windows import WindowedClip
+from onetake.hardware import check_fits, cores
+from onetake.media import read_frames
+from onetake.progress import bar
+
+
+class FrameCache(Cache):
+    """An entry's `frames` are uint8 (C, T, H, W): all that the clip's windows hold."""
+
+    def fill(self, clips: Sequence[WindowedClip], data: DataSettings) -> int:
+        """Decode the clips that are not here yet, in parallel. Returns how many those were."""
+        present = self.keys()
+        missing = list({clip.key: clip for clip in clips if clip.key not in present}.values())
+        if not missing:
+            return 0
+        threads = min(cores(), 16, len(missing))
+        largest = max(clip.size[0] * clip.size[1] * clip.frames * len(clip.starts) for clip in missing)
+        check_fits(
+            largest * data.channels * threads, "Decoding", "Lower --size, --frames or data.max_windows."
+        )
+
+        def decode(clip: WindowedClip) -> None:
+            options = {"fps": data.fps, "size": clip.size, "channels": data.channels, "crop": data.crop}
+            frames = read_frames(clip.entry.source, clip.entry.info, clip.indices(), **options)
+            self.write(clip.key, {"frames": torch.from_numpy(frames).movedim(-1, 0)})
+
+        with bar("Decoding") as advance:
+            for done, _ in enumerate(work_ahead(decode, missing, threads), start=1):
+                advance(done, len(missing))
+        return len(missing)
+
+    def read(self, clip: WindowedClip, start: int = 0, frames: int | None = None) -> Tensor:
+        with self.open(clip.key) as file:
+            return file.get_slice("frames")[:, start : None if frames is None else start + frames]
+
+    def window(self, clip: WindowedClip, window: int = 0) -> Tensor:
+        return self.read(clip, clip.offset(window), clip.frames)

@@ -1,0 +1,153 @@
+"""The latent cache, and the statistics that standardise it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onetake.config import DataSettings
+from onetake.data.cache import Cache
+from onetake.data.conditions import Labels
+from onetake.data.frame_cache import FrameCache
+from onetake.data.randomness import normal, rng_at
+from onetake.data.windows import WindowedClip, cache_key
+from onetake.models.pixels import to_unit_range
+from onetake.models.tokenizer import Tokenizer
+from onetake.progress import bar
+
+PIXELS_PER_PASS = 2**22
+MAX_VIEW_ZOOM = 1.15
+
+
+@dataclass(frozen=True, slots=True)
+class LatentClip:
+    name: str
+    digest: str  # of the source's content
+    labels: Labels
+    split: str
+    keys: tuple[str, ...]  # the clip's entry, then its augmented views'
+    windows: int
+    frames: int  # pixel frames in each window
+    cells: tuple[int, int]  # latent height and width
+
+
+class LatentCache(Cache):
+    """An entry holds, in fp16 and not standardised:
+
+    stills   (C, T, H, W)            each stored frame encoded alone
+    starts   (windows,)              where each window starts among them
+    latents  (windows, C, T', H, W)  absent if the tokenizer works frame by frame
+    std      (C, T, H, W)            the stills' posterior spread, in imported latents only
+    """
+
+    def window(
+        self, clip: LatentClip, view: int, window: int, posterior: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One window's latents (C, T', H, W) and its stills (C, T, H, W)."""
+        with self.open(clip.keys[view]) as file:
+            names, start = file.keys(), int(file.get_tensor("starts")[window])
+            frames = (slice(None), slice(start, start + clip.frames))
+            stills = file.get_slice("stills")[frames].float()
+            if posterior is not None and "std" in names:
+                stills += file.get_slice("std")[frames] * torch.from_numpy(normal(posterior, *stills.shape))
+            return file.get_slice("latents")[window].float() if "latents" in names else stills, stills
+
+    def statistics(self, clips: Sequence[LatentClip]) -> tuple[Tensor, Tensor]:
+        """Each channel's mean and standard deviation. Padding is never stored, so it never counts."""
+        count, sums = 0, torch.zeros((), dtype=torch.float64)
+        for clip in clips:
+            with self.open(clip.keys[0]) as file:
+                has_windows = "latents" in file.keys()  # noqa: SIM118
+                values = (
+                    file.get_tensor("latents").movedim(1, 0) if has_windows else file.get_tensor("stills")
+                )
+            values = values.double().flatten(1)
+            count += values.shape[1]
+            sums = sums + torch.stack([values.sum(1), values.square().sum(1)])
+        mean, squares = sums / count
+        return mean.float(), (squares - mean.square()).clamp(min=1e-8).sqrt().float()
+
+    def fill(
+        self,
+        clips: Sequence[tuple[WindowedClip, LatentClip]],
+        frames: FrameCache,
+        tokenizer: Tokenizer,
+        data: DataSettings,
+    ) -> int:
+        """Encode the entries that are not here yet. Returns how many those were."""
+        present = self.keys()
+        missing = {
+            key: (clip, view)
+            for clip, coded in clips
+            for view, key in enumerate(coded.keys)
+            if key not in present
+        }
+        if missing:
+            with bar("Encoding") as advance:
+                for done, (key, (clip, view)) in enumerate(missing.items(), start=1):
+                    pixels, starts = frames.read(clip), [clip.offset(i) for i in range(len(clip.starts))]
+                    if view:
+                        pixels, starts = _augmented(pixels, starts, clip, view, data)
+                    self.write(key, _encoded(tokenizer, pixels, starts, clip.frames))
+                    advance(done, len(missing))
+        return len(missing)
+
+
+def plan_latents(clips: Sequence[WindowedClip], tokenizer: Tokenizer, data: DataSettings) -> list[LatentClip]:
+    encoder, factor = tokenizer.digest(with_decoder=False), tokenizer.grid.space_factor
+    planned = []
+    for clip in clips:
+        entry = clip.entry
+        views = range(1, 1 + data.views * (entry.split == "train"))
+        keys = (
+            cache_key(clip.key, encoder),
+            *(cache_key(clip.key, encoder, view, data.flip_views, data.reverse_views) for view in views),
+        )
+        cells = (clip.size[0] // factor, clip.size[1] // factor)
+        planned.append(
+            LatentClip(
+                entry.name,
+                entry.digest,
+                entry.labels,
+                entry.split,
+                keys,
+                len(clip.starts),
+                clip.frames,
+                cells,
+            )
+        )
+    return planned
+
+
+def _encoded(tokenizer: Tokenizer, pixels: Tensor, starts: list[int], frames: int) -> dict[str, Tensor]:
+    def encode(pieces: Sequence[Tensor]) -> Tensor:
+        step = max(1, PIXELS_PER_PASS // pieces[0].numel())
+        batches = (torch.stack(list(pieces[i : i + step])) for i in range(0, len(pieces), step))
+        return torch.cat(
+            [tokenizer.encode(to_unit_range(b.to(tokenizer.device))).half().cpu() for b in batches]
+        )
+
+    entry = {"starts": torch.tensor(starts), "stills": encode(pixels.split(1, dim=1))[:, :, 0].movedim(0, 1)}
+    if tokenizer.grid.time_factor > 1:
+        entry["latents"] = encode([pixels[:, start : start + frames] for start in starts])
+    return entry
+
+
+def _augmented(
+    pixels: Tensor, starts: list[int], clip: WindowedClip, view: int, data: DataSettings
+) -> tuple[Tensor, list[int]]:
+    """A zoomed and shifted view, made from pixels: a flipped latent is not the flipped clip's latent."""
+    rng = rng_at(clip.key, view)
+    zoom = rng.uniform(1, MAX_VIEW_ZOOM)
+    larger = [round(side * zoom) for side in clip.size]
+    top, left = (int(rng.integers(0, big - side + 1)) for big, side in zip(larger, clip.size, strict=True))
+    pixels = torch.nn.functional.interpolate(pixels, larger, mode="bicubic", antialias=True)
+    pixels = pixels[..., top : top + clip.size[0], left : left + clip.size[1]]
+    mirror, reverse = rng.random(2) < 0.5
+    if data.flip_views and mirror:
+        pixels = pixels.flip(-1)
+    if data.reverse_views and reverse:
+        return pixels.flip(1), [pixels.shape[1] - clip.frames - start for start in starts]
+    return pixels, starts

@@ -1,0 +1,98 @@
+"""From the catalog to what is trained on: each clip's bucket and its windows."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median_low
+
+import numpy as np
+
+from onetake.config import DataSettings
+from onetake.data.buckets import BucketConfig, buckets_for_data
+from onetake.data.catalog import Entry
+from onetake.data.randomness import rng_at
+from onetake.errors import DataError
+from onetake.media import ClipInfo, frame_count
+
+CACHE_FORMAT_VERSION = 1  # part of every key, so entries of different formats never meet
+
+
+@dataclass(frozen=True, slots=True)
+class WindowedClip:
+    entry: Entry
+    size: tuple[int, int]
+    frames: int  # in each window
+    starts: tuple[int, ...]  # on the resampled timeline
+    key: str  # changes with all that changes its pixels, and with nothing else
+
+    def indices(self) -> list[int]:
+        """The frames that some window holds. They are stored once, however windows overlap."""
+        return sorted({start + offset for start in self.starts for offset in range(self.frames)})
+
+    def offset(self, window: int) -> int:
+        """Where a window starts among the stored frames."""
+        starts = self.starts[: window + 1]
+        return sum(min(later - start, self.frames) for start, later in pairwise(starts))
+
+
+def cache_key(*parts: object) -> str:
+    return hashlib.blake2b(repr((CACHE_FORMAT_VERSION, *parts)).encode(), digest_size=16).hexdigest()
+
+
+def common_rate(infos: Sequence[ClipInfo], window: int) -> float | None:
+    """The rate to resample to, so that windows of equal length span equal time.
+
+    None for gated cine loops: all have the same few frames, which are phases and not seconds.
+    """
+    if len({info.frames for info in infos}) == 1 and infos[0].frames <= window:
+        return None
+    return typical_rate(infos)
+
+
+def typical_rate(infos: Sequence[ClipInfo]) -> float | None:
+    rates = [info.fps for info in infos if info.fps and info.frames > 1]
+    return median_low(rates) if rates else None
+
+
+def window_starts(length: int, frames: int, most: int) -> tuple[int, ...]:
+    """Evenly spread from the first frame to the last, overlapping by about half where `most` allows."""
+    spare = length - frames
+    if spare <= 0:
+        return (0,)
+    count = min(most, 1 + -(-spare // max(frames // 2, 1)))
+    return tuple(np.linspace(0, spare, count).round().astype(int).tolist())
+
+
+def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int) -> list[WindowedClip]:
+    # Sides of 16 waste less in patches, but a size that was asked for is honoured where it can be.
+    multiple = math.lcm(space_factor, 16) if data.size % 16 == 0 else space_factor
+    sources = [_source_size(entry, data) for entry in entries]
+    if data.buckets:
+        buckets = BucketConfig.from_class_name(data.buckets, {"multiple": multiple})
+    else:
+        buckets = buckets_for_data({height / width for height, width in sources}, data.size, multiple)
+    clips = []
+    for entry, source in zip(entries, sources, strict=True):
+        length = frame_count(entry.info, data.fps)
+        # Drawn from the content, so that a clip keeps its bucket whatever else changes.
+        shape = buckets(length, *source, rng_at(entry.digest))
+        size, frames = (shape.height, shape.width), min(length, data.frames)
+        starts = window_starts(length, frames, data.max_windows)
+        rate = data.fps if entry.info.fps not in (None, data.fps) else None
+        key = cache_key(entry.digest, size, frames, starts, rate, data.crop, data.channels)
+        clips.append(WindowedClip(entry, size, frames, starts, key))
+    return clips
+
+
+def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:
+    if data.crop is None:
+        return entry.info.height, entry.info.width
+    x, y, width, height = data.crop
+    if x + width > entry.info.width or y + height > entry.info.height:
+        raise DataError(
+            f"The crop {x},{y},{width},{height} reaches outside {entry.name}, which is "
+            f"{entry.info.width} wide and {entry.info.height} high. Give X,Y,W,H within every clip."
+        )
+    return height, width

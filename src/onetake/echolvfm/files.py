@@ -1,0 +1,69 @@
+"""EchoLVFM's trained models as pipelines: their Hub layout, and their Lightning runs."""
+
+from pathlib import Path
+
+from onetake.config import FlowSettings, ObserveSettings
+from onetake.config_tree import read_tree
+from onetake.data.conditions import Condition, Schema
+from onetake.echolvfm.recipe import CONDITION, Recipe
+from onetake.echolvfm.translate import unet_from_weights
+from onetake.errors import ModelError
+from onetake.models.weights import read_pl_state_dict, torch_load
+from onetake.pipeline import ModelSpec, VideoPipeline
+
+FRAME_SIDE = 112  # of the videos that all their VAEs were made for
+# Their files do not say how the label was distributed. This is the range of living hearts.
+EJECTION_FRACTION = Schema(
+    conditions=[Condition(name=CONDITION, edges=[10, 85], mean=0, std=100)], cells=[[0, 1]]
+)
+
+
+def find_files(path: Path) -> tuple[Path, Path] | None:
+    """The weights and the config, if `path` is a Hub layout, a Lightning checkpoint or a Lightning run."""
+    if (path / "model.safetensors").is_file() and (path / "config.yaml").is_file():
+        return path / "model.safetensors", path / "config.yaml"
+    checkpoints = [path] if path.suffix == ".ckpt" else [*path.glob("*.ckpt"), *path.glob("*/*.ckpt")]
+    if not checkpoints:
+        return None
+    if len(checkpoints) > 1:
+        checkpoints = [each for each in checkpoints if each.name == "last.ckpt"] or checkpoints
+    if len(checkpoints) > 1:
+        raise ModelError(f"{path} holds several checkpoints. Name one: {', '.join(map(str, checkpoints))}")
+    for folder in checkpoints[0].absolute().parents[:2]:
+        if (config := folder / ".hydra" / "config.yaml").is_file():
+            return checkpoints[0], config
+    raise ModelError(f"{checkpoints[0]} needs its .hydra/config.yaml, beside it or one folder up.")
+
+
+def import_model(weights: Path, config: Path) -> VideoPipeline:
+    recipe = Recipe(read_tree(config))
+    if weights.suffix == ".ckpt":
+        flow_state = {key.removeprefix("model."): value for key, value in read_pl_state_dict(weights).items()}
+    else:
+        flow_state = torch_load(weights)
+    state = {
+        key.removeprefix("model."): value for key, value in flow_state.items() if key.startswith("model.")
+    }
+    network = unet_from_weights(
+        recipe.section("model.kwargs"), state, recipe.get("flow.type"), flow_state.get("null_ehs")
+    )
+    flow, channels = recipe.flow, network.config.latent_channels
+    if "null_ehs" in flow_state and not flow["label_dropout"]:  # the Hub layout does not say how often
+        flow["label_dropout"] = FlowSettings().label_dropout
+    factor = str(recipe.get("vae.resolution", "4f4")).rpartition("f")[2]
+    side = int(recipe.number("model.init.sample_size", FRAME_SIDE // int(factor if factor.isdigit() else 4)))
+    spec = ModelSpec(
+        flow=FlowSettings(**flow),
+        observe=ObserveSettings(**recipe.observe),
+        labels=EJECTION_FRACTION,
+        latent_channels=channels,
+        time_factor=1,
+        latent_mean=[0] * channels,
+        latent_std=[1 / recipe.number("vae.scaling_factor", 1)] * channels,
+        cells=[(side, side)],
+        lengths=[recipe.frames],
+        fps=None,
+        # A run says whether it used statistics. The published models all did.
+        decodable=bool(recipe.section("dataset")) and not recipe.get("dataset.normalise_latents"),
+    )
+    return VideoPipeline(network.eval(), None, spec)

@@ -1,0 +1,89 @@
+"""EchoLVFM's latent folder: `metadata.csv`, a `.pt` for each clip, and a scaling `.pt`."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from onetake.config import DataSettings
+from onetake.data.labels import find_table, label_clips
+from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.data.windows import cache_key
+from onetake.errors import DataError, ModelError
+from onetake.media import Skipped
+from onetake.models.weights import torch_load
+
+
+def is_latent_folder(path: Path) -> bool:
+    return (path / "metadata.csv").is_file() and any(path.glob("[!.]*.pt"))
+
+
+def read_statistics(path: Path) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and standard deviation."""
+    content = torch_load(path)
+    if not _holds_statistics(content):
+        raise ModelError(f"{path} holds no `mean` and `std`. Give the scaling file saved with the latents.")
+    mean, std = (torch.as_tensor(content[name]).float().flatten() for name in ("mean", "std"))
+    if mean.shape != std.shape or not (std > 0).all() or not (mean + std).isfinite().all():
+        raise ModelError(f"{path} must hold a finite `mean` and a positive `std` for each channel.")
+    return mean, std
+
+
+class LatentFolder:
+    """Copies each clip into our cache. One longer than the window is sampled evenly, as EchoLVFM does."""
+
+    def __init__(self, data: DataSettings, cache: LatentCache) -> None:
+        root = Path(data.path)
+        self.skipped: list[Skipped] = []
+        self.statistics: list[Path] = []
+        present, found = cache.keys(), {}
+        for path in sorted(root.glob("[!.]*.pt")):
+            try:
+                content = torch_load(path)
+                if _holds_statistics(content):
+                    self.statistics.append(path)
+                    continue
+                entry = _entry(content, data.frames)
+            except (ModelError, DataError) as error:
+                self.skipped.append(Skipped(path.name, str(error)))
+                continue
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+            key = cache_key(digest, entry["stills"].shape[1])
+            if key not in present:
+                cache.write(key, entry)
+            found[path.name] = (digest, key, entry["stills"].shape)
+        channels = {shape[0] for _, _, shape in found.values()}
+        if len(channels) != 1:
+            cause = f"have {sorted(channels)} channels" if channels else "hold no `mu` of shape (T, C, H, W)"
+            raise DataError(f"The .pt files in {root} {cause}. Give a folder of latents from one VAE.")
+        self.channels = channels.pop()
+
+        table = Path(data.labels) if data.labels else find_table(root)
+        labelling = label_clips(
+            list(found), table, columns=data.condition, group=data.group, val_fraction=data.val_fraction
+        )
+        self.notes = labelling.notes
+        self.clips = [
+            LatentClip(name, digest, labels, split, (key,), 1, shape[1], (shape[2], shape[3]))
+            for (name, (digest, key, shape)), labels, split in zip(
+                found.items(), labelling.labels, labelling.splits, strict=True
+            )
+        ]
+
+
+def _holds_statistics(content: object) -> bool:
+    return isinstance(content, Mapping) and {"mean", "std"} <= content.keys() and "mu" not in content
+
+
+def _entry(content: object, window: int) -> dict[str, Tensor]:
+    mean = content.get("mu") if isinstance(content, Mapping) else None
+    if not (isinstance(content, Mapping) and isinstance(mean, Tensor) and mean.ndim == 4 and mean.numel()):
+        raise DataError("it holds no `mu` of shape (T, C, H, W)")
+    if not mean.isfinite().all():
+        raise DataError("its `mu` is not finite")
+    parts = {"stills": mean, "std": content["var"].sqrt() if "var" in content else content.get("std")}
+    frames = torch.linspace(0, len(mean) - 1, min(len(mean), window)).round().long()
+    entry = {name: part[frames].movedim(0, 1).float() for name, part in parts.items() if part is not None}
+    return entry | {"starts": torch.tensor([0])}

@@ -1,0 +1,114 @@
+"""`report.html`: one file that holds its own plots and clips."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from onetake.config import RunConfig
+from onetake.config_tree import leaves
+from onetake.data.conditions import Labels
+from onetake.media import tile, write_video
+from onetake.storage import write_text
+
+Row = Mapping[str, Any]
+
+CURVES = (
+    ("Tokenizer: absolute error", "tokenizer", {"loss": "training", "val_loss": "held out"}),
+    ("Tokenizer: PSNR (dB)", "tokenizer", {"val_psnr": "held out"}),
+    ("Generator: squared error", "generator", {"loss": "training", "val_loss": "held out, at h = 0"}),
+)
+LOCAL_PATHS = ("data.path", "data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    labels: Labels
+    videos: dict[str, np.ndarray]  # by column title, uint8 (T, H, W, C)
+
+
+def write_report(
+    path: Path,
+    config: RunConfig,
+    metrics: Sequence[Row],
+    comparisons: Sequence[Comparison],
+    held_out: bool,
+    fps: float | None,
+) -> None:
+    environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    environment.filters["video"] = lambda clips: _video_uri(tile(list(clips), len(clips)), fps)
+    page = environment.get_template("report.html.jinja").render(
+        title=path.absolute().parent.name,
+        summary=_summary(metrics),
+        comparisons=comparisons,
+        held_out=held_out,
+        curves=[curve for each in CURVES if (curve := _curve(metrics, *each))],
+        settings={
+            key: value for key, value in leaves(config.model_dump(mode="json")) if key not in LOCAL_PATHS
+        },
+    )
+    write_text(path, page)
+
+
+def _summary(metrics: Sequence[Row]) -> list[str]:
+    sentences = []
+    for stage in ("tokenizer", "generator"):
+        rows = [row for row in metrics if row["stage"] == stage]
+        if not rows:
+            continue
+        sentences.append(f"The {stage} trained for {rows[-1]['step']:,} steps.")
+        if not (scored := [row for row in rows if "val_loss" in row]):
+            continue
+        first, last, best = scored[0], scored[-1], min(row["val_loss"] for row in scored)
+        if stage == "tokenizer":
+            sentences.append(
+                f"It reconstructs held-out clips at {last['val_psnr']:.1f} dB, SSIM {last['val_ssim']:.3f}."
+            )
+            continue
+        sentences.append(f"Its held-out error went from {first['val_loss']:.3g} to {last['val_loss']:.3g}.")
+        if last["val_loss"] > 1.1 * best:
+            sentences.append(
+                f"That error was once {best:.3g}, so the generator is memorising its training clips."
+            )
+    return sentences
+
+
+def _curve(
+    metrics: Sequence[Row], title: str, stage: str, lines: Mapping[str, str]
+) -> tuple[str, str] | None:
+    figure = Figure(figsize=(4.4, 3), layout="constrained")
+    axes = figure.subplots()
+    for key, label in lines.items():
+        if points := [(row["step"], row[key]) for row in metrics if row["stage"] == stage and key in row]:
+            style = (
+                {"color": "C1", "marker": "o", "markersize": 3}
+                if key.startswith("val")
+                else {"linewidth": 0.8}
+            )
+            axes.plot(*zip(*points, strict=True), label=label, **style)
+    if not axes.lines:
+        return None
+    axes.set(title=title, xlabel="step", yscale="log" if "loss" in lines else "linear")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg")
+    return title, _uri("image/svg+xml", picture.getvalue())
+
+
+def _video_uri(frames: np.ndarray, fps: float | None) -> str:
+    with TemporaryDirectory() as folder:
+        write_video(path := Path(folder, "clip.mp4"), frames, fps)
+        return _uri("video/mp4", path.read_bytes())
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

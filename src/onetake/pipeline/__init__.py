@@ -1,0 +1,6 @@
+"""Tokenizer, generator and condition schema as one model: load it, save it, call it."""
+
+from onetake.pipeline.spec import ModelSpec
+from onetake.pipeline.video_pipeline import VideoOutput, VideoPipeline
+
+__all__ = ["ModelSpec", "VideoOutput", "VideoPipeline"]

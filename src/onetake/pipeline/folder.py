@@ -1,0 +1,138 @@
+"""The model folder, in diffusers' layout: `model_index.json` and a folder for each network.
+
+Classes come from a fixed list and weights from safetensors, so loading never runs code from a model.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import ModelMixin
+from huggingface_hub import hf_hub_download, snapshot_download
+from safetensors.torch import save_file
+
+from onetake.errors import ModelError, OnetakeError, known_names
+from onetake.models.pretrained import PretrainedTokenizer, load_pretrained_vae
+from onetake.models.tokenizer import Tokenizer
+from onetake.models.transformer import VideoTransformer
+from onetake.models.unet import VideoUNet
+from onetake.models.vae import CausalVAE
+from onetake.models.weights import load_state_dict, torch_load
+from onetake.storage import check_version, whole_folder, write_json
+
+MODEL_FORMAT_VERSION = 1
+INDEX = "model_index.json"
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+NETWORKS = {kind.__name__: kind for kind in (VideoTransformer, VideoUNet, CausalVAE, PretrainedTokenizer)}
+
+
+def save_network(network: ModelMixin, folder: Path) -> None:
+    settings = {key: value for key, value in network.config.items() if not key.startswith("_")}
+    header = {"_class_name": type(network).__name__, "_format_version": MODEL_FORMAT_VERSION}
+    write_json(folder / "config.json", header | settings)
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+
+
+def load_network(folder: Path) -> Any:
+    config = read_json(folder / "config.json")
+    # diffusers' own save_pretrained on one of our networks writes no version, and is of the first.
+    check_version(config.get("_format_version", 1), MODEL_FORMAT_VERSION, str(folder))
+    name = str(config.get("_class_name"))
+    if name not in NETWORKS:
+        raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, NETWORKS)}")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = NETWORKS[name](
+                **{key: value for key, value in config.items() if not key.startswith("_")}
+            )
+    except OnetakeError:
+        raise
+    except (TypeError, ValueError, RuntimeError, ArithmeticError) as error:
+        raise ModelError(f"{folder / 'config.json'} is damaged ({error}). Copy the model again.") from error
+    load_state_dict(network, torch_load(folder, WEIGHTS))
+    return network.eval()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Copy the model again.") from error
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is damaged: it is not JSON. Copy the model again.") from error
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} is damaged: it holds no settings. Copy the model again.")
+    return content
+
+
+def is_hub_id(location: str) -> bool:
+    parts = Path(location).parts
+    return len(parts) >= 2 and not location.startswith((".", "~")) and not Path(parts[0]).exists()
+
+
+def fetch(location: str | Path, revision: str | None = None, **hub_options: Any) -> Path:
+    """A local path as it is, or the download of `owner/name[/subfolder]`."""
+    path = Path(location).expanduser()
+    if path.exists() or whole_folder(path).exists():
+        return whole_folder(path)
+    if not is_hub_id(str(location)):
+        raise ModelError(f"There is no {location}. Give a run, a model folder, or a Hub id as owner/name.")
+    inner = path.parts[2:]
+    patterns = ["/".join((*inner, f"*.{suffix}")) for suffix in ("json", "yaml", "safetensors")]
+    try:
+        root = snapshot_download(
+            "/".join(path.parts[:2]), revision=revision, allow_patterns=patterns, **hub_options
+        )
+    except Exception as error:  # the Hub client and its transports have errors of their own
+        raise ModelError(
+            f"There is no folder {location}, and the Hub did not give it either ({type(error).__name__}). "
+            "Check the path, or the id, your access to it and the network."
+        ) from error
+    return Path(root, *inner)
+
+
+def find_model(path: Path) -> Path | None:
+    """The model in a model folder or in a run."""
+    return next((each for each in (path, whole_folder(path / "model")) if (each / INDEX).is_file()), None)
+
+
+def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled: bool = True) -> Tokenizer:
+    """Load the tokenizer of a run or a model, or a diffusers VAE, from a folder or a Hub id.
+
+    The keywords are for a diffusers VAE: `channels=1` wraps a colour one for grey clips, and
+    `scaled` applies its pipeline's latent scaling.
+    """
+    path = Path(location).expanduser()
+    if not path.exists() and is_hub_id(str(location)):
+        try:  # a pipeline's repository is large, and this fetches only its VAE
+            return load_pretrained_vae(str(location), channels=channels, scaled=scaled)
+        except ModelError as error:
+            if not _hub_has_our_tokenizer(str(location)):
+                raise error from None
+    path = fetch(location)
+    for folder in (whole_folder(path / "model") / "tokenizer", whole_folder(path / "tokenizer"), path):
+        if (folder / "config.json").is_file() and read_json(folder / "config.json").get(
+            "_class_name"
+        ) in NETWORKS:
+            if not isinstance(tokenizer := load_network(folder), Tokenizer):
+                raise ModelError(f"{folder} holds a generator. Give the model's folder, or its tokenizer's.")
+            return tokenizer
+    if find_model(path) or (path / "checkpoints").is_dir():
+        raise ModelError(
+            f"{location} holds no tokenizer: it was trained on latents, or has not got that far."
+        )
+    return load_pretrained_vae(str(path), channels=channels, scaled=scaled)
+
+
+def _hub_has_our_tokenizer(location: str) -> bool:
+    owner, name, *inner = Path(location).parts
+    for subfolder in (inner, [*inner, "tokenizer"]):
+        try:
+            path = hf_hub_download(f"{owner}/{name}", "/".join([*subfolder, "config.json"]))
+        except Exception:  # whatever the reason, the caller has a better message
+            continue
+        if read_json(Path(path)).get("_class_name") in NETWORKS:
+            return True
+    return False

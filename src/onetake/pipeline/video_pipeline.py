@@ -1,0 +1,260 @@
+"""The model that users hold."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import DiffusionPipeline, ModelMixin
+from huggingface_hub import create_repo, upload_folder
+from pydantic import ValidationError
+from torch import Tensor
+
+from onetake.config import MAX_SIDE
+from onetake.data.conditions import Label
+from onetake.data.randomness import normal, rng_at
+from onetake.errors import ConfigError, ModelError
+from onetake.hardware import autocast, check_fits, compute_dtype
+from onetake.media import fit_frames
+from onetake.models.pixels import from_pictures, to_pictures
+from onetake.models.tokenizer import Tokenizer
+from onetake.pipeline import folder
+from onetake.pipeline.sampling import Sampler
+from onetake.pipeline.spec import ModelSpec
+from onetake.storage import atomic_folder, check_version, write_json
+
+logger = logging.getLogger(__name__)
+
+ACCELERATOR_BATCH = 16
+
+
+@dataclass(frozen=True)
+class VideoOutput:
+    frames: np.ndarray | None
+    """uint8 (N, T, H, W, C). None if the model has no tokenizer."""
+    latents: Tensor | None
+    """(N, C, T, H, W), if the model has no tokenizer."""
+    conditions: list[dict[str, Label]]
+    """Each clip's labels, given or drawn."""
+    fps: float | None
+
+
+class VideoPipeline(DiffusionPipeline):
+    _optional_components = ("tokenizer",)
+
+    def __init__(self, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec) -> None:
+        super().__init__()
+        self.register_modules(generator=generator, tokenizer=tokenizer)
+        self.spec = spec
+
+    @property
+    def components(self) -> dict[str, Any]:
+        return {"generator": self.generator, "tokenizer": self.tokenizer}
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """The trained (height, width), commonest first."""
+        return [(rows * self._cell, columns * self._cell) for rows, columns in self.spec.cells]
+
+    @property
+    def _cell(self) -> int:
+        return self.tokenizer.grid.space_factor if self.tokenizer else 1
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        count: int | None = None,
+        frames: int | None = None,
+        conditions: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        seed: int = 0,
+        *,
+        steps: int | None = None,
+        guidance: float = 1.0,
+        size: tuple[int, int] | None = None,
+        observed: Mapping[int, np.ndarray] | None = None,
+        solver: str | None = None,
+        indices: Sequence[int] | None = None,
+    ) -> VideoOutput:
+        """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
+
+        conditions: labels for all clips, or a list with one mapping per clip. None as a value means
+            unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`.
+        frames: by default the trained window. Longer clips continue from their own last frames.
+        observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
+        steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
+        indices: each clip's i, instead of 0, 1, 2... Repeat one to hold the noise fixed.
+        """
+        sampler = Sampler.checked(self.spec, steps, solver, guidance)
+        frames = self.spec.window if frames is None else frames
+        size = self._checked_size(size, observed)
+        per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
+        if count is None:
+            count = len(indices) if indices is not None else len(per_clip) or 1
+        if count < 1 or frames < 1:
+            raise ConfigError(f"count and frames must be at least 1, not {count} and {frames}.")
+        check_fits(
+            (count + 8) * frames * size[0] * size[1] * 3, "That request", "Ask for fewer or smaller clips."
+        )
+        if len(per_clip) not in (0, count) or (indices is not None and len(indices) != count):
+            raise ConfigError(
+                f"A list of conditions or indices needs one entry for each of the {count} clips."
+            )
+        indices = range(count) if indices is None else [int(index) for index in indices]
+        shared = conditions if isinstance(conditions, Mapping) else {}
+
+        schema = self.spec.labels
+        labels = [schema.parse(asked) for asked in per_clip or [shared] * count]
+        schema.warn_outside_range(labels)
+        if observed:  # a drawn label could contradict the pictures
+            labels = [dict.fromkeys(schema.names) | given for given in labels]
+        labels = [
+            schema.complete(given, rng_at(int(seed), "labels", i))
+            for given, i in zip(labels, indices, strict=True)
+        ]
+        stills = self._encode_observed(observed or {}, frames, size)
+
+        # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
+        batch, pieces = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, []
+        for start in range(0, count, batch):
+            rngs = [rng_at(int(seed), "noise", index) for index in indices[start : start + batch]]
+            clips = self._generate(sampler, rngs, labels[start : start + batch], frames, size, stills)
+            pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
+        result = np.concatenate(pieces)
+        if self.tokenizer:
+            return VideoOutput(result, None, labels, self.spec.fps)
+        return VideoOutput(None, torch.from_numpy(result), labels, self.spec.fps)
+
+    def _generate(
+        self,
+        sampler: Sampler,
+        rngs: list[np.random.Generator],
+        labels: list[dict[str, Label]],
+        frames: int,
+        size: tuple[int, int],
+        stills: dict[int, Tensor],
+    ) -> Tensor:
+        """Window by window. Each is shown the end of the one before, and fades in over it."""
+        spec, cells = self.spec, [-(-side // self._cell) for side in size]
+        overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
+        if frames > spec.window and not (overlap and spec.observe.share):
+            raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
+        clips, start = torch.empty(0), 0
+        while True:
+            # A length that it was trained on, cut afterwards.
+            length = next((known for known in spec.lengths if known >= frames - start), spec.window)
+            wanted, faded = min(length, frames - start), overlap if start else 0
+            shown = {i: self._as_still(clips[:, :, start + i : start + i + 1]) for i in range(faded)}
+            shown |= {
+                i - start: s.expand(len(rngs), *s.shape) for i, s in stills.items() if 0 <= i - start < length
+            }
+            shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
+            noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
+            # The CPU keeps to fp32, so that a seed gives the same clip with or without bf16 hardware.
+            dtype = compute_dtype("fp32" if self.device.type == "cpu" else "auto", self.device)
+            with autocast(self.device, dtype):
+                given = torch.cat([noise[:, :, :0], *shown.values()], dim=2)
+                latents = sampler(self.generator, noise, labels, length, list(shown), given)
+            window = (
+                self.tokenizer.decode(latents, wanted, size) if self.tokenizer else latents[:, :, :wanted]
+            )
+            if not start:
+                clips = window.new_empty(*window.shape[:2], frames, *window.shape[3:])
+            ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
+            clips[:, :, start : start + faded].lerp_(window[:, :, :faded], ramp)
+            clips[:, :, start + faded : start + wanted] = window[:, :, faded:]
+            if start + wanted == frames:
+                return clips
+            start += wanted - overlap
+
+    def _as_still(self, frame: Tensor) -> Tensor:
+        return self.tokenizer.encode(frame) if self.tokenizer else frame
+
+    def _checked_size(
+        self, size: tuple[int, int] | None, observed: Mapping[int, np.ndarray] | None
+    ) -> tuple[int, int]:
+        if size is None:
+            shape = np.shape(next(iter(observed.values()))) if observed else ()
+            if len(shape) < 2 or not all(shape):
+                return self.sizes[0]
+            return min(self.sizes, key=lambda known: abs(np.log(known[0] * shape[1] / (known[1] * shape[0]))))
+        if np.shape(size) != (2,) or not all(1 <= side <= MAX_SIDE for side in size):
+            raise ConfigError(f"A size is (height, width), each from 1 to {MAX_SIDE:,}, not {size}.")
+        size = (int(size[0]), int(size[1]))
+        if size not in self.sizes:
+            known = ", ".join(f"{height}x{width}" for height, width in self.sizes)
+            logger.warning("The model was trained at %s, so %dx%d may look worse.", known, *size)
+        return size
+
+    def _encode_observed(
+        self, observed: Mapping[int, np.ndarray], frames: int, size: tuple[int, int]
+    ) -> dict[int, Tensor]:
+        if not observed:
+            if self.spec.observe.share == 1:
+                logger.warning(
+                    "This model always saw an observed frame in training. Give it one for good clips."
+                )
+            return {}
+        if not self.tokenizer:
+            raise ConfigError("Observed frames need a tokenizer to encode them. Give --tokenizer.")
+        if not self.spec.observe.share:
+            raise ConfigError("This model was trained without observed frames (observe.share is 0).")
+        stills = {}
+        for index, picture in observed.items():
+            picture = np.atleast_3d(picture)
+            if not 0 <= index < frames:
+                raise ConfigError(f"Observed frame {index} is not among the frames 0 to {frames - 1}.")
+            if picture.dtype != np.uint8 or picture.shape[2:] not in ((1,), (3,)) or not picture.size:
+                raise ConfigError(
+                    f"Observed frame {index} must be uint8 (H, W, 1 or 3), "
+                    f"not {picture.dtype} {picture.shape}."
+                )
+            fitted = from_pictures(fit_frames(picture[None], size, self.tokenizer.grid.channels))
+            stills[int(index)] = self._as_still(fitted[None].to(self.device))[0]
+        return stills
+
+    def save_pretrained(
+        self, save_directory: str | Path, push_to_hub: bool = False, **hub_options: Any
+    ) -> None:
+        """Write the model into a folder, replacing an earlier one there and leaving other files alone."""
+        path = Path(save_directory)
+        index = {"_class_name": type(self).__name__, "format_version": folder.MODEL_FORMAT_VERSION}
+        for name, network in self.components.items():
+            index[name] = [type(network).__module__, type(network).__name__] if network else [None, None]
+            if network:
+                with atomic_folder(path / name) as partial:
+                    folder.save_network(network, partial)
+        write_json(path / folder.INDEX, index | {"spec": self.spec.model_dump(mode="json")})
+        if push_to_hub:
+            token, private = hub_options.get("token"), hub_options.get("private")
+            repo = create_repo(
+                hub_options.get("repo_id", path.name), token=token, private=private, exist_ok=True
+            )
+            upload_folder(repo_id=repo.repo_id, folder_path=path, token=token)
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: str | Path, revision: str | None = None, **hub_options: Any
+    ) -> "VideoPipeline":
+        """Load a model folder, a run or a Hub id. `hub_options` are those of `snapshot_download`."""
+        location = folder.fetch(pretrained_model_name_or_path, revision, **hub_options)
+        if (path := folder.find_model(location)) is None:
+            unfinished = (
+                " It has no model yet: run its train command again." * (location / "checkpoints").is_dir()
+            )
+            raise ModelError(
+                f"{location} holds no model: there is no {folder.INDEX} in it or in its model/.{unfinished}"
+            )
+        index = folder.read_json(path / folder.INDEX)
+        check_version(index.get("format_version"), folder.MODEL_FORMAT_VERSION, str(path / folder.INDEX))
+        try:
+            spec = ModelSpec.model_validate(index.get("spec"))
+        except ValidationError as error:
+            where = ".".join(map(str, ("spec", *error.errors()[0]["loc"])))
+            raise ModelError(f"{path / folder.INDEX} is damaged at {where}. Copy the model again.") from None
+        tokenizer = (
+            None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
+        )
+        return cls(folder.load_network(path / "generator"), tokenizer, spec)

@@ -1,0 +1,40 @@
+"""How far training has come, in steps or in minutes."""
+
+import time
+from dataclasses import dataclass
+
+FALLBACK_STEPS = 100  # the guess at a timed stage's length before its first update
+
+
+class Clock:
+    """Seconds that a run has used: those of earlier commands, and this command's so far."""
+
+    def __init__(self, started: float | None = None) -> None:
+        self.started = time.monotonic() if started is None else started
+        self.earlier = 0.0
+
+    def __call__(self) -> float:
+        return self.earlier + time.monotonic() - self.started
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A stage ends after `steps` updates or its `share` of the time left until the clock reads `until`."""
+
+    steps: int | None
+    until: float | None
+    share: float = 1
+
+    def progress(self, step: int, began: float, now: float) -> float:
+        """From 0 to 1. However late it is, a stage takes one step, so that there is a model."""
+        by_steps = step / self.steps if self.steps else 0
+        by_time = 0.0
+        if self.until is not None and step:
+            by_time = (now - began) / max(self.share * (self.until - began), 1e-9)
+        return min(max(by_steps, by_time), 1)
+
+    def total_steps(self, step: int, progress: float) -> float:
+        """Known under a budget in steps, and otherwise estimated from the pace so far."""
+        if self.until is None and self.steps:
+            return self.steps
+        return step / progress if progress else self.steps or FALLBACK_STEPS

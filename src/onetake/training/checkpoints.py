@@ -1,0 +1,176 @@
+"""Checkpoints: a folder for each, with `state.json` and a safetensors file for each shard.
+
+A sharded tensor is cut along its first axis, so any number of processes can put it together again.
+"""
+
+import json
+import logging
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from onetake.errors import RunError
+from onetake.storage import PARTIAL_PREFIX, atomic_file, check_version, write_json
+from onetake.training.devices import Devices, local
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT_VERSION = 1
+
+
+class Position(BaseModel):
+    """Where a stage stands. With the tensors, this is all that resuming needs."""
+
+    step: int = 0
+    began: float = 0  # on the run's clock, as is `seconds`
+    seconds: float = 0
+    percent: int = 0  # of the budget, at the last step
+    failures: int = 0  # non-finite steps in a row
+    unlogged: list[dict[str, float]] = []
+    best_step: int | None = None
+    best_loss: float | None = None
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, devices: Devices, keep: int) -> None:
+        self.folder, self.devices, self.keep = folder, devices, keep
+
+    def save(self, position: Position, state: Mapping[str, Tensor], sharded: bool) -> None:
+        """The folder gets its name only when it is whole, and older ones go only after that."""
+        devices, partial = self.devices, self.folder / f"{PARTIAL_PREFIX}checkpoint"
+        if devices.is_first:
+            shutil.rmtree(partial, ignore_errors=True)
+        devices.wait()
+        problem = None
+        if sharded or devices.is_first:
+            own = {
+                k: local(v).cpu().contiguous()
+                for k, v in state.items()
+                if devices.is_first or isinstance(v, DTensor)
+            }
+            try:
+                with atomic_file(partial / f"shard-{devices.rank}.safetensors") as file:
+                    save_file(own, file)
+            except (OSError, SafetensorError) as error:
+                problem = error
+        if not devices.all_agree(problem is None):
+            shutil.rmtree(partial, ignore_errors=True)
+            raise RunError(
+                f"Cannot write a checkpoint to {self.folder} ({problem or 'another process failed'}). "
+                "The last good one is whole. Free some disk space, and run the same command to continue."
+            )
+        if devices.is_first:
+            shards = [f"shard-{rank}.safetensors" for rank in range(devices.count if sharded else 1)]
+            checksums = {name: _checksum(partial / name) for name in shards}
+            header = {"format_version": CHECKPOINT_FORMAT_VERSION, "shards": checksums}
+            write_json(partial / "state.json", header | {"position": position.model_dump()})
+            final = self._path(position.step)
+            _remove(final)
+            partial.rename(final)
+            for old in _newest_first(self.folder)[self.keep :]:
+                if position.best_step is None or old != self._path(position.best_step):
+                    _remove(old)
+
+    def newest_whole(self) -> Path | None:
+        found, candidates = None, _newest_first(self.folder)
+        if self.devices.is_first:
+            found = next((path for path in candidates if _is_whole(path)), None)
+            for damaged in candidates[: candidates.index(found)] if found else []:
+                logger.warning(
+                    "The checkpoint %s is damaged. Going back to %s.", damaged, found and found.name
+                )
+                _remove(damaged.with_name(f"damaged-{damaged.name}"))
+                damaged.rename(damaged.with_name(f"damaged-{damaged.name}"))
+        found, any_exist = self.devices.from_first((found, bool(candidates)))
+        if any_exist and not found:
+            raise RunError(
+                f"Every checkpoint in {self.folder} is damaged. Remove that folder to start again."
+            )
+        return found
+
+    def _path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08}"
+
+
+def read_position(checkpoint: Path) -> Position:
+    return Position.model_validate(json.loads((checkpoint / "state.json").read_bytes())["position"])
+
+
+def seconds_trained(checkpoints: Path) -> float:
+    """The latest reading of the run's clock in any stage's checkpoints."""
+    seconds = [0.0]
+    for path in checkpoints.glob("*/step-*"):
+        try:
+            seconds.append(read_position(path).seconds)
+        except (OSError, ValueError, KeyError, TypeError):
+            continue  # damaged, and reported when it is about to be used
+    return max(seconds)
+
+
+class _JoinedShards(Mapping[str, Tensor]):
+    """Reads one whole tensor at a time, so that a sharded model never has to fit in memory."""
+
+    def __init__(self, files: list[safe_open]) -> None:
+        self.files = [(file, set(file.keys())) for file in files]
+
+    def __getitem__(self, key: str) -> Tensor:
+        pieces = [file.get_tensor(key) for file, keys in self.files if key in keys]
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self.files[0][1]))
+
+    def __len__(self) -> int:
+        return len(self.files[0][1])
+
+
+@contextmanager
+def open_state(checkpoint: Path) -> Iterator[Mapping[str, Tensor]]:
+    count = len(json.loads((checkpoint / "state.json").read_bytes())["shards"])
+    with ExitStack() as stack:
+        paths = [checkpoint / f"shard-{rank}.safetensors" for rank in range(count)]
+        yield _JoinedShards([stack.enter_context(safe_open(path, framework="pt")) for path in paths])
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*"), reverse=True)
+
+
+def _remove(path: Path) -> None:
+    """Renamed first, so that a kill never leaves half a checkpoint under a checkpoint's name."""
+    doomed = path.with_name(f"{PARTIAL_PREFIX}removed")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if path.exists():
+        shutil.rmtree(path.rename(doomed))
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        state = json.loads((checkpoint / "state.json").read_bytes())
+        version = int(state["format_version"])
+        if version <= CHECKPOINT_FORMAT_VERSION:
+            read_position(checkpoint)
+            return all(
+                _checksum(checkpoint / Path(name).name) == sum_ for name, sum_ in state["shards"].items()
+            )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return False
+    check_version(version, CHECKPOINT_FORMAT_VERSION, str(checkpoint))
+    return False
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

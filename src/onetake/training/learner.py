@@ -1,0 +1,135 @@
+"""A network with all that its training keeps: optimizers, schedules and the weights' average."""
+
+import copy
+from collections.abc import Mapping
+
+import torch
+from peft import LoraConfig, LoraModel
+from torch import Tensor, nn
+
+from onetake.config import TrainSettings
+from onetake.errors import ConfigError, known_names
+from onetake.models.surgery import freeze_module
+from onetake.training.devices import Devices, local, placed_like, whole
+from onetake.training.muon import Muon
+from onetake.training.schedules import lr_factor
+from onetake.training.tuning import adapter_targets, parameters_named
+
+
+class Learner:
+    def __init__(self, module: nn.Module, settings: TrainSettings, devices: Devices, sharded: bool) -> None:
+        self.settings, self.devices, self.module = settings, devices, module.train()
+        self.sharded = sharded and devices.count > 1
+        self._plain = copy.deepcopy(module).cpu()
+        self._adapt(module)
+        for parameter in parameters_named(module, settings.freeze):
+            freeze_module(parameter)
+        self.wrapped = devices.distribute(module, self.sharded)
+        self.weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        if not self.weights:
+            raise ConfigError(f"Freezing {', '.join(settings.freeze)} leaves nothing to train.")
+        self.average = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        self.optimizers = self._build_optimizers()
+
+    def clip_gradients(self) -> Tensor:
+        """Returns the norm before clipping."""
+        return whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip, foreach=True))
+
+    def set_rates(self, step: int, total_steps: float) -> dict[str, float]:
+        rates = {}
+        for name, optimizer in self.optimizers.items():
+            schedule = self.settings.schedules.get(name, self.settings.schedule)
+            factor = lr_factor(schedule.model_dump() | {"total_iters": total_steps})(step)
+            for group in optimizer.param_groups:
+                group["lr"] = rates[f"lr_{name}"] = self.settings.lr * factor
+        return rates
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """Take update number `step`, counted from 1."""
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+        # A power-function average (Karras et al. 2024) spans the same share of any budget.
+        decay = (1 - 1 / step) ** (1 / self.settings.ema) if self.settings.ema else 0
+        average, weights = (
+            [local(each) for each in group.values()] for group in (self.average, self.weights)
+        )
+        torch._foreach_lerp_(average, weights, 1 - decay)
+
+    def zero_gradients(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
+
+    def averaged(self) -> nn.Module:
+        """A plain copy with the averaged weights, on the CPU. Every process must call this together."""
+        module = copy.deepcopy(self._plain)
+        with torch.random.fork_rng(devices=[]):
+            adapters = self._adapt(module)
+        weights = {**self.module.state_dict(), **self.average}
+        module.load_state_dict({name: whole(each).cpu() for name, each in weights.items()})
+        if adapters:
+            adapters.merge_and_unload()
+        return module.requires_grad_().eval()
+
+    def state(self) -> dict[str, Tensor]:
+        state = {f"weights/{name}": weight for name, weight in self.module.state_dict().items()}
+        state |= {f"average/{name}": average for name, average in self.average.items()}
+        for kind, optimizer in self.optimizers.items():
+            for name, weight in self.weights.items():
+                state |= {
+                    f"{kind}/{name}/{key}": value for key, value in optimizer.state.get(weight, {}).items()
+                }
+        return state
+
+    @torch.no_grad()
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        """From whole tensors, however many processes saved them."""
+        tensors = {"weights": self.module.state_dict(), "average": self.average}
+        for key, value in state.items():
+            kind, name, *part = key.split("/")
+            if kind in self.optimizers:
+                weight = self.weights[name]
+                placed = placed_like(value, weight) if value.ndim else value.to(weight.device)
+                self.optimizers[kind].state[weight][part[0]] = placed.clone()
+            else:
+                tensors[kind][name].copy_(placed_like(value, tensors[kind][name]))
+
+    def _adapt(self, module: nn.Module) -> LoraModel | None:
+        """Add LoRA adapters in place, if asked. Labels' embeddings still learn, as they may be new."""
+        rank = self.settings.lora_rank
+        if not rank:
+            return None
+        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=adapter_targets(module))
+        adapters = LoraModel(module, config, "default")
+        if hasattr(module, "condition"):
+            module.get_submodule("condition").requires_grad_()
+        return adapters
+
+    def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        settings = self.settings
+        hidden = [weight for name, weight in self.weights.items() if _is_hidden_matrix(name, weight)]
+        others = [weight for name, weight in self.weights.items() if not _is_hidden_matrix(name, weight)]
+        groups = [{"params": others, "weight_decay": 0.0}]
+        optimizers: dict[str, torch.optim.Optimizer] = {}
+        if settings.optimizer == "adamw":
+            groups.append({"params": hidden, "weight_decay": settings.weight_decay})
+        elif hidden:
+            optimizers["muon"] = Muon(hidden, settings.lr, settings.weight_decay, self.devices.dtype)
+        return optimizers | {"adamw": torch.optim.AdamW(groups, settings.lr, settings.betas, fused=True)}
+
+
+def check_schedules(settings: TrainSettings) -> None:
+    optimizers = list(dict.fromkeys([settings.optimizer, "adamw"]))
+    for name in settings.schedules:
+        if name not in optimizers:
+            raise ConfigError(
+                f"There is a schedule for '{name}' but no such optimizer. {known_names(name, optimizers)}"
+            )
+    for schedule in (settings.schedule, *settings.schedules.values()):
+        lr_factor(schedule.model_dump() | {"total_iters": 1})
+
+
+def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
+    """Muon suits the layers inside a network, and not embeddings, outputs or thin adapters."""
+    inside = any(part in name for part in ("block", "stages", "patch_in", "observed_in", "position"))
+    return inside and weight.ndim > 1 and min(weight.shape[:2]) > 1 and "lora_" not in name

@@ -1,0 +1,250 @@
+"""The one training loop. A `Task` says what is learned; the loop does everything else."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onetake.config import RunConfig
+from onetake.data.batches import share_of
+from onetake.data.cache import work_ahead
+from onetake.errors import Interrupted, RunError
+from onetake.hardware import is_out_of_memory
+from onetake.media import write_video
+from onetake.progress import bar
+from onetake.training.budget import Budget, Clock
+from onetake.training.checkpoints import Checkpoints, Position, open_state, read_position
+from onetake.training.devices import Devices, local
+from onetake.training.history import History
+from onetake.training.learner import Learner
+from onetake.training.schedules import SamplerConductor
+from onetake.training.task import Batch, Task
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_CHECKPOINTS = 120
+MAX_FAILURES = 10
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the stages of one run share. `history` exists in the first process only."""
+
+    folder: Path
+    config: RunConfig
+    devices: Devices
+    clock: Clock
+    history: History | None
+
+
+class Loop:
+    def __init__(self, task: Task, learner: Learner, budget: Budget, run: Surroundings) -> None:
+        self.task, self.learner, self.budget, self.run, self.devices = task, learner, budget, run, run.devices
+        self.checkpoints = Checkpoints(
+            run.folder / "checkpoints" / task.name, run.devices, run.config.keep_checkpoints
+        )
+        now = run.devices.from_first(run.clock())
+        self.position = Position(began=now, seconds=now)
+        self.timed_since, self.timed_rows = time.monotonic(), 0
+
+    def train(self) -> nn.Module:
+        """Go on from the newest checkpoint to the end of the budget. Returns the averaged network."""
+        try:
+            self._resume()
+            with _noting_signals() as signalled:
+                self._take_steps(signalled)
+            network = self._publish()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(f"The {self.task.name} ran out of memory. {self.task.memory_settings}") from error
+        self.devices.wait()
+        return network
+
+    def _resume(self) -> None:
+        if checkpoint := self.checkpoints.newest_whole():
+            self.position = read_position(checkpoint)
+            with open_state(checkpoint) as state:
+                self.learner.load_state(state)
+        if self.run.history:
+            self.run.history.rewind(self.task.name, self.position.step if checkpoint else -1)
+        if not checkpoint:
+            self._inspect(validate=True, preview=False)
+
+    def _progress(self) -> float:
+        return self.budget.progress(self.position.step, self.position.began, self.position.seconds)
+
+    def _take_steps(self, signalled: threading.Event) -> None:
+        position, config = self.position, self.run.config
+        position.percent, saved_at = math.floor(100 * self._progress()), position.seconds
+        workers = config.workers if config.workers is not None else 4 * (self.devices.device.type != "cpu")
+        batches = work_ahead(self._load, count(position.step), workers)
+        with bar(self.task.name.capitalize()) as advance, closing(batches):  # type: ignore[type-var]
+            while self._progress() < 1:
+                values, stopping = self._step(next(batches), signalled.is_set())
+                progress = self._progress()
+                advance(progress, note=f"step {position.step}  loss {values['loss']:.4f}")
+                if position.step % config.log_every == 0 or progress == 1:
+                    self._log()
+                is_best = self._inspect(*self._due(progress))
+                if config.checkpoint_every:
+                    is_due = position.step % config.checkpoint_every == 0
+                else:
+                    is_due = position.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+                if is_due or is_best or stopping or progress == 1:
+                    self._save()
+                    saved_at = position.seconds
+                if stopping:
+                    raise Interrupted(
+                        f"Stopped, and saved the {self.task.name} at step {position.step}. "
+                        "Run the same command to continue."
+                    )
+
+    def _load(self, step: int) -> list[tuple[Batch, float, int]]:
+        """This process's passes: a batch, the weight of each of its rows, and the global batch's size."""
+        total, passes = self.task.rows(step), self.task.settings.accumulate
+        loaded = []
+        for part in range(self.devices.rank * passes, (self.devices.rank + 1) * passes):
+            rows = share_of(total, self.devices.count * passes, part)
+            # A pass without rows still has to join the gradient sync, so it takes one that weighs nothing.
+            batch = self.task.load(step, rows or range(1))
+            if self.devices.device.type == "cuda":
+                batch = {name: tensor.pin_memory() for name, tensor in batch.items()}
+            loaded.append((batch, 1 / total if rows else 0, total))
+        return loaded
+
+    def _step(self, passes: list[tuple[Batch, float, int]], signalled: bool) -> tuple[dict[str, float], bool]:
+        learner, devices, position, progress = self.learner, self.devices, self.position, self._progress()
+        sums: dict[str, Tensor] = {}
+        for index, (batch, weight, _) in enumerate(passes, start=1):
+            with devices.gradient_sync(learner.wrapped, on=index == len(passes)):
+                with devices.autocast():
+                    losses = self.task.losses(learner, batch, progress)
+                # Gradients are averaged over processes, and the rows' weights already add up to 1.
+                (losses["objective"].sum() * weight * devices.count).backward()
+            for name, loss in losses.items():
+                sums[name] = sums.get(name, 0) + loss.detach().sum() * weight
+        sums["grad_norm"] = learner.clip_gradients() / devices.count
+
+        # The step's one exchange with the host, after which all processes decide alike.
+        news = torch.tensor([self.run.clock() * devices.is_first, signalled], device=devices.device)
+        *totals, position.seconds, stopping = devices.sum(
+            torch.cat([torch.stack([*sums.values()]), news])
+        ).tolist()
+        values = dict(zip(sums, totals, strict=True))
+        rates = learner.set_rates(position.step, self.budget.total_steps(position.step, progress))
+        position.step += 1
+        self.timed_rows += passes[0][2]
+        if all(map(math.isfinite, totals)):
+            learner.update(position.step)
+            position.failures = 0
+            position.unlogged.append(values | rates)
+        else:
+            self._note_failure("loss" if not math.isfinite(values["objective"]) else "gradient")
+        learner.zero_gradients()
+        return values, bool(stopping)
+
+    def _note_failure(self, what: str) -> None:
+        self.position.failures += 1
+        if self.position.failures >= MAX_FAILURES:
+            raise RunError(
+                f"The {self.task.name}'s {what} was not finite for {MAX_FAILURES} steps in a row, up to "
+                f"step {self.position.step}. No such step was applied. Lower the learning rate, or set "
+                "precision=fp32."
+            )
+        logger.warning(
+            "Skipped step %d of the %s: its %s is not finite.", self.position.step, self.task.name, what
+        )
+
+    def _log(self) -> None:
+        rows, now = self.position.unlogged, time.monotonic()
+        if rows and self.run.history:
+            means = {
+                name: rows[-1][name] if name.startswith("lr_") else fmean(r[name] for r in rows)
+                for name in rows[0]
+            }
+            pace = self.timed_rows / (now - self.timed_since)
+            self.run.history.record(self.task.name, self.position.step, means, clips_per_second=pace)
+        self.position.unlogged, self.timed_since, self.timed_rows = [], now, 0
+
+    def _due(self, progress: float) -> tuple[bool, bool]:
+        """Whether to validate and whether to preview. The conductor's epoch is 1% of the budget."""
+        settings, before = self.task.settings, self.position.percent
+        self.position.percent = math.floor(100 * progress)
+
+        def due(times: int, scheduler: str | None) -> bool:
+            trainer = {"kwargs": {"max_epochs": 100}, "lr_scheduler": scheduler}
+            conductor = SamplerConductor({"trainer": trainer, "sample": {"every_n_epochs": -(-100 // times)}})
+            passed = range(before + 1, self.position.percent + 1)
+            return any(conductor.is_sample_step(epoch, before, epoch == 100) for epoch in passed)
+
+        if self.position.percent == before:
+            return False, False
+        scheduler = "cosineannealing" if settings.schedule.lr_type.upper() == "COSINE" else None
+        return due(settings.validations, None), bool(settings.previews) and due(settings.previews, scheduler)
+
+    def _inspect(self, validate: bool, preview: bool) -> bool:
+        """The first process does it alone, so no count of clips can hang the others. True at a new best."""
+        if not (validate or preview):
+            return False
+        network, position, history = self.learner.averaged(), self.position, self.run.history
+        scores: dict[str, float] = {}
+        if history:
+            network.to(self.devices.device)
+            if validate and (scores := self.task.validate(network)):
+                history.record(self.task.name, position.step, scores)
+            if preview and (shown := self.task.preview(network)):
+                write_video(self.run.folder / "previews" / f"{self.task.name}-{position.step:08}.mp4", *shown)
+                history.show(self.task.name, position.step, shown[0])
+        loss = self.devices.from_first(scores.get("val_loss", math.nan))
+        is_best = position.step > 0 and loss < (
+            math.inf if position.best_loss is None else position.best_loss
+        )
+        if is_best:
+            position.best_step, position.best_loss = position.step, loss
+        return is_best
+
+    def _save(self) -> None:
+        state = self.learner.state()
+        if not self.devices.all_agree(all(local(tensor).isfinite().all() for tensor in state.values())):
+            raise RunError(
+                f"The {self.task.name}'s weights overflowed, and were not saved. Lower the learning rate."
+            )
+        self.checkpoints.save(self.position, state, self.learner.sharded)
+        self._publish()
+
+    def _publish(self) -> nn.Module:
+        network = self.learner.averaged()
+        if self.devices.is_first:
+            self.task.publish(network)
+        return network
+
+
+@contextmanager
+def _noting_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM wait for the end of the step. A second Ctrl-C does not."""
+    signalled = threading.Event()
+
+    def note(number: int, frame: Any) -> None:
+        if signalled.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        signalled.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield signalled
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

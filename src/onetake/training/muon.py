@@ -1,0 +1,65 @@
+"""Muon (Jordan et al. 2024): momentum whose update is the nearest orthogonal matrix.
+
+torch.optim.Muon takes no convolution kernels, works on one matrix at a time, and always computes
+in bf16, which crawls on hardware without it. This one has none of those limits.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from onetake.training.devices import placed_like, whole
+
+MOMENTUM = 0.95
+QUINTIC = (3.4445, -4.7750, 2.0315)  # steep at 0, and leaves singular values in about [0.7, 1.2]
+ITERATIONS = 5
+ELEMENTS_AT_ONCE = 2**25
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Newton-Schulz on (N, rows, columns), rows <= columns: X <- (a + b X X' + c (X X')^2) X."""
+    a, b, c = QUINTIC
+    x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Updates are scaled to AdamW's size (Liu et al. 2025), so that one rate serves both."""
+
+    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    by_shape[len(weight), weight.numel() // len(weight)].append(weight)
+            for (rows, columns), weights in by_shape.items():
+                count = max(1, ELEMENTS_AT_ONCE // (rows * columns))
+                for start in range(0, len(weights), count):
+                    self._update(weights[start : start + count], group["lr"], group["weight_decay"])
+
+    def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
+        updates = torch.stack([whole(self._look_ahead(weight)).flatten(1) for weight in weights])
+        rows, columns = updates.shape[1:]
+        updates = orthogonalise(updates) if rows <= columns else orthogonalise(updates.mT).mT
+        for weight, update in zip(weights, updates.to(weights[0].dtype), strict=True):
+            update = placed_like(update.reshape(weight.shape), weight)
+            weight.mul_(1 - lr * weight_decay).add_(update, alpha=-lr * 0.2 * max(rows, columns) ** 0.5)
+
+    def _look_ahead(self, weight: Tensor) -> Tensor:
+        """Update the momentum, and return Nesterov's mix of it and the gradient."""
+        assert weight.grad is not None
+        if not self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
+        return weight.grad.lerp(momentum, MOMENTUM).to(self.dtype)

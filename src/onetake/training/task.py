@@ -1,0 +1,35 @@
+"""What the loop asks of the thing that it trains."""
+
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from onetake.config import TrainSettings
+from onetake.training.learner import Learner
+
+Batch = dict[str, Tensor]
+
+
+class Task(Protocol):
+    name: str
+    settings: TrainSettings
+    memory_settings: str  # what to lower when memory runs out
+
+    def rows(self, step: int) -> int:
+        """The size of this step's global batch."""
+
+    def load(self, step: int, rows: range) -> Batch:
+        """Those rows of it, with all their randomness, on the host. A pure function."""
+
+    def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
+        """Each is (rows,). `objective` is minimised, and the others are logged."""
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        """Held-out figures with `val_loss` among them, or nothing if there is no held-out clip."""
+
+    def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
+        """A clip to look at, and its rate."""
+
+    def publish(self, network: nn.Module) -> None:
+        """Store the network where users load it from."""

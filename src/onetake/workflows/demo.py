@@ -1,0 +1,92 @@
+"""The verb `demo`: draw clips of a beating chamber, then train and sample as a user would."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from onetake.data import phantom
+from onetake.data.labels import label_clips
+from onetake.errors import ConfigError
+from onetake.media import read_video
+from onetake.progress import say
+from onetake.storage import atomic_folder
+from onetake.training.budget import Clock
+from onetake.workflows.options import SampleOptions, TrainOptions
+from onetake.workflows.sample import sample
+from onetake.workflows.train import run_training
+
+TRAINING_CLIPS, SAMPLES = 800, 64
+SECONDS_FOR_SAMPLES = 6
+DEMO_MARKER = ".onetake-demo"
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    samples: Path
+    sweep: Path
+    report: Path
+    asked: np.ndarray
+    measured: np.ndarray
+    spread: dict[str, float]  # of the generated anatomy, over that of the data
+
+    @property
+    def r_squared(self) -> float:
+        return float(1 - np.mean((self.measured - self.asked) ** 2) / self.asked.var())
+
+    def __str__(self) -> str:
+        shown = np.argsort(self.asked)[np.linspace(0, len(self.asked) - 1, 8).round().astype(int)]
+        return "\n".join(
+            [
+                f"Videos    {self.samples}",
+                f"Sweep     {self.sweep}",
+                f"Report    {self.report}",
+                "Ejection fraction, one network pass for each clip:",
+                "  asked   " + "".join(f"{value:6.1f}" for value in self.asked[shown]),
+                "  measured" + "".join(f"{value:6.1f}" for value in self.measured[shown]),
+                f"  R² = {self.r_squared:.3f} over {len(self.asked)} clips",
+                "Spread of anatomy against the data's: "
+                + ", ".join(f"{name} {ratio:.0%}" for name, ratio in self.spread.items()),
+            ]
+        )
+
+
+def demo(out: Path, minutes: float, clock: Clock) -> DemoResult:
+    if not minutes > 0:
+        raise ConfigError(f"--minutes must be above 0, not {minutes}.")
+    if out.exists() and not (out / DEMO_MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ConfigError(f"{out} holds other files. Give --out a new or empty folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / DEMO_MARKER).touch()
+    clips, run = out / "clips", out / "run"
+    if not clips.exists():
+        number = int(np.clip(TRAINING_CLIPS * minutes / 4, 2 * SAMPLES, TRAINING_CLIPS))
+        say(f"Drawing {number} clips of a beating chamber into {clips}")
+        with atomic_folder(clips) as partial:
+            phantom.write_phantom(partial, number)
+
+    budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
+    run_training(clips, run, TrainOptions(condition=["ef"], minutes=budget, preset="cpu"), clock)
+
+    samples, sweep = _unused(out / "samples"), _unused(out / "sweep")
+    files = sample(run, samples, SampleOptions(count=SAMPLES))
+    sample(run, sweep, SampleOptions(with_=["ef=25:70:6"]))
+
+    names = [file.name for file in files]
+    labels = label_clips(names, samples / "labels.csv", columns=["ef"], group=None, val_fraction=0).labels
+    made = [phantom.measure(read_video(file).frames) for file in files]
+    real = [phantom.measure(read_video(file).frames) for file in sorted(clips.glob("*.mp4"))[: 2 * SAMPLES]]
+    return DemoResult(
+        samples=samples,
+        sweep=next((sweep / "sweeps").glob("*.mp4")),
+        report=run / "report.html",
+        asked=np.array([row["ef"] for row in labels]),
+        measured=np.array([each.ef for each in made]),
+        spread=phantom.spread_ratios(made, real),
+    )
+
+
+def _unused(path: Path) -> Path:
+    names = (path if number == 1 else path.with_name(f"{path.name}-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())

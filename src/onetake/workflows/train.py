@@ -1,0 +1,95 @@
+"""The verbs `train` and `train-tokenizer`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onetake.data.catalog import Catalog
+from onetake.errors import ConfigError
+from onetake.models.tokenizer import LatentGrid
+from onetake.progress import say
+from onetake.training.budget import Budget, Clock
+from onetake.workflows.generator_stage import describe_model, encode_clips, fit_generator
+from onetake.workflows.load import check_fit
+from onetake.workflows.opening import Run, open_run
+from onetake.workflows.options import TrainOptions
+from onetake.workflows.plan import describe_plan
+from onetake.workflows.report import report_run
+from onetake.workflows.tokenizer_stage import (
+    decode_clips,
+    fit_tokenizer,
+    notice_tokenizer,
+    obtain_tokenizer,
+    plan_clips,
+    playback_rate,
+)
+
+SECONDS_FOR_REPORT = 4
+
+
+def train(data: str | Path, out: str | Path, **options: Any) -> Path:
+    """Train a generator on the clips in `data`, or continue the run in `out`. Returns the run's folder.
+
+    The keywords are the options of `onetake train`, such as `condition=["ef"]`, `minutes=10` or
+    `set={"flow.type": "linear"}`.
+    """
+    return run_training(data, Path(out), TrainOptions.from_keywords(options), Clock())
+
+
+def train_tokenizer(data: str | Path, out: str | Path, **options: Any) -> Path:
+    """Train only a tokenizer, with the same keywords as `train`. `load_tokenizer(out)` loads it."""
+    return run_tokenizer_training(data, Path(out), TrainOptions.from_keywords(options), Clock())
+
+
+def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Clock) -> Path:
+    with open_run(data, out, options, clock, generator=True) as run:
+        config, clips, fps, tokenizer = run.config, [], None, run.tokenizer
+        if isinstance(run.data, Catalog):
+            clips = plan_clips(run, run.data.entries)
+            say(describe_plan(run, clips, generator=True))
+            decode_clips(run, clips)
+            budget = Budget(config.tokenizer.train.steps, _deadline(run), config.tokenizer.time_share)
+            tokenizer = obtain_tokenizer(run, clips, budget)
+            notice_tokenizer(run, tokenizer)
+            latents = encode_clips(run, clips, tokenizer)
+            grid, fps = tokenizer.grid, playback_rate(run, clips)
+        else:
+            latents, grid = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1)
+            say(describe_plan(run, latents, generator=True))
+            if tokenizer:
+                check_fit(tokenizer.to(run.devices.device), grid.latent_channels, grid.time_factor)
+        run.record.spec = spec = describe_model(run, latents, grid, tokenizer, fps)
+        run.save_record()
+        pipe = fit_generator(run, latents, spec, tokenizer, Budget(config.train.steps, _deadline(run)))
+        if run.devices.is_first:
+            report_run(out, config, clips, run.frames, tokenizer, pipe)
+    return out
+
+
+def run_tokenizer_training(data: str | Path, out: Path, options: TrainOptions, clock: Clock) -> Path:
+    if options.tokenizer:
+        raise ConfigError("To start from another tokenizer, give it as --init.")
+    if options.tokenizer_steps is not None and options.minutes is None:
+        options = replace(options, steps=options.tokenizer_steps)
+    options = replace(options, tokenizer_steps=options.steps or options.tokenizer_steps)
+    with open_run(data, out, options, clock, generator=False) as run:
+        if run.record.spec or not isinstance(run.data, Catalog):
+            problem = (
+                f"{out} has a generator that needs its tokenizer as it is"
+                if run.record.spec
+                else "DATA is latents"
+            )
+            raise ConfigError(f"{problem}. Give videos and a new --out.")
+        clips = plan_clips(run, run.data.entries)
+        say(describe_plan(run, clips, generator=False))
+        decode_clips(run, clips)
+        steps = None if run.config.minutes else run.config.tokenizer.train.steps or run.config.train.steps
+        tokenizer = fit_tokenizer(run, clips, Budget(options.tokenizer_steps or steps, _deadline(run)))
+        if run.devices.is_first:
+            report_run(out, run.config, clips, run.frames, tokenizer.to(run.devices.device), None)
+    return out
+
+
+def _deadline(run: Run) -> float | None:
+    minutes = run.config.minutes
+    return None if minutes is None else 60 * minutes - SECONDS_FOR_REPORT
