@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -49,3 +50,24 @@ def tiny_run(clips, tmp_path_factory):
     """A finished run on `clips`: 32x32, 9 frames. Copy it before changing it."""
     run = tmp_path_factory.mktemp("runs") / "tiny"
     return onetake.train(clips, run, condition=["ef", "view"], preset="tiny", device="cpu")
+
+
+@pytest.fixture
+def browser_page():
+    """A Playwright page in a headless Chromium of its own."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("there is no chromium on PATH")
+    playwright = pytest.importorskip("playwright.sync_api")
+    offline = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=offline)
+        yield browser.new_page()
+        browser.close()
