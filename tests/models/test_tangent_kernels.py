@@ -84,7 +84,7 @@ def test_linear(inputs, outputs, dtype, tolerance):
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 @pytest.mark.parametrize("tokens", [5, 1100])
 def test_feed_forward(tokens, dtype, tolerance):
-    layer, x = FeedForward(32), torch.randn(2, tokens, 32).to(dtype)
+    layer, x = FeedForward(96), torch.randn(2, tokens, 96).to(dtype)
 
     def reference(x):
         expand, expand_bias, contract, contract_bias = (value.double() for value in layer.parameters())

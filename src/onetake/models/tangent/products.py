@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-MIN_MULTIPLICATIONS = 2**22  # below this, oneDNN's longer set-up outweighs its speed
+# Below these, calling oneDNN costs more than it saves. In bf16 that is little: torch calls it too.
+MIN_MULTIPLICATIONS = {torch.float32: 2**22, torch.bfloat16: 2**26}
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -27,11 +28,7 @@ def onednn_serves(x: Tensor) -> bool:
 
 
 def onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
-    return (
-        onednn_serves(x)
-        and x.dtype in (torch.float32, torch.bfloat16)
-        and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
-    )
+    return onednn_serves(x) and x.numel() * len(weight) >= MIN_MULTIPLICATIONS.get(x.dtype, torch.inf)
 
 
 def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
@@ -82,4 +79,6 @@ def differentiable_product(x: Tensor, weight: Tensor, bias: Tensor | None = None
     """x weight' + bias."""
     if not torch.is_grad_enabled():
         return product(x, weight, bias)
-    return _Product.apply(x, weight, bias) if onednn_is_faster(x, weight) else F.linear(x, weight, bias)
+    if x.dtype == torch.float32 and onednn_is_faster(x, weight):
+        return _Product.apply(x, weight, bias)
+    return F.linear(x, weight, bias)  # in bf16 this reaches oneDNN too, and its backward pass is quicker
