@@ -1,0 +1,133 @@
+"""What all benchmarks share: interleaved timing, peak memory, and the machine's best product rate."""
+
+import argparse
+import multiprocessing
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from onetake.models.tangent.products import product
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds. The warm-up is the first call, with any compiling, and is not among the repeats."""
+
+    warm_up: float
+    repeats: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.repeats)
+
+    @property
+    def spread(self) -> float:
+        """The repeats' range over their median."""
+        return (max(self.repeats) - min(self.repeats)) / self.median
+
+    def __str__(self) -> str:
+        return f"{self.median:.3g} s (spread {self.spread:.0%}, warm-up {self.warm_up:.3g} s)"
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", type=torch.device, default=torch.device("cpu"))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="reduced sizes, to check that it runs")
+    return parser.parse_args()
+
+
+def describe_machine(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    name = _proc_field("cpuinfo", "model name") or platform.processor()
+    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def seconds(work: Work, device: torch.device) -> float:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
+def interleave(works: Mapping[str, Work], repeats: int, device: torch.device) -> dict[str, Timing]:
+    """Time the works in turn, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: seconds(work, device) for name, work in works.items()} for _ in range(1 + repeats)]
+    return {name: Timing(rounds[0][name], [times[name] for times in rounds[1:]]) for name in works}
+
+
+def peak_memory(prepare: Callable[[], Work], device: torch.device) -> tuple[float, float]:
+    """The peak GiB of a new process that calls `prepare()()`, and the seconds that the work took.
+
+    On the CPU that is the whole process, libraries and weights included. `prepare` must pickle.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure_here, prepare, device).result()
+
+
+def _measure_here(prepare: Callable[[], Work], device: torch.device) -> tuple[float, float]:
+    elapsed = seconds(prepare(), device)
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**30, elapsed
+    # Linux carries the parent's peak into getrusage, but not into this field. Elsewhere it is unknown.
+    kibibytes = _proc_field("self/status", "VmHWM") or "nan"
+    return float(kibibytes.split()[0]) / 2**20, elapsed
+
+
+def _proc_field(file: str, name: str) -> str | None:
+    path = Path("/proc", file)
+    found = re.search(rf"^{name}\s*:\s*(.+)$", path.read_text(), re.MULTILINE) if path.exists() else None
+    return found[1] if found else None
+
+
+@torch.no_grad()
+def best_product_rate(dtype: torch.dtype, device: torch.device) -> float:
+    """FLOP/s of the fastest run among matrix products and convolutions, through any library."""
+    side = 1024 if device.type == "cpu" else 8192
+    a, b = (torch.randn(rows, side, dtype=dtype, device=device) for rows in (2 * side, side))
+    images, kernels = (
+        torch.randn(shape, dtype=dtype, device=device).contiguous(memory_format=torch.channels_last)
+        for shape in [(side // 64, 128, 32, 32), (128, 128, 3, 3)]
+    )
+    candidates = [
+        (partial(torch.mm, a, b), 2 * a.numel() * side),
+        (partial(product, a, b), 2 * a.numel() * side),
+        (partial(F.conv2d, images, kernels, padding=1), 2 * images.numel() * kernels[0].numel()),
+    ]
+    return max(flops / seconds(work, device) for work, flops in candidates for _ in range(10))
+
+
+def count_flops(work: Work) -> int:
+    """Of the products and convolutions in `work`. Fused kernels are off, since the counter misses them."""
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        work()
+    return counter.get_total_flops()
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """As Markdown."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
