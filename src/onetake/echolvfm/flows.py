@@ -34,7 +34,7 @@ class Flow(nn.Module):
 
     def add_null_context(self, share: float) -> None:
         """Create `null_ehs`, which replaces the context on `share` of the rows in training."""
-        self.settings = FlowSettings(**self.settings.model_dump() | {"label_dropout": share})
+        self.settings = FlowSettings.model_validate(self.settings.model_dump() | {"label_dropout": share})
         self.null_ehs = nn.Parameter(torch.zeros(1, 1, device=self.device))
 
     def _network(
