@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     _show_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app.suppress_keyboard_interrupt = False  # it would exit without saying how to continue
     try:
         app(arguments)
     except OnetakeError as error:
