@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from onetake.config import RunConfig
 from onetake.config_tree import leaves
 from onetake.data.conditions import Labels
+from onetake.evaluation.results import Estimate, Evaluation, Pair
+from onetake.evaluation.tables import tables
 from onetake.media import tile, write_video
 from onetake.storage import write_text
 
@@ -35,6 +37,13 @@ class Comparison:
     videos: dict[str, np.ndarray]  # by column title, uint8 (T, H, W, C)
 
 
+@dataclass(frozen=True)
+class Findings:
+    evaluation: Evaluation | None = None
+    pairs: Sequence[tuple[Pair, list[np.ndarray]]] = ()  # the closest, as generated and training clip
+    outdated: bool = False  # there is an evaluation, but of earlier weights
+
+
 def write_report(
     path: Path,
     config: RunConfig,
@@ -42,12 +51,18 @@ def write_report(
     comparisons: Sequence[Comparison],
     held_out: bool,
     fps: float | None,
+    findings: Findings | None = None,
 ) -> None:
+    found = findings.evaluation if findings else None
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     environment.filters["video"] = lambda clips: _video_uri(tile(list(clips), len(clips)), fps)
     page = environment.get_template("report.html.jinja").render(
         title=path.absolute().parent.name,
         summary=_summary(metrics),
+        findings=findings,
+        found=found,
+        tables=tables(found) if found else {},
+        plots={"Realism and diversity": _realism_plots(found), "Steps": _steps_plots(found)} if found else {},
         comparisons=comparisons,
         held_out=held_out,
         curves=[curve for each in CURVES if (curve := _curve(metrics, *each))],
@@ -97,11 +112,48 @@ def _curve(
     if not axes.lines:
         return None
     axes.set(title=title, xlabel="step", yscale="log" if "loss" in lines else "linear")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
+    return _picture(figure)
+
+
+def _realism_plots(found: Evaluation) -> list[tuple[str, str]]:
+    plots = []
+    for kind, sets in found.realism.items():
+        figure = Figure(figsize=(4.4, 2), layout="constrained")
+        axes = figure.subplots()
+        values, errors = _with_errors([each.kernel for each in sets.values()])
+        axes.errorbar(values, list(sets), xerr=errors, fmt="o", capsize=3)
+        axes.axvline(0, color="0.7", linewidth=0.8)
+        axes.set(title=f"Kernel distance: {kind}", ylim=(len(sets) - 0.5, -0.5))
+        plots.append(_picture(figure))
+    return plots
+
+
+def _steps_plots(found: Evaluation) -> list[tuple[str, str]]:
+    if not (found.steps and found.steps[0].kernel):
+        return []
+    figure = Figure(figsize=(4.4, 3), layout="constrained")
+    axes, steps = figure.subplots(), [str(each.steps) for each in found.steps]
+    for kind in found.steps[0].kernel:
+        values, errors = _with_errors([each.kernel[kind] for each in found.steps])
+        axes.errorbar(steps, values, yerr=errors, marker="o", markersize=3, capsize=3, label=kind)
+    axes.set(title="Kernel distance by steps", xlabel="steps")
+    axes.legend(frameon=False)
+    return [_picture(figure)]
+
+
+def _with_errors(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
+    values, *ends = np.array([(each.value, each.low, each.high) for each in estimates]).T
+    return values, np.abs(ends - values)
+
+
+def _picture(figure: Figure) -> tuple[str, str]:
+    """Its title and its URI."""
+    (axes,) = figure.axes
+    axes.spines[["top", "right"]].set_visible(False)
     picture = io.BytesIO()
     figure.savefig(picture, format="svg")
-    return title, _uri("image/svg+xml", picture.getvalue())
+    return axes.get_title(), _uri("image/svg+xml", picture.getvalue())
 
 
 def _video_uri(frames: np.ndarray, fps: float | None) -> str:

@@ -85,6 +85,8 @@ class SampleOptions(ImportOptions):
     """A clip to complete."""
     keep: str | None = None
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
+    no_copies: bool = False
+    """Replace clips that look like copies of training clips. MODEL must be a run."""
     format: str = "mp4"
     """mp4, webm, avi, mkv, gif or npy."""
     device: str = "auto"

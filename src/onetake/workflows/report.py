@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from onetake.config import RunConfig
 from onetake.data.batches import evenly
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import WindowedClip, typical_rate
-from onetake.evaluation.report import Comparison, write_report
+from onetake.evaluation.report import Comparison, Findings, write_report
+from onetake.evaluation.results import EVALUATION_FILE, Pair, current_evaluation
 from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline import VideoPipeline
@@ -41,6 +44,29 @@ def report_run(
             videos["generated"] = made.frames[0]
         comparisons.append(Comparison(clip.entry.name, clip.entry.labels, videos))
     fps = config.data.fps or typical_rate([clip.entry.info for clip in clips])
-    write_report(
-        run / "report.html", config, read_lines(run / "metrics.jsonl"), comparisons, bool(held_out), fps
-    )
+    metrics, findings = read_lines(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
+    write_report(run / "report.html", config, metrics, comparisons, bool(held_out), fps, findings)
+
+
+def _findings(
+    run: Path, clips: Sequence[WindowedClip], cache: FrameCache, pipe: VideoPipeline | None
+) -> Findings | None:
+    """The stored evaluation, unless training has changed the model since. None without a generator."""
+    if pipe is None:
+        return None
+    if (found := current_evaluation(run, pipe)) is None:
+        return Findings(outdated=(run / EVALUATION_FILE).exists())
+    by_name, pairs = {clip.entry.name: clip for clip in clips}, []
+    for pair in found.copies.closest if found.copies else []:
+        if pair.real in by_name:
+            made = pipe(frames=pair.frames, size=pair.size, seed=found.seed, indices=[int(pair.generated)])
+            assert made.frames is not None
+            real = cache.read(by_name[pair.real]).movedim(0, -1).numpy()
+            pairs.append((pair, _aligned(made.frames[0], real, pair)))
+    return Findings(found, pairs)
+
+
+def _aligned(made: np.ndarray, real: np.ndarray, pair: Pair) -> list[np.ndarray]:
+    """The frames that matched, so that the two play in step."""
+    made, real = made[max(-pair.shift, 0) :], real[max(pair.shift, 0) :]
+    return [made[: len(real)], (real[:, :, ::-1] if pair.mirrored else real)[: len(made)]]

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from onetake.errors import ConfigError, known_names
 from onetake.media import WRITE_FORMATS, tile, write_video
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoOutput, VideoPipeline
-from onetake.progress import bar
+from onetake.progress import bar, say
 from onetake.storage import atomic_file, read_lines
+from onetake.workflows.evaluate_copies import CopyFilter, Make
 from onetake.workflows.load import load
 from onetake.workflows.options import SampleOptions
 from onetake.workflows.requests import parse_conditions, parse_size, read_observed
@@ -53,9 +55,13 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         "solver": options.solver,
     }
     pictures = [(index, picture.tobytes()) for index, picture in source.observed.items()]
-    fingerprint = cache_key(request, sweep, pictures, options.format, _model_digest(pipe))
+    fingerprint = cache_key(request, sweep, pictures, options.format, options.no_copies, _model_digest(pipe))
     journal = _Journal(out, fingerprint)
     suffix = options.format if pipe.tokenizer else "safetensors"
+    make: Make = partial(pipe, observed=source.observed, **request)
+    copies = (
+        CopyFilter.of_run(Path(model), pipe, make, together=len(sweep) > 1) if options.no_copies else None
+    )
 
     def batches() -> Iterator[tuple[range, VideoOutput]]:
         """A sweep is one batch, whose clips share their noise."""
@@ -65,10 +71,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             if not all(journal.has(f"{number:04}.{suffix}") for number in numbers):
                 conditions = [sweep[number % len(sweep)] for number in numbers]
                 indices = [number // len(sweep) for number in numbers]
-                yield (
-                    numbers,
-                    pipe(conditions=conditions, indices=indices, observed=source.observed, **request),
-                )
+                yield numbers, (copies or make)(conditions=conditions, indices=indices)
 
     def write(batch: tuple[range, VideoOutput]) -> int:
         numbers, made = batch
@@ -85,6 +88,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     with bar("Sampling") as advance:
         for done in work_ahead(write, batches(), threads=1):  # files are encoded while the next batch is made
             advance(done, total)
+    if copies:
+        say(f"Screened {copies.tried:,} clips, and dropped {copies.flagged:,} that looked like copies.")
     write_table(out / "labels.csv", journal.rows())
     return [out / f"{number:04}.{suffix}" for number in range(total)]
 
@@ -128,8 +133,8 @@ def _write_clip(path: Path, made: VideoOutput, place: int, fps: float | None) ->
     if made.frames is not None:
         write_video(path, made.frames[place], fps)
     elif made.latents is not None:
-        with atomic_file(path) as partial:
-            save_file({"latents": made.latents[place].contiguous()}, partial)
+        with atomic_file(path) as unfinished:
+            save_file({"latents": made.latents[place].contiguous()}, unfinished)
 
 
 def _write_sweep(folder: Path, number: int, clips: np.ndarray, suffix: str, fps: float | None) -> None:
