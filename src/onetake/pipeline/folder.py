@@ -4,6 +4,7 @@ Classes come from a fixed list and weights from safetensors, so loading never ru
 """
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def save_network(network: ModelMixin, folder: Path) -> None:
     write_json(folder / "config.json", header | settings)
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+    shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors lets only the owner read
 
 
 def load_network(folder: Path) -> Any:
@@ -75,7 +77,9 @@ def is_hub_id(location: str) -> bool:
 def fetch(location: str | Path, revision: str | None = None, **hub_options: Any) -> Path:
     """A local path as it is, or the download of `owner/name[/subfolder]`."""
     path = Path(location).expanduser()
-    if path.exists() or whole_folder(path).exists():
+    if path.exists():
+        return path
+    if whole_folder(path).exists():
         return whole_folder(path)
     if not is_hub_id(str(location)):
         raise ModelError(f"There is no {location}. Give a run, a model folder, or a Hub id as owner/name.")

@@ -4,31 +4,29 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from diffusers import DiffusionPipeline, ModelMixin
-from huggingface_hub import create_repo, upload_folder
-from pydantic import ValidationError
 from torch import Tensor
 
 from onetake.config import MAX_SIDE
 from onetake.data.conditions import Label
 from onetake.data.randomness import normal, rng_at
-from onetake.errors import ConfigError, ModelError
-from onetake.hardware import autocast, check_fits, compute_dtype
+from onetake.errors import ConfigError
+from onetake.hardware import autocast, check_fits, compute_dtype, pick_device
 from onetake.media import fit_frames
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.tokenizer import Tokenizer
-from onetake.pipeline import folder
+from onetake.pipeline import saving
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
-from onetake.storage import atomic_folder, check_version, write_json
 
 logger = logging.getLogger(__name__)
 
 ACCELERATOR_BATCH = 16
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf16"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class VideoPipeline(DiffusionPipeline):
         super().__init__()
         self.register_modules(generator=generator, tokenizer=tokenizer)
         self.spec = spec
+        self._precision: str | None = None
 
     @property
     def components(self) -> dict[str, Any]:
@@ -152,9 +151,7 @@ class VideoPipeline(DiffusionPipeline):
             }
             shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
             noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
-            # The CPU keeps to fp32, so that a seed gives the same clip with or without bf16 hardware.
-            dtype = compute_dtype("fp32" if self.device.type == "cpu" else "auto", self.device)
-            with autocast(self.device, dtype):
+            with autocast(self.device, self.dtype):
                 given = torch.cat([noise[:, :, :0], *shown.values()], dim=2)
                 latents = sampler(self.generator, noise, labels, length, list(shown), given)
             window = (
@@ -215,46 +212,82 @@ class VideoPipeline(DiffusionPipeline):
             stills[int(index)] = self._as_still(fitted[None].to(self.device))[0]
         return stills
 
+    def to(self, *arguments: Any, **keywords: Any) -> Self:
+        """Move to a device. A dtype sets the precision of the work, while the weights stay in fp32.
+
+        The time embedding and the tokenizer's linear code need fp32, so this is mixed precision.
+        """
+        dtype = next(
+            (each for each in arguments if isinstance(each, torch.dtype)), keywords.pop("dtype", None)
+        )
+        if dtype is not None:
+            if dtype not in PRECISIONS:
+                raise ConfigError(f"A model works in torch.float32 or torch.bfloat16, not in {dtype}.")
+            if dtype == torch.float16:
+                logger.warning("The networks were not trained for float16's range, so bfloat16 is used.")
+            self._precision = PRECISIONS[dtype]
+        return super().to(*(each for each in arguments if not isinstance(each, torch.dtype)), **keywords)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Unasked, the CPU keeps to fp32, so that a seed gives one clip with or without bf16 hardware."""
+        return compute_dtype(
+            self._precision or ("fp32" if self.device.type == "cpu" else "auto"), self.device
+        )
+
     def save_pretrained(
-        self, save_directory: str | Path, push_to_hub: bool = False, **hub_options: Any
+        self,
+        save_directory: str | Path,
+        safe_serialization: bool = True,
+        variant: str | None = None,
+        max_shard_size: int | str | None = None,
+        push_to_hub: bool = False,
+        **hub_options: Any,
     ) -> None:
-        """Write the model into a folder, replacing an earlier one there and leaving other files alone."""
-        path = Path(save_directory)
-        index = {"_class_name": type(self).__name__, "format_version": folder.MODEL_FORMAT_VERSION}
-        for name, network in self.components.items():
-            index[name] = [type(network).__module__, type(network).__name__] if network else [None, None]
-            if network:
-                with atomic_folder(path / name) as partial:
-                    folder.save_network(network, partial)
-        write_json(path / folder.INDEX, index | {"spec": self.spec.model_dump(mode="json")})
+        """Write the model into a folder, replacing an earlier one there and leaving other files alone.
+
+        Each network is one safetensors file, whatever its size. `hub_options` are those of `push_to_hub`.
+        """
+        saving.check_weight_format(safe_serialization, variant)
+        path = Path(save_directory).expanduser()
+        saving.write_model(path, self.generator, self.tokenizer, self.spec)
         if push_to_hub:
-            token, private = hub_options.get("token"), hub_options.get("private")
-            repo = create_repo(
-                hub_options.get("repo_id", path.name), token=token, private=private, exist_ok=True
-            )
-            upload_folder(repo_id=repo.repo_id, folder_path=path, token=token)
+            self.push_to_hub(**{"repo_id": path.resolve().name, **hub_options})
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        commit_message: str | None = None,
+        private: bool | None = None,
+        token: str | None = None,
+        create_pr: bool = False,
+        safe_serialization: bool = True,
+        variant: str | None = None,
+        subfolder: str | None = None,
+    ) -> str:
+        """Upload the model, with a card unless the repository has one. Returns the commit's address."""
+        saving.check_weight_format(safe_serialization, variant)
+        commit = {"commit_message": commit_message or "Upload VideoPipeline", "create_pr": create_pr}
+        parts = (self.generator, self.tokenizer, self.spec)
+        return saving.upload_model(
+            repo_id, *parts, private=private, token=token, subfolder=subfolder, **commit
+        )
 
     @classmethod
     def from_pretrained(
-        cls, pretrained_model_name_or_path: str | Path, revision: str | None = None, **hub_options: Any
-    ) -> "VideoPipeline":
-        """Load a model folder, a run or a Hub id. `hub_options` are those of `snapshot_download`."""
-        location = folder.fetch(pretrained_model_name_or_path, revision, **hub_options)
-        if (path := folder.find_model(location)) is None:
-            unfinished = (
-                " It has no model yet: run its train command again." * (location / "checkpoints").is_dir()
-            )
-            raise ModelError(
-                f"{location} holds no model: there is no {folder.INDEX} in it or in its model/.{unfinished}"
-            )
-        index = folder.read_json(path / folder.INDEX)
-        check_version(index.get("format_version"), folder.MODEL_FORMAT_VERSION, str(path / folder.INDEX))
-        try:
-            spec = ModelSpec.model_validate(index.get("spec"))
-        except ValidationError as error:
-            where = ".".join(map(str, ("spec", *error.errors()[0]["loc"])))
-            raise ModelError(f"{path / folder.INDEX} is damaged at {where}. Copy the model again.") from None
-        tokenizer = (
-            None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
-        )
-        return cls(folder.load_network(path / "generator"), tokenizer, spec)
+        cls,
+        pretrained_model_name_or_path: str | Path,
+        *,
+        revision: str | None = None,
+        subfolder: str | None = None,
+        torch_dtype: torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
+        device_map: str | None = None,
+        variant: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Load a model folder, a run or a Hub id. `options` are such as `token` and `cache_dir`."""
+        saving.check_weight_format(True, variant)
+        model = f"{pretrained_model_name_or_path}/{subfolder}" if subfolder else pretrained_model_name_or_path
+        device = pick_device(device_map or "cpu")
+        return cls(*saving.read_model(model, revision, options)).to(device, dtype=dtype or torch_dtype)

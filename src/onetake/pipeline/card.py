@@ -1,0 +1,77 @@
+"""The model card. It is made from the networks and the spec, which hold no file name and no path."""
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from statistics import median
+from typing import NamedTuple
+
+from diffusers import ModelMixin
+from jinja2 import Environment, StrictUndefined
+
+from onetake import __version__
+from onetake.models.tokenizer import Tokenizer
+from onetake.pipeline.spec import ModelSpec
+
+CARD = "README.md"
+
+
+class Port(NamedTuple):
+    """An input or the output of the ONNX graph."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    meaning: str
+
+
+class GraphNotes(NamedTuple):
+    file: str
+    inputs: list[Port]
+    output: Port
+    steps: int
+    difference: int  # the largest found between onnxruntime and torch, in levels of 255
+
+
+def model_card(
+    generator: ModelMixin,
+    tokenizer: Tokenizer | None,
+    spec: ModelSpec,
+    findings: Sequence[str] = (),
+    graph: GraphNotes | None = None,
+) -> str:
+    environment = Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"text": _as_text, "network": _describe_network, "python": repr}
+    template = files("onetake.pipeline").joinpath("card.md.jinja").read_text(encoding="utf-8")
+    example = _example(spec)
+    cell = tokenizer.grid.space_factor if tokenizer else 1
+    return environment.from_string(template).render(
+        version=__version__,
+        generator=generator,
+        tokenizer=tokenizer,
+        spec=spec,
+        sizes=[f"{rows * cell}x{columns * cell}" for rows, columns in spec.cells],
+        example=example,
+        example_row=[0 if isinstance(label, str) else label for label in example.values()],
+        findings=findings,
+        graph=graph,
+    )
+
+
+def _example(spec: ModelSpec) -> dict[str, str | float]:
+    return {
+        each.name: each.categories[0] if each.categories else float(f"{median(each.edges):.3g}")
+        for each in spec.labels.conditions
+    }
+
+
+def _describe_network(network: ModelMixin) -> str:
+    name = network.config.get("vae_class", type(network).__name__)
+    return f"{name}, {sum(weight.numel() for weight in network.parameters()):,} parameters"
+
+
+def _as_text(text: str) -> str:
+    """A label stays text: it cannot end a table's cell, or become a link or HTML."""
+    return re.sub(r"([\\`*\[\]<|])", r"\\\1", " ".join(text.split()))

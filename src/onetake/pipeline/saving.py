@@ -1,0 +1,108 @@
+"""A whole model to a folder or the Hub, and back. `VideoPipeline`'s diffusers verbs end here."""
+
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from diffusers import ModelMixin
+from huggingface_hub import HfApi
+from pydantic import ValidationError
+
+from onetake.errors import ConfigError, ModelError, known_names
+from onetake.models.tokenizer import Tokenizer
+from onetake.pipeline import folder
+from onetake.pipeline.card import CARD, model_card
+from onetake.pipeline.spec import ModelSpec
+from onetake.storage import atomic_folder, check_version, write_json, write_text
+
+logger = logging.getLogger(__name__)
+
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token")
+# diffusers' keywords that change nothing here: there is one safetensors file per network, and no code.
+IDLE_OPTIONS = ("low_cpu_mem_usage", "use_safetensors", "trust_remote_code", "disable_mmap")
+
+
+def check_weight_format(safe_serialization: bool, variant: str | None) -> None:
+    if variant:
+        raise ConfigError(f"A model has one set of weights, and no variant '{variant}'. Leave variant out.")
+    if not safe_serialization:
+        logger.warning("Weights are always stored as safetensors, so that loading them runs no code.")
+
+
+def write_model(path: Path, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec) -> None:
+    """Replace an earlier model in `path`, and leave other files alone."""
+    networks = {"generator": generator, "tokenizer": tokenizer}
+    _check_replaceable(path, [name for name, network in networks.items() if network])
+    index: dict[str, Any] = {"_class_name": "VideoPipeline", "format_version": folder.MODEL_FORMAT_VERSION}
+    for name, network in networks.items():
+        network = getattr(network, "_orig_mod", network)  # under torch.compile
+        index[name] = [type(network).__module__, type(network).__name__] if network else [None, None]
+        if network:
+            with atomic_folder(path / name) as partial:
+                folder.save_network(network, partial)
+    write_json(path / folder.INDEX, index | {"spec": spec.model_dump(mode="json")})
+
+
+def _check_replaceable(path: Path, names: list[str]) -> None:
+    def is_ours(part: Path) -> bool:
+        if part.name == folder.INDEX:
+            return folder.read_json(part).get("_class_name") == "VideoPipeline"
+        return (
+            part.is_dir()
+            and {file.name for file in part.iterdir()} == {"config.json", folder.WEIGHTS}
+            and folder.read_json(part / "config.json").get("_class_name") in folder.NETWORKS
+        )
+
+    if path.is_file():
+        raise ConfigError(f"{path} is a file. Save the model to a folder.")
+    for part in (path / name for name in (*names, folder.INDEX)):
+        if part.exists() and not is_ours(part):
+            raise ConfigError(f"Saving would replace {part}, which Onetake did not write. Give a new folder.")
+
+
+def read_model(
+    model: str | Path, revision: str | None, options: Mapping[str, Any]
+) -> tuple[ModelMixin, Tokenizer | None, ModelSpec]:
+    known = (*HUB_OPTIONS, *IDLE_OPTIONS)
+    if unknown := next((name for name in options if name not in known), None):
+        raise ConfigError(f"from_pretrained has no option '{unknown}'. {known_names(unknown, known)}")
+    location = folder.fetch(model, revision, **{key: options[key] for key in HUB_OPTIONS if key in options})
+    if (path := folder.find_model(location)) is None:
+        unfinished = (
+            " It has no model yet: run its train command again." * (location / "checkpoints").is_dir()
+        )
+        raise ModelError(
+            f"{location} holds no model: there is no {folder.INDEX} in it or in its model/.{unfinished}"
+        )
+    index = folder.read_json(path / folder.INDEX)
+    check_version(index.get("format_version"), folder.MODEL_FORMAT_VERSION, str(path / folder.INDEX))
+    try:
+        spec = ModelSpec.model_validate(index.get("spec"))
+    except ValidationError as error:
+        where = ".".join(map(str, ("spec", *error.errors()[0]["loc"])))
+        raise ModelError(f"{path / folder.INDEX} is damaged at {where}. Copy the model again.") from None
+    tokenizer = None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
+    return folder.load_network(path / "generator"), tokenizer, spec
+
+
+def upload_model(
+    repo_id: str,
+    generator: ModelMixin,
+    tokenizer: Tokenizer | None,
+    spec: ModelSpec,
+    *,
+    private: bool | None,
+    token: str | None,
+    subfolder: str | None,
+    **commit: Any,
+) -> str:
+    """From a folder of its own, so that nothing but the model goes up. A card that is there is kept."""
+    hub = HfApi(token=token)
+    repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
+    with tempfile.TemporaryDirectory() as staging:
+        write_model(Path(staging), generator, tokenizer, spec)
+        if not hub.file_exists(repo_id, f"{subfolder}/{CARD}" if subfolder else CARD):
+            write_text(Path(staging, CARD), model_card(generator, tokenizer, spec))
+        return hub.upload_folder(repo_id=repo_id, folder_path=staging, path_in_repo=subfolder, **commit)
