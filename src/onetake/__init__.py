@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from onetake.media import read_video
     from onetake.pipeline import VideoPipeline
     from onetake.pipeline.folder import load_tokenizer
+    from onetake.workflows.evaluate import evaluate
+    from onetake.workflows.export import export
     from onetake.workflows.load import load
     from onetake.workflows.train import train, train_tokenizer
 
@@ -16,6 +18,8 @@ __version__ = "0.1.0"
 __all__ = [
     "OnetakeError",
     "VideoPipeline",
+    "evaluate",
+    "export",
     "load",
     "load_tokenizer",
     "read_video",
@@ -26,6 +30,8 @@ __all__ = [
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _HOMES = {
     "VideoPipeline": "pipeline",
+    "export": "workflows.export",
+    "evaluate": "workflows.evaluate",
     "load": "workflows.load",
     "load_tokenizer": "pipeline.folder",
     "read_video": "media",

@@ -8,6 +8,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from onetake import __version__
+from onetake.cli import share
+from onetake.cli.evaluate import evaluate
 from onetake.progress import bar, speaks
 from onetake.workflows.options import SampleOptions, TrainOptions
 
@@ -18,6 +20,7 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 app.register_install_completion_command()
+app.command(evaluate, sort_key=5)
 
 Training = Annotated[TrainOptions | None, Parameter(name="*")]
 
@@ -113,3 +116,7 @@ def sample(
 
     files = sample(model, out, options or SampleOptions())
     print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")
+
+
+app.command(share.export, sort_key=6)
+app.command(share.serve, sort_key=7)

@@ -1,0 +1,58 @@
+"""The commands that hand a model to others."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from onetake.workflows.extras import require
+from onetake.workflows.options import ImportOptions
+
+Imported = Annotated[ImportOptions | None, Parameter(name="*")]
+
+
+def export(
+    model: str, /, *, out: Path, format: str = "diffusers", steps: int | None = None, options: Imported = None
+) -> None:
+    """Write a self-contained model folder with a model card. It holds no file name and no local path.
+
+    Args:
+        model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.
+        out: A new or empty folder.
+        format: diffusers, or onnx to add one graph from noise and labels to pixels.
+        steps: The ONNX graph's steps. By default 1 for MeanFlow and 25 for a linear flow.
+    """
+    from onetake.workflows.export import export
+
+    folder = export(model, out, format=format, steps=steps, **vars(options or ImportOptions()))
+    print(f"Model      {folder}\nCard       {folder / 'README.md'}")
+
+
+def serve(
+    model: str,
+    /,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 7860,
+    device: str = "auto",
+    options: Imported = None,
+) -> None:
+    """Try a model in the browser: the clip follows the controls.
+
+    Args:
+        model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.
+        host: The address to listen on. 0.0.0.0 opens it to the network, without a password.
+        port: The port to listen on. 0 picks a free one.
+        device: cpu, cuda, cuda:1, mps. By default the best there is.
+    """
+    require("playground")
+    from onetake.playground import serving
+    from onetake.workflows.load import load
+
+    pipe = load(model, device=device, **vars(options or ImportOptions()))
+    with serving(pipe, host, port) as address, suppress(KeyboardInterrupt):
+        print(f"Open {address} in a browser. Ctrl-C stops the playground.", flush=True)
+        while True:
+            time.sleep(1)

@@ -1,0 +1,90 @@
+"""Lets through only the requests that the page makes.
+
+Left alone, Gradio also serves uploads back, fetches any URL that is given in place of a file, and
+bounds each uploaded file but not their sum.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_UPLOAD = 100 * 2**20
+MAX_MESSAGE = 2**16
+KEPT_UPLOADS = 16
+
+_FILE = "/gradio_api/file="
+_READS = re.compile(
+    r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+)"
+    r"|/gradio_api/(info|app_id|startup-events|upload_progress|queue/data|heartbeat/\w+)"
+)
+
+
+class Gate:
+    """`root` is Gradio's folder, which gets a folder for each upload. `clips` is the part that is served."""
+
+    def __init__(self, app: ASGIApp, root: Path, clips: Path) -> None:
+        self.app, self.root, self.clips = app, root, clips
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            request, path = Request(scope, receive), scope["path"]
+            declared = request.headers.get("content-length", "")
+            length = int(declared) if declared.isdecimal() else float("inf")
+            if request.method in ("GET", "HEAD"):
+                is_clip = path.startswith(_FILE) and _is_inside(path.removeprefix(_FILE), self.clips)
+                allowed = is_clip or bool(_READS.fullmatch(path))
+            elif path == "/gradio_api/upload":
+                if length > MAX_UPLOAD + MAX_MESSAGE:
+                    refusal = PlainTextResponse(f"An upload may have {MAX_UPLOAD // 2**20} MB at most.", 413)
+                    return await refusal(scope, receive, send)
+                keep_newest([each for each in self.root.glob("*/") if each != self.clips], KEPT_UPLOADS - 1)
+                allowed = True
+            elif path == "/gradio_api/queue/join" and length <= MAX_MESSAGE:
+                body = await request.body()
+                allowed, receive = self._names_only_uploads(body), _replay(body, receive)
+            else:
+                allowed = False
+            if not allowed:
+                return await PlainTextResponse("The playground does not serve that.", 403)(
+                    scope, receive, send
+                )
+        await self.app(scope, receive, send)
+
+    def _names_only_uploads(self, body: bytes) -> bool:
+        paths = []
+
+        def note(item: dict[str, Any]) -> dict[str, Any]:
+            if "path" in item:
+                paths.append(str(item["path"]))
+            return item
+
+        try:
+            json.loads(body, object_hook=note)
+        except (ValueError, RecursionError):
+            return False
+        return all(_is_inside(path, self.root) for path in paths)
+
+
+def keep_newest(folders: list[Path], count: int) -> None:
+    for folder in sorted(folders, key=lambda each: each.stat().st_mtime_ns, reverse=True)[count:]:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_inside(path: str, folder: Path) -> bool:
+    return "\0" not in path and Path(path).is_relative_to(folder) and ".." not in Path(path).parts
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    """The body was read for the check, and the app must read it again."""
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replayed() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replayed

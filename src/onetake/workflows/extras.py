@@ -1,0 +1,14 @@
+"""Optional parts of the package, and how to install them."""
+
+from importlib.util import find_spec
+
+from onetake.errors import ConfigError
+
+EXTRAS = {"playground": ["gradio"], "onnx": ["onnx", "onnxscript", "onnxruntime"]}
+
+
+def require(extra: str) -> None:
+    if missing := [name for name in EXTRAS[extra] if find_spec(name) is None]:
+        raise ConfigError(
+            f'This needs {", ".join(missing)}. In Onetake\'s checkout, run: pip install ".[{extra}]"'
+        )
