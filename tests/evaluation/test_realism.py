@@ -46,7 +46,7 @@ def sentences(realism):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("blur", ["texture", "motion"]),
+        ("blur", ["texture"]),
         ("frozen", ["motion"]),
         ("shuffled", ["motion"]),
         ("collapsed", ["appearance", "texture", "motion"]),

@@ -71,9 +71,8 @@ def evaluated(tmp_path_factory):
 def test_measures_everything_on_the_test_split(evaluated):
     run, found, seen = evaluated
     assert (found.reference, found.real_clips, found.generated_clips) == ("test", 3, 6)
-    assert {kind: list(sets) for kind, sets in found.realism.items()} == dict.fromkeys(
-        ["appearance", "texture", "motion"], ["generated", "reconstructed", "real"]
-    )
+    assert list(found.realism) == ["appearance", "texture", "motion"]
+    assert all(list(sets) == ["generated", "reconstructed", "real"] for sets in found.realism.values())
     assert [(each.label, each.judge) for each in found.adherence] == [
         ("ef", "predictor"),
         ("<b>view", "predictor"),
@@ -197,6 +196,9 @@ def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
 
 def test_a_flagged_clip_is_replaced_and_keeps_its_labels(evaluated):
     pipe = onetake.load(evaluated[0], device="cpu")
+    torch.manual_seed(0)
+    for weight in pipe.generator.parameters():  # so that clips differ, as they do not after two updates
+        torch.nn.init.normal_(weight, std=0.3)
     plain, asked = pipe(3), {"conditions": [{}] * 3, "indices": [0, 1, 2]}
     others = [draw_clip(np.random.default_rng(index), 50, 9) for index in range(3)]
     screen = CopyScreen([plain.frames[1], *others], others)
@@ -211,10 +213,6 @@ def test_a_flagged_clip_is_replaced_and_keeps_its_labels(evaluated):
     sweep = CopyFilter(screen, pipe, together=True)(**asked)
     assert all((new != old).any() for new, old in zip(sweep.frames, plain.frames, strict=True))
 
-    screen.threshold = -1
-    with pytest.raises(RunError, match=r"48 of 48 clips looked like copies.*memorised"):
-        CopyFilter(screen, pipe, together=False)(**asked)
-
 
 def test_no_copies_searches_the_runs_training_clips(evaluated, tmp_path, capsys):
     run, data = shutil.copytree(evaluated[0], tmp_path / "run"), tmp_path / "data"
@@ -222,11 +220,17 @@ def test_no_copies_searches_the_runs_training_clips(evaluated, tmp_path, capsys)
     config = yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))
     config["data"]["path"] = str(data)
     (run / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
-    (plain,) = sample(run, tmp_path / "plain", SampleOptions(format="npy"))
-    shutil.copy(plain, data / f"{MARKUP}0.npy")
-    printed = command(capsys, "sample", run, "--out", tmp_path / "out", "--format", "npy", "--no-copies")
+    out, plain = tmp_path / "out", tmp_path / "plain"
+    (unscreened,) = sample(run, plain, SampleOptions(format="npy"))
+    printed = command(capsys, "sample", run, "--out", out, "--format", "npy", "--no-copies")
     assert "threshold is loose" in printed.err
-    assert "dropped 0" not in printed.err
-    assert (np.load(tmp_path / "out" / "0000.npy") != np.load(plain)).any()
+    assert "dropped 0" in printed.err
+    np.testing.assert_array_equal(np.load(out / "0000.npy"), np.load(unscreened))
     with pytest.raises(ConfigError, match="another request"):  # unscreened clips are never resumed from
-        sample(run, tmp_path / "plain", SampleOptions(format="npy", no_copies=True))
+        sample(run, plain, SampleOptions(format="npy", no_copies=True))
+
+    # After two updates the model makes nearly the same clip from any noise. Now that is a training clip.
+    shutil.copy(unscreened, data / f"{MARKUP}0.npy")
+    with pytest.raises(RunError, match=r"48 of 48 clips looked like copies.*memorised"):
+        sample(run, tmp_path / "none", SampleOptions(count=16, no_copies=True))
+    assert not (tmp_path / "none").exists()

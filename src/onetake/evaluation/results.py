@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from onetake.data.windows import cache_key
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
 
@@ -97,8 +98,7 @@ class Steps(BaseModel):
 
 class Evaluation(BaseModel):
     format_version: int = EVALUATION_FORMAT_VERSION
-    model: str | None = None  # digest of the generator's weights
-    tokenizer: str | None = None  # digest of the tokenizer
+    model_digest: str | None = None
     summary: list[str] = []  # holds no file name and no path
     notes: list[str] = []  # what was left out, and why
     seed: int
@@ -115,10 +115,10 @@ class Evaluation(BaseModel):
     steps: list[Steps] = []
 
 
-def digests(pipe: VideoPipeline) -> tuple[str, str | None]:
-    """An evaluation's `model` and `tokenizer`."""
-    tokenizer = pipe.tokenizer.digest(with_decoder=True) if pipe.tokenizer else None
-    return weights_digest(pipe.generator.state_dict()), tokenizer
+def model_digest(pipe: VideoPipeline) -> str:
+    """Changes with the weights of either network, and with the spec."""
+    networks = [weights_digest(each.state_dict()) for each in pipe.components.values() if each]
+    return cache_key(networks, pipe.spec.model_dump_json())
 
 
 def current_evaluation(run: Path, pipe: VideoPipeline) -> Evaluation | None:
@@ -128,4 +128,4 @@ def current_evaluation(run: Path, pipe: VideoPipeline) -> Evaluation | None:
     except (OSError, ValidationError):
         return None
     known = stored.format_version <= EVALUATION_FORMAT_VERSION
-    return stored if known and (stored.model, stored.tokenizer) == digests(pipe) else None
+    return stored if known and stored.model_digest == model_digest(pipe) else None

@@ -10,7 +10,7 @@ from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.adherence import Measure
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.realism import FEWEST, describe_kinds
-from onetake.evaluation.results import EVALUATION_FILE, Evaluation, digests
+from onetake.evaluation.results import EVALUATION_FILE, Evaluation, model_digest
 from onetake.evaluation.summary import summarise
 from onetake.hardware import pick_device
 from onetake.storage import write_json
@@ -68,7 +68,7 @@ def _evaluate_run(
     pipe = load(run, device=device)
     if measure and not pipe.spec.labels.conditions:
         raise ConfigError("This model has no labels for `measure` to check. Leave it out.")
-    found.model, found.tokenizer = digests(pipe)
+    found.model_digest = model_digest(pipe)
     if real := clips_of_run(run, config, pipe):
         RunJudge(found, pipe, real, count, _load_features(features, device, found)).judge(measure)
     else:

@@ -66,7 +66,7 @@ class CopyFilter:
                 indices=[indices[place] + attempt * ATTEMPT_STRIDE for place in places],
             ).frames
         raise RunError(
-            f"Stopped, because {self.flagged:,} of {self.tried:,} clips looked like copies of training clips. "
-            "The model has memorised its data, at least for these labels or observed frames. Train on more "
+            f"Stopped, because {self.flagged:,} of {self.tried:,} clips looked like copies. The model has "
+            "memorised its training clips, at least for these labels or observed frames. Train on more "
             "clips or for fewer steps. `onetake evaluate` shows the closest pairs."
         )

@@ -12,7 +12,7 @@ from onetake.config import DataSettings
 from onetake.data.batches import evenly
 from onetake.data.catalog import Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
-from onetake.data.windows import common_rate, plan_windows
+from onetake.data.windows import common_rate, plan_windows, typical_rate
 from onetake.errors import DataError
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.realism import FEWEST, compare, extract
@@ -31,9 +31,9 @@ def open_folders(made: Path, real: Path) -> Iterator[tuple[RealClips, RealClips]
     """Both at the size and length of the smaller and shorter, or those alone would tell them apart."""
     folders = [_entries(made), _entries(real)]
     infos = [[entry.info for entry in entries] for entries in folders]
-    fps = common_rate(infos[0], MOST_FRAMES) or common_rate(infos[1], MOST_FRAMES)
-    if fps and (own := {info.fps for info in infos[0]}) != {None} and len(own) == 1:
-        fps = own.pop()  # generated clips have their model's rate, which the real ones were brought to
+    gated = not any(common_rate(each, MOST_FRAMES) for each in infos)
+    # Generated clips have their model's rate, to which training brought the real ones too.
+    fps = None if gated else typical_rate(infos[0]) or typical_rate(infos[1])
     side = min(math.isqrt(median_low(info.height * info.width for info in each)) for each in infos)
     data = DataSettings(
         size=max(min(side, LARGEST_SIDE), 8),

@@ -14,9 +14,9 @@ from onetake.data.cache import work_ahead
 from onetake.data.tables import write_table
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
+from onetake.evaluation.results import model_digest
 from onetake.media import WRITE_FORMATS, tile, write_video
-from onetake.models.weights import weights_digest
-from onetake.pipeline import VideoOutput, VideoPipeline
+from onetake.pipeline import VideoOutput
 from onetake.progress import bar, say
 from onetake.storage import atomic_file, read_lines
 from onetake.workflows.evaluate_copies import CopyFilter, Make
@@ -55,7 +55,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         "solver": options.solver,
     }
     pictures = [(index, picture.tobytes()) for index, picture in source.observed.items()]
-    fingerprint = cache_key(request, sweep, pictures, options.format, options.no_copies, _model_digest(pipe))
+    fingerprint = cache_key(request, sweep, pictures, options.format, options.no_copies, model_digest(pipe))
     journal = _Journal(out, fingerprint)
     suffix = options.format if pipe.tokenizer else "safetensors"
     make: Make = partial(pipe, observed=source.observed, **request)
@@ -122,11 +122,6 @@ class _Journal:
 
     def rows(self) -> list[Row]:
         return [self.done[name] for name in sorted(self.done, key=lambda name: (len(name), name))]
-
-
-def _model_digest(pipe: VideoPipeline) -> str:
-    networks = [weights_digest(each.state_dict()) for each in pipe.components.values() if each]
-    return cache_key(networks, pipe.spec.model_dump_json())
 
 
 def _write_clip(path: Path, made: VideoOutput, place: int, fps: float | None) -> None:
