@@ -53,7 +53,7 @@ def _frechet(x: np.ndarray, y: np.ndarray) -> float:
 
 def _covariance_factor(points: np.ndarray) -> np.ndarray:
     centred = (points - points.mean(0)) / np.sqrt(len(points) - 1)
-    return np.linalg.qr(centred, mode="r") if len(points) > points.shape[1] else centred
+    return np.asarray(np.linalg.qr(centred, mode="r")) if len(points) > points.shape[1] else centred
 
 
 def density_and_coverage(made: np.ndarray, real: np.ndarray) -> tuple[float, float]:

@@ -138,7 +138,7 @@ def _steps_plots(found: Evaluation) -> list[tuple[str, str]]:
         values, errors = _with_errors([each.kernel[kind] for each in found.steps])
         axes.errorbar(steps, values, yerr=errors, marker="o", markersize=3, capsize=3, label=kind)
     axes.set(title="Kernel distance by steps", xlabel="steps")
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
     return [_picture(figure)]
 
 

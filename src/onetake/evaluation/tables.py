@@ -41,7 +41,7 @@ def as_text(found: Evaluation) -> str:
 
 def _realism(found: Evaluation) -> Table:
     rows = [
-        [kind, name, _estimate(each.kernel), _estimate(each.frechet, ".1f")]
+        [kind, name, _estimate(each.kernel), _estimate(each.frechet)]
         + [f"{value:.2f}" for value in (each.density, each.coverage, each.spread)]
         for kind, sets in found.realism.items()
         for name, each in sets.items()
@@ -103,8 +103,8 @@ def _steps(found: Evaluation) -> Table:
     return Table("Steps", legend, ["steps", "clips", "seconds a clip", *kinds], rows)
 
 
-def _estimate(estimate: Estimate, style: str = ".2f") -> str:
-    return f"{estimate.value:z{style}} [{estimate.low:z{style}}, {estimate.high:z{style}}]"
+def _estimate(estimate: Estimate) -> str:
+    return f"{estimate.value:z.2f} [{estimate.low:z.2f}, {estimate.high:z.2f}]"
 
 
 def _fidelity(fidelity: Fidelity) -> str:

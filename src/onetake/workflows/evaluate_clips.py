@@ -40,6 +40,13 @@ class RealClips:
         for clip in clips:
             yield (self.cache.read(clip) if whole else self.cache.window(clip)).movedim(0, -1).numpy()
 
+    def doubts(self) -> Iterator[str]:
+        """Why these clips may not be all that the model has seen."""
+        if self.changed:
+            yield f"{self.changed:,} clips were added, removed or changed since the training."
+        if self.data.views:
+            yield "The model also trained on zoomed and shifted views, whose copies the screen can miss."
+
     def screen(self, training: Sequence[WindowedClip], held_out: Sequence[WindowedClip]) -> CopyScreen | None:
         """None if there is nothing to calibrate it on."""
         if not training or (not held_out and len(training) < 2):

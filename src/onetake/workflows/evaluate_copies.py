@@ -37,13 +37,8 @@ class CopyFilter:
             raise ConfigError(f"{run} was trained on latents, so it has no clips for --no-copies to search.")
         if (screen := real.screen(real.split("train"), real.split("val", "test"))) is None:
             raise ConfigError(f"{run} has one clip, and --no-copies needs others to set its threshold.")
-        if real.changed:
-            logger.warning(
-                "%d clips changed since the training. The present ones are searched.", real.changed
-            )
-        for caveat in screen_caveats(
-            screen.calibration_clips, screen.calibrated_on_held_out, screen.threshold
-        ):
+        caveats = screen_caveats(screen.calibration_clips, screen.calibrated_on_held_out, screen.threshold)
+        for caveat in (*real.doubts(), *caveats):
             logger.warning("%s", caveat)
         return cls(screen, make, together)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from onetake.config import DataSettings
 from onetake.data.batches import evenly
@@ -35,12 +36,13 @@ def open_folders(made: Path, real: Path) -> Iterator[tuple[RealClips, RealClips]
     # Generated clips have their model's rate, to which training brought the real ones too.
     fps = None if gated else typical_rate(infos[0]) or typical_rate(infos[1])
     side = min(math.isqrt(median_low(info.height * info.width for info in each)) for each in infos)
-    data = DataSettings(
-        size=max(min(side, LARGEST_SIDE), 8),
-        frames=min(MOST_FRAMES, *(median_low(frame_count(info, fps) for info in each) for each in infos)),
-        fps=fps,
-        channels=3 if any(info.channels == 3 for each in infos for info in each) else 1,
-    )
+    settings: dict[str, Any] = {
+        "size": max(min(side, LARGEST_SIDE), 8),
+        "frames": min(MOST_FRAMES, *(median_low(frame_count(info, fps) for info in each) for each in infos)),
+        "fps": fps,
+        "channels": max(info.channels for each in infos for info in each),
+    }
+    data = DataSettings(**settings)
     clips, first = plan_windows([*folders[0], *folders[1]], data, space_factor=1), len(folders[0])
     with TemporaryDirectory() as scratch:
         cache = FrameCache(Path(scratch))

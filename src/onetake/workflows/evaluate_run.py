@@ -54,8 +54,7 @@ class RunJudge:
         found.real_clips, found.generated_clips = len(self.reference), count
 
     def judge(self, measure: Measure | None) -> None:
-        if self.real.changed:
-            self._note(f"{self.real.changed:,} clips were added, removed or changed since the training.")
+        self.found.notes += self.real.doubts()
         if self.pipe.spec.observe.share == 1:
             self._note("This model always saw a real frame in training. Only completion gives it one here.")
         largest = max(clip.frames * clip.size[0] * clip.size[1] for clip in self.reference)

@@ -46,7 +46,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     if not pipe.tokenizer:
         logger.warning("This model has no tokenizer, so latents are written. Pictures need --tokenizer.")
     source = read_observed(options, pipe.spec)
-    request = {
+    request: dict[str, Any] = {
         "frames": source.frames,
         "seed": options.seed,
         "steps": options.steps,
