@@ -68,33 +68,37 @@ class Checkpoints:
                 f"Cannot write a checkpoint to {self.folder} ({problem or 'another process failed'}). "
                 "The last good one is whole. Free some disk space, and run the same command to continue."
             )
-        if devices.is_first:
-            shards = [f"shard-{rank}.safetensors" for rank in range(devices.count if sharded else 1)]
-            checksums = {name: _checksum(partial / name) for name in shards}
-            header = {"format_version": CHECKPOINT_FORMAT_VERSION, "shards": checksums}
-            write_json(partial / "state.json", header | {"position": position.model_dump()})
-            final = self._path(position.step)
-            _remove(final)
-            partial.rename(final)
-            for old in _newest_first(self.folder)[self.keep :]:
-                if position.best_step is None or old != self._path(position.best_step):
-                    _remove(old)
+        devices.on_first(lambda: self._commit(partial, position, devices.count if sharded else 1))
 
     def newest_whole(self) -> Path | None:
-        found, candidates = None, _newest_first(self.folder)
-        if self.devices.is_first:
-            found = next((path for path in candidates if _is_whole(path)), None)
-            for damaged in candidates[: candidates.index(found)] if found else []:
-                logger.warning(
-                    "The checkpoint %s is damaged. Going back to %s.", damaged, found and found.name
-                )
-                _remove(damaged.with_name(f"damaged-{damaged.name}"))
-                damaged.rename(damaged.with_name(f"damaged-{damaged.name}"))
-        found, any_exist = self.devices.from_first((found, bool(candidates)))
-        if any_exist and not found:
+        return self.devices.on_first(self._find_whole)
+
+    def _commit(self, partial: Path, position: Position, shards: int) -> None:
+        names = [f"shard-{rank}.safetensors" for rank in range(shards)]
+        checksums = {name: _checksum(partial / name) for name in names}
+        header = {"format_version": CHECKPOINT_FORMAT_VERSION, "shards": checksums}
+        write_json(partial / "state.json", header | {"position": position.model_dump()})
+        final = self._path(position.step)
+        _remove(final)
+        partial.rename(final)
+        for old in _newest_first(self.folder)[self.keep :]:
+            if position.best_step is None or old != self._path(position.best_step):
+                _remove(old)
+
+    def _find_whole(self) -> Path | None:
+        candidates = _newest_first(self.folder)
+        if not candidates:
+            return None
+        found = next((path for path in candidates if _is_whole(path)), None)
+        if not found:
             raise RunError(
                 f"Every checkpoint in {self.folder} is damaged. Remove that folder to start again."
             )
+        for damaged in candidates[: candidates.index(found)]:
+            logger.warning("The checkpoint %s is damaged. Going back to %s.", damaged, found.name)
+            aside = damaged.with_name(f"damaged-{damaged.name}")
+            _remove(aside)
+            damaged.rename(aside)
         return found
 
     def _path(self, step: int) -> Path:
@@ -159,7 +163,7 @@ def _is_whole(checkpoint: Path) -> bool:
         version = int(state["format_version"])
         if version <= CHECKPOINT_FORMAT_VERSION:
             read_position(checkpoint)
-            return all(
+            return bool(state["shards"]) and all(
                 _checksum(checkpoint / Path(name).name) == sum_ for name, sum_ in state["shards"].items()
             )
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -1,7 +1,9 @@
 """The processes of a run and their devices, on Accelerate. One process is the common case of many."""
 
 import atexit
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -15,9 +17,11 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from onetake.errors import OnetakeError, RunError
 from onetake.hardware import autocast, compute_dtype, pick_device
 
 PATIENCE = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
+LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "Timed out waiting")  # gloo's words
 
 Value = TypeVar("Value")
 
@@ -34,12 +38,27 @@ class Devices:
         )
         self.rank, self.count = self.accelerator.process_index, self.accelerator.num_processes
         self.is_first = self.rank == 0
-        if self.count > 1:
-            atexit.register(self.accelerator.state.destroy_process_group)
         self.device = self.accelerator.device if self.count > 1 else wanted
         self.dtype = compute_dtype(precision, self.device)
         if self.device.type == "cuda":
             torch.set_float32_matmul_precision("high")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Around a whole run: all end it at once, and one that is left alone says why it stops."""
+        try:
+            yield
+            self.wait()
+        except RuntimeError as error:
+            is_lost = isinstance(error, dist.DistNetworkError) or any(w in str(error) for w in LOST_PEER)
+            if self.count == 1 or isinstance(error, OnetakeError) or not is_lost:
+                raise
+            raise RunError(
+                f"Process {self.rank} lost another process of this run, whose own output says why. "
+                "Run the same command to continue."
+            ) from error
+        # Not after a failure: NCCL's shutdown would wait for processes that never come.
+        atexit.register(self.accelerator.state.destroy_process_group)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return autocast(self.device, self.dtype)
@@ -58,6 +77,20 @@ class Devices:
             dist.broadcast_object_list(box)
         return box[0]
 
+    def on_first(self, work: Callable[[], Value]) -> Value:
+        """The first process works alone. All get its result, or its error, so that none is left waiting."""
+        outcome: Any = None
+        if self.is_first:
+            try:
+                outcome = work()
+            except OnetakeError as error:
+                self.from_first(error)
+                raise
+        outcome = self.from_first(outcome)
+        if isinstance(outcome, OnetakeError):
+            raise outcome
+        return outcome
+
     def total(self, number: int) -> int:
         return int(self.sum(torch.tensor(number, device=self.device)))
 
@@ -65,15 +98,16 @@ class Devices:
         return not self.total(int(not holds))
 
     def distribute(self, module: nn.Module, sharded: bool) -> nn.Module:
-        """The module through which the loss must pass for gradients to be averaged."""
+        """The module through which the loss must pass for gradients to be averaged.
+
+        Not by Accelerate, which offers FSDP on GPUs only and would obey its launcher's config over ours.
+        """
         if self.count == 1:
             return module.to(self.device)
         if not sharded:
-            wrapped: nn.Module = self.accelerator.prepare_model(
-                module.to(self.device), device_placement=False
-            )
-            return wrapped
-        # Called directly, since Accelerate offers FSDP on GPUs only.
+            return DistributedDataParallel(module.to(self.device))
+        # The networks never change a block's output in place, which is what this warns of.
+        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
         mesh = init_device_mesh(self.device.type, (self.count,))
         for child in module.children():
             if isinstance(child, nn.ModuleList):

@@ -1,6 +1,7 @@
 """`metrics.jsonl` and the trackers. The file holds no clock time, so resuming leaves no trace in it."""
 
 import json
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,7 +33,8 @@ class History:
         if "tensorboard" in trackers:
             self.trackers.append(TensorBoardTracker("tensorboard", logging_dir=run))
         if "wandb" in trackers:
-            self.trackers.append(WandBTracker("onetake", name=run.name, dir=str(run)))
+            project, name = os.environ.get("WANDB_PROJECT", "onetake"), run.absolute().name
+            self.trackers.append(WandBTracker(project, name=name, group=name, dir=str(run)))
         for tracker in self.trackers:
             tracker.start()
 
@@ -53,7 +55,13 @@ class History:
         """Send a few frames of a uint8 (T, H, W, C) preview."""
         frames = clip[:: max(1, len(clip) // 4)].repeat(3 // clip.shape[-1], axis=-1)
         for tracker in self.trackers:
-            tracker.log_images({f"{stage}/preview": frames}, **_step_for(tracker, step))
+            layout = {"dataformats": "NHWC"} if tracker.name == "tensorboard" else {}
+            tracker.log_images({f"{stage}/preview": frames}, **_step_for(tracker, step), **layout)
+
+    def flush(self) -> None:
+        """Before a checkpoint, so that after a power cut the file reaches at least as far as it does."""
+        with self.path.open("ab") as file:
+            os.fsync(file.fileno())
 
     def close(self) -> None:
         for tracker in self.trackers:

@@ -89,8 +89,12 @@ class Learner:
             kind, name, *part = key.split("/")
             if kind in self.optimizers:
                 weight = self.weights[name]
-                placed = placed_like(value, weight) if value.ndim else value.to(weight.device)
-                self.optimizers[kind].state[weight][part[0]] = placed.clone()
+                # Fused AdamW walks memory, so its moments must be laid out as their weight is.
+                self.optimizers[kind].state[weight][part[0]] = (
+                    torch.empty_like(weight).copy_(placed_like(value, weight))
+                    if value.ndim
+                    else value.to(weight.device, copy=True)
+                )
             else:
                 tensors[kind][name].copy_(placed_like(value, tensors[kind][name]))
 

@@ -2,18 +2,16 @@
 
 import logging
 import math
-import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from onetake.config import RunConfig
@@ -29,12 +27,17 @@ from onetake.training.devices import Devices, local
 from onetake.training.history import History
 from onetake.training.learner import Learner
 from onetake.training.schedules import SamplerConductor
+from onetake.training.signals import noting_signals
 from onetake.training.task import Batch, Task
 
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 MAX_FAILURES = 10
+LOWER_RATE = (
+    "Give another --out and a lower learning rate (train.lr, tokenizer.train.lr), "
+    "or continue with --set precision=fp32."
+)
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,16 @@ class Loop:
         """Go on from the newest checkpoint to the end of the budget. Returns the averaged network."""
         try:
             self._resume()
-            with _noting_signals() as signalled:
+            with noting_signals() as signalled:
                 self._take_steps(signalled)
-            network = self._publish()
+                network = self._publish()
+            # One that came after the last step's exchange must not be lost on the way to the next stage.
+            if not self.devices.all_agree(not signalled.is_set()):
+                raise self._interrupted()
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
             raise RunError(f"The {self.task.name} ran out of memory. {self.task.memory_settings}") from error
-        self.devices.wait()
         return network
 
     def _resume(self) -> None:
@@ -102,14 +107,20 @@ class Loop:
                     is_due = position.step % config.checkpoint_every == 0
                 else:
                     is_due = position.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-                if is_due or is_best or stopping or progress == 1:
+                # Weights that give no finite loss must not push the last good checkpoints out.
+                if (is_due and not position.failures) or is_best or stopping or progress == 1:
                     self._save()
                     saved_at = position.seconds
-                if stopping:
-                    raise Interrupted(
-                        f"Stopped, and saved the {self.task.name} at step {position.step}. "
-                        "Run the same command to continue."
-                    )
+                    if progress < 1:
+                        self._publish()
+                if stopping and progress < 1:
+                    raise self._interrupted()
+
+    def _interrupted(self) -> Interrupted:
+        return Interrupted(
+            f"Stopped, and saved the {self.task.name} at step {self.position.step}. "
+            "Run the same command to continue."
+        )
 
     def _load(self, step: int) -> list[tuple[Batch, float, int]]:
         """This process's passes: a batch, the weight of each of its rows, and the global batch's size."""
@@ -156,15 +167,16 @@ class Loop:
         return values, bool(stopping)
 
     def _note_failure(self, what: str) -> None:
-        self.position.failures += 1
-        if self.position.failures >= MAX_FAILURES:
+        position = self.position
+        position.failures += 1
+        spoils_short_run = self._progress() == 1 and 2 * position.failures >= position.step
+        if position.failures >= MAX_FAILURES or spoils_short_run:
             raise RunError(
-                f"The {self.task.name}'s {what} was not finite for {MAX_FAILURES} steps in a row, up to "
-                f"step {self.position.step}. No such step was applied. Lower the learning rate, or set "
-                "precision=fp32."
+                f"The {self.task.name}'s {what} was not finite for {position.failures} steps in a row, up to "
+                f"step {position.step}. No such step was applied. {LOWER_RATE}"
             )
         logger.warning(
-            "Skipped step %d of the %s: its %s is not finite.", self.position.step, self.task.name, what
+            "Skipped step %d of the %s: its %s is not finite.", position.step, self.task.name, what
         )
 
     def _log(self) -> None:
@@ -198,16 +210,8 @@ class Loop:
         """The first process does it alone, so no count of clips can hang the others. True at a new best."""
         if not (validate or preview):
             return False
-        network, position, history = self.learner.averaged(), self.position, self.run.history
-        scores: dict[str, float] = {}
-        if history:
-            network.to(self.devices.device)
-            if validate and (scores := self.task.validate(network)):
-                history.record(self.task.name, position.step, scores)
-            if preview and (shown := self.task.preview(network)):
-                write_video(self.run.folder / "previews" / f"{self.task.name}-{position.step:08}.mp4", *shown)
-                history.show(self.task.name, position.step, shown[0])
-        loss = self.devices.from_first(scores.get("val_loss", math.nan))
+        network, position = self.learner.averaged(), self.position
+        loss = self.devices.on_first(lambda: self._look_at(network, validate, preview))
         is_best = position.step > 0 and loss < (
             math.inf if position.best_loss is None else position.best_loss
         )
@@ -215,36 +219,38 @@ class Loop:
             position.best_step, position.best_loss = position.step, loss
         return is_best
 
+    def _look_at(self, network: nn.Module, validate: bool, preview: bool) -> float:
+        """Returns the held-out loss, or NaN if there is none."""
+        task, step, history = self.task, self.position.step, self.run.history
+        assert history is not None
+        network.to(self.devices.device)
+        scores = task.validate(network) if validate else {}
+        if math.isfinite(loss := scores.get("val_loss", math.nan)):
+            history.record(task.name, step, scores)
+        if preview and not self.position.failures and (shown := task.preview(network)):
+            write_video(self.run.folder / "previews" / f"{task.name}-{step:08}.mp4", *shown)
+            history.show(task.name, step, shown[0])
+        return loss
+
     def _save(self) -> None:
         state = self.learner.state()
         if not self.devices.all_agree(all(local(tensor).isfinite().all() for tensor in state.values())):
-            raise RunError(
-                f"The {self.task.name}'s weights overflowed, and were not saved. Lower the learning rate."
-            )
+            raise RunError(f"The {self.task.name}'s weights overflowed, and were not saved. {LOWER_RATE}")
+        if self.run.history:
+            self.run.history.flush()
         self.checkpoints.save(self.position, state, self.learner.sharded)
-        self._publish()
 
     def _publish(self) -> nn.Module:
         network = self.learner.averaged()
-        if self.devices.is_first:
-            self.task.publish(network)
+
+        def write() -> None:
+            try:
+                self.task.publish(network)
+            except (OSError, SafetensorError) as error:
+                raise RunError(
+                    f"Cannot write the {self.task.name} to {self.run.folder} ({error}). The last good one is "
+                    "whole. Free some disk space, and run the same command to continue."
+                ) from error
+
+        self.devices.on_first(write)
         return network
-
-
-@contextmanager
-def _noting_signals() -> Iterator[threading.Event]:
-    """Ctrl-C and SIGTERM wait for the end of the step. A second Ctrl-C does not."""
-    signalled = threading.Event()
-
-    def note(number: int, frame: Any) -> None:
-        if signalled.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        signalled.set()
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield signalled
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

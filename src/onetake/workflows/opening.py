@@ -16,7 +16,8 @@ from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.windows import cache_key
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
 from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
-from onetake.errors import DataError
+from onetake.errors import DataError, RunError
+from onetake.hardware import is_out_of_memory
 from onetake.models.generators import settings_of
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline import VideoPipeline
@@ -81,29 +82,26 @@ def open_run(
     def provisional(asked: Tree, *derived: Tree) -> RunConfig:
         if stored is None:
             return settings.resolve(asked, *derived)
-        return settings.continued(stored, flags if recipe else asked, folder)
+        return settings.continued(stored, flags if recipe else asked, folder, bool(record.spec))
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
     has_begun = any(folder.glob("checkpoints/*/step-*")) or whole_folder(folder / "model").exists()
     stored = settings.read_stored(folder / "config.yaml") if has_begun else None
+    record = Record.read(folder) if stored else Record()
     config = provisional(given(1))
     for stage in (config.train, config.tokenizer.train):
         check_schedules(stage)
     check_trackers(config.trackers)
 
     devices = Devices(config.device, config.precision)
-    with ExitStack() as stack:
-        if devices.is_first:
-            stack.enter_context(claimed(folder))
-        devices.wait()
-        record = Record.read(folder) if stored else Record()
+    with ExitStack() as stack, devices.together(), _naming_memory_settings():
+        devices.on_first(lambda: stack.enter_context(claimed(folder)))
         needs_initial = generator and config.init and not any(folder.glob("checkpoints/generator/step-*"))
         initial = load_model(config.init) if needs_initial and config.init else None
         inherited = [_settings_from_model(initial)] if initial else []
         config = provisional(given(1), *inherited)
 
-        found = devices.from_first(_find_data(config, folder) if devices.is_first else None)
-        assert found is not None
+        found = devices.on_first(lambda: _find_data(config, folder))
         clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
         asked = given(sum(clip.split == "train" for clip in clips))
         preset = {"preset": settings.pick_preset(devices.device, len(clips))}
@@ -116,15 +114,32 @@ def open_run(
         tokenizer = _find_tokenizer(config, folder, record, initial, found, generator)
         config = _with_facts(config, devices, tokenizer)
 
-        if devices.is_first:
+        def take_note() -> None:
             _warn_of(found)
             record.notice_clips({c.name: (c.digest, cache_key(c.labels, c.split)) for c in clips}, folder)
             write_config(folder, config)
             record.write(folder)
+            if not stored:
+                (folder / "metrics.jsonl").unlink(missing_ok=True)
+
+        devices.on_first(take_note)
         history = stack.enter_context(closing(History(folder, config.trackers))) if devices.is_first else None
         clock.earlier = seconds_trained(folder / "checkpoints")
         yield Run(folder, config, devices, clock, history, record, found, initial, tokenizer)
-        devices.wait()
+
+
+@contextmanager
+def _naming_memory_settings() -> Iterator[None]:
+    """For the work around the training loops, which name their own."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RunError) or not is_out_of_memory(error):
+            raise
+        raise RunError(
+            "Ran out of memory. Start a run with a lower --size, --frames, data.max_windows, "
+            "model.width or tokenizer.width."
+        ) from error
 
 
 def _find_data(config: RunConfig, folder: Path) -> Catalog | LatentFolder:
@@ -177,7 +192,10 @@ def _find_tokenizer(
 ) -> Tokenizer | None:
     source = config.tokenizer.source
     if isinstance(found, LatentFolder):  # theirs are the VAE's own latents, unscaled
-        return load_tokenizer(source, scaled=False) if source else initial and initial.tokenizer
+        if source:
+            return load_tokenizer(source, scaled=False)
+        kept = whole_folder(folder / "tokenizer")
+        return initial.tokenizer if initial else load_tokenizer(kept) if kept.exists() else None
     if source:
         imported = bool(config.model.unet and config.model.unet.echolvfm)
         return load_tokenizer(source, channels=config.data.channels, scaled=not imported)

@@ -91,7 +91,10 @@ def _assignments(assignments: Sequence[str] | Mapping[str, Any] | str) -> Mappin
 def resolve(given: Tree, *derived: Tree) -> RunConfig:
     """`derived` layers come from an initial model or the data, and yield to what was given."""
     name = merge({"preset": "cpu"}, *derived, given)["preset"]
-    config = checked(merge(preset(name), *derived, given))
+    return _with_tokenizer_budget(checked(merge(preset(name), *derived, given)))
+
+
+def _with_tokenizer_budget(config: RunConfig) -> RunConfig:
     if config.minutes is None and config.tokenizer.train.steps is None and not config.init:
         steps = min(config.train.steps or 1, MAX_DEFAULT_TOKENIZER_STEPS)
         return checked(merge(config.model_dump(), nested({"tokenizer.train.steps": steps})))
@@ -126,18 +129,21 @@ def read_stored(path: Path) -> RunConfig:
     return checked(tree)
 
 
-def continued(stored: RunConfig, given: Tree, run: Path) -> RunConfig:
+def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: bool) -> RunConfig:
     """The stored config with a new budget or other hardware. Any other change is refused."""
+    if given.get("init") and str(Path(given["init"]).expanduser().absolute()) == stored.init:
+        given = {**given, "init": stored.init}  # a folder that is gone by now reads as a Hub id
     config = checked(merge(stored.model_dump(), given))
+    adjustable = ADJUSTABLE - {"tokenizer.train.steps"} if tokenizer_is_final else ADJUSTABLE
     before, after = (dict(leaves(each.model_dump(mode="json"))) for each in (stored, config))
     conflicts = [
         f"  {key}: {before.get(key)} in the run, {value} now"
         for key, value in after.items()
-        if key not in ADJUSTABLE and value != before.get(key)
+        if key not in adjustable and value != before.get(key)
     ]
     if conflicts:
         advice = (
             f"Leave them out to continue it, or give another --out (with --init {run} to keep its weights)."
         )
         raise ConfigError("\n".join([f"{run} was started with other settings:", *conflicts, advice]))
-    return config
+    return config if tokenizer_is_final else _with_tokenizer_budget(config)

@@ -6,8 +6,10 @@ from typing import Any
 
 from onetake.data.catalog import Catalog
 from onetake.errors import ConfigError
-from onetake.models.tokenizer import LatentGrid
+from onetake.models.tokenizer import LatentGrid, Tokenizer
+from onetake.pipeline.folder import save_network
 from onetake.progress import say
+from onetake.storage import atomic_folder
 from onetake.training.budget import Budget, Clock
 from onetake.workflows.generator_stage import describe_model, encode_clips, fit_generator
 from onetake.workflows.load import check_fit
@@ -58,6 +60,7 @@ def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Cloc
             say(describe_plan(run, latents, generator=True))
             if tokenizer:
                 check_fit(tokenizer.to(run.devices.device), grid.latent_channels, grid.time_factor)
+                _keep_inherited(run, tokenizer)
         run.record.spec = spec = describe_model(run, latents, grid, tokenizer, fps)
         run.save_record()
         pipe = fit_generator(run, latents, spec, tokenizer, Budget(config.train.steps, _deadline(run)))
@@ -88,6 +91,13 @@ def run_tokenizer_training(data: str | Path, out: Path, options: TrainOptions, c
         if run.devices.is_first:
             report_run(out, run.config, clips, run.frames, tokenizer.to(run.devices.device), None)
     return out
+
+
+def _keep_inherited(run: Run, tokenizer: Tokenizer) -> None:
+    """A later command does not load `init` again, and its model must still decode."""
+    if run.initial and not run.config.tokenizer.source and run.devices.is_first:
+        with atomic_folder(run.folder / "tokenizer") as partial:
+            save_network(tokenizer, partial)
 
 
 def _deadline(run: Run) -> float | None:
