@@ -90,7 +90,7 @@ def test_clip_follows_the_controls(client, pipe, browser_page, clips, tmp_path):
     assert Path(download.value.path()).read_bytes() == client.get(source).content
 
     page.locator("input[type=file]").set_input_files(clips / "00.mp4")
-    _, completed = next_clip(source)
+    source, completed = next_clip(source)
     observed = {0: onetake.read_video(clips / "00.mp4").frames[0]}
     assert np.array_equal(completed, as_shown(conditions=conditions, observed=observed))
     page.screenshot(path=tmp_path / "playground.png")
@@ -98,6 +98,8 @@ def test_clip_follows_the_controls(client, pipe, browser_page, clips, tmp_path):
     page.get_by_label("Frames to keep").fill("<b>99</b>")
     page.get_by_label("Frames to keep").press("Enter")
     page.get_by_text("not '<b>99</b>'").first.wait_for()
+    page.get_by_label("Clear", exact=True).first.click()
+    assert np.array_equal(next_clip(source)[1], second)  # it goes on after an error
     assert outward == []
 
 

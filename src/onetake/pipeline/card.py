@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from importlib.metadata import version
 from importlib.resources import files
 from statistics import median
 from typing import NamedTuple
@@ -9,7 +10,6 @@ from typing import NamedTuple
 from diffusers import ModelMixin
 from jinja2 import Environment, StrictUndefined
 
-from onetake import __version__
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline.spec import ModelSpec
 
@@ -48,7 +48,7 @@ def model_card(
     example = _example(spec)
     cell = tokenizer.grid.space_factor if tokenizer else 1
     return environment.from_string(template).render(
-        version=__version__,
+        version=version("onetake"),
         generator=generator,
         tokenizer=tokenizer,
         spec=spec,

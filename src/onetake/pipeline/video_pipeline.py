@@ -267,7 +267,10 @@ class VideoPipeline(DiffusionPipeline):
     ) -> str:
         """Upload the model, with a card unless the repository has one. Returns the commit's address."""
         saving.check_weight_format(safe_serialization, variant)
-        commit = {"commit_message": commit_message or "Upload VideoPipeline", "create_pr": create_pr}
+        commit: dict[str, Any] = {
+            "commit_message": commit_message or "Upload VideoPipeline",
+            "create_pr": create_pr,
+        }
         parts = (self.generator, self.tokenizer, self.spec)
         return saving.upload_model(
             repo_id, *parts, private=private, token=token, subfolder=subfolder, **commit
