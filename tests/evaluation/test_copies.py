@@ -3,6 +3,7 @@ import pytest
 
 from onetake.evaluation import copies
 from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.summary import screen_caveats
 from onetake.media import read_video, write_video
 
 WINDOW = 9
@@ -60,3 +61,9 @@ def test_without_held_out_clips_none_is_matched_with_itself(training):
     screen = CopyScreen(training[:30], training[:30], own=range(30))
     assert screen.threshold < 0.97
     assert flagged(screen, training[:30]) == 1
+
+
+def test_held_out_duplicates_of_training_clips_are_reported(screen, training):
+    leaky = CopyScreen(training[:10], training[5:15])
+    assert "nearly duplicate" in " ".join(screen_caveats(100, True, leaky.threshold))
+    assert not list(screen_caveats(screen.calibration_clips, True, screen.threshold))

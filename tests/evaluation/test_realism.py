@@ -64,12 +64,14 @@ def test_degraded_clips_score_worse(sets, network, name, kinds):
     assert "vary too little" in sentences(found) or name not in ("frozen", "collapsed")
 
 
-def test_real_clips_cannot_be_told_from_real_ones(sets):
-    found = compare({"generated": sets[1]}, sets[2], 0)
+def test_real_clips_cannot_be_told_from_real_ones_but_few_prove_nothing(phantoms, sets):
+    found = compare({"generated": extract(phantoms[0][:100], None)}, extract(phantoms[0][100:200], None), 0)
     assert all(each["generated"].kernel.low < 0 < each["generated"].kernel.high for each in found.values())
     assert all("real" in each for each in found.values())
-    assert "could not be told from" in sentences(found)
+    assert "could not be told from real ones in texture" in sentences(found)
     assert "differ" not in sentences(found)
+    made, real = ({kind: rows[:6] for kind, rows in each.items()} for each in sets[1:])
+    assert "could not be told" not in sentences(compare({"generated": made}, real, 0))
 
 
 def test_features_do_not_depend_on_the_batch(phantoms, network):

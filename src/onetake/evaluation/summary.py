@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
-from onetake.evaluation.results import Adherence, Evaluation, Score
+from onetake.evaluation.results import Adherence, Estimate, Evaluation, Score
 
 ENOUGH_CLIPS = 100
+ENOUGH_TO_COVER = 20  # among fewer real clips, anything lies within some neighbourhood
 FEW_TRAINING_CLIPS = 200
-CLOSE = 0.25  # kernel distance above that of real clips
+LEAST_SPREAD = 0.8
+CLOSE = 0.1  # kernel distance above that of real clips
 TOO_MANY_COPIES = 0.15
 MEANINGLESS_THRESHOLD = 0.99
 GOOD_SKILL, SOME_SKILL = 0.8, 0.3
+DIFFER = "Generated clips clearly differ from"
 
 
 def summarise(found: Evaluation) -> list[str]:
@@ -22,32 +25,40 @@ def _realism(found: Evaluation) -> Iterator[str]:
     blamed = []
     for kind, sets in found.realism.items():
         made, real = sets["generated"].kernel, sets["real"].kernel if "real" in sets else None
-        floor, ceiling = (max(real.value, 0), max(real.high, 0)) if real else (0, 0)
-        if made.value - floor > CLOSE:
-            verdict = "clearly differ from" if made.low > ceiling else "seem to differ from"
-            if (
-                "reconstructed" in sets
-                and sets["reconstructed"].kernel.value - floor > (made.value - floor) / 2
-            ):
-                blamed.append(kind)
-        else:
-            verdict = "are close to" if made.low > ceiling else "could not be told from"
         beside = f", real clips {real.value:z.2f}" if real else ""
-        verdicts.setdefault(verdict, []).append(f"{kind} (kernel distance {made.value:z.2f}{beside})")
+        figures = f"{kind} (kernel distance {made.value:z.2f}{beside})"
+        verdicts.setdefault(verdict := _verdict(made, real), []).append(figures)
+        if verdict == DIFFER and "reconstructed" in sets:
+            floor = max(real.value, 0) if real else 0
+            if sets["reconstructed"].kernel.low - floor > (made.value - floor) / 2:
+                blamed.append(kind)
     for verdict, kinds in verdicts.items():
-        yield f"Generated clips {verdict} real ones in {_listed(kinds)}."
+        yield f"{verdict} real ones in {_listed(kinds)}."
     if blamed:
         yield f"The tokenizer alone causes over half of the gap in {_listed(blamed)}."
+
+
+def _verdict(made: Estimate, real: Estimate | None) -> str:
+    """A wide interval is never taken for a good result."""
+    floor, ceiling = (max(real.value, 0), max(real.high, 0)) if real else (0, 0)
+    if made.value > floor + CLOSE:
+        return DIFFER if made.low > ceiling else "Generated clips seem to differ from"
+    if made.low > ceiling:
+        return "Generated clips are close to"
+    if made.high - min(made.value, 0) > CLOSE:  # an estimate below 0 is luck
+        return "It takes more clips to tell whether generated ones match"
+    return "Generated clips could not be told from"
 
 
 def _diversity(found: Evaluation) -> Iterator[str]:
     if found.realism:
         kind, sets = min(found.realism.items(), key=lambda item: item[1]["generated"].spread)
         made = sets["generated"]
-        verdict = "They vary too little" if made.spread < 0.8 else "They have not collapsed to a few clips"
+        verdict = "vary too little" if made.spread < LEAST_SPREAD else "have not collapsed to a few"
+        covered = f" and cover {made.coverage:.0%} of the real clips" * (found.real_clips >= ENOUGH_TO_COVER)
         yield (
-            f"{verdict}: in {kind}, where they vary least, they have {made.spread:.0%} of the real spread "
-            f"and cover {made.coverage:.0%} of the real clips."
+            f"Generated clips {verdict}: in {kind}, where they vary least, they have {made.spread:.0%} "
+            f"of the real spread{covered}."
         )
 
 
@@ -103,12 +114,15 @@ def _copies(found: Evaluation) -> Iterator[str]:
         return
     source = "reference" if found.reference == "folder" else "training"
     verdict = "Too many" if copies.share > TOO_MANY_COPIES else "Few" if copies.share else "No"
+    finding = f"{verdict} generated clips look like copies of {source} clips"
+    if copies.threshold > MEANINGLESS_THRESHOLD and copies.share <= TOO_MANY_COPIES:
+        finding = "Whether generated clips are copies is unknown"
     yield (
-        f"{verdict} generated clips look like copies of {source} clips: {copies.share:.0%} are flagged, "
-        "against about 5% of unseen real clips. This is a screen and no guarantee of privacy."
+        f"{finding}: {copies.share:.0%} are flagged, against about 5% of unseen real clips. "
+        "This is a screen and no guarantee of privacy."
     )
     yield from screen_caveats(copies.calibration_clips, copies.calibrated_on_held_out, copies.threshold)
-    if copies.searched_clips < FEW_TRAINING_CLIPS:
+    if copies.searched_clips < FEW_TRAINING_CLIPS and found.reference != "folder":
         yield (
             f"A model trained on only {copies.searched_clips} clips will come to copy them, "
             "whatever the screen finds."
