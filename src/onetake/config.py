@@ -83,13 +83,13 @@ class ScheduleSettings(Settings):
 class TrainSettings(Settings):
     steps: PositiveInt | None = None
     """Budget in updates."""
-    batch_size: PositiveInt = 16
+    batch_size: PositiveInt = 32
     """Clips per update at the largest shape, over all devices. Smaller shapes get more."""
     accumulate: PositiveInt = 1
     """Passes that each device splits its share of a batch into. Saves memory, and changes no result."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
-    lr: float = Field(3e-3, gt=0)
+    lr: float = Field(5e-3, gt=0)
     """Peak learning rate."""
     betas: tuple[Share, Share] = (0.9, 0.95)
     """AdamW's betas."""
@@ -174,7 +174,7 @@ class ModelSettings(Settings):
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
     depth: PositiveInt | None = None
     """The transformer's blocks, if not the dial's."""
-    patch: PositiveInt = 2
+    patch: PositiveInt = 4
     """Latent cells on a side of the transformer's patches."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
@@ -212,6 +212,8 @@ class FlowSettings(Settings):
     """p in each row's weight 1 / (error + weight_eps)^p."""
     weight_eps: float = Field(1e-3, gt=0)
     """See `weight_power`."""
+    motion_weight: float = Field(8.0, ge=0)
+    """Extra weight on the part of the error that changes over time, which still anatomy would drown."""
     reconstruction_weight: float = Field(0.0, ge=0)
     """Weight of EchoLVFM's extra error on the implied clean latent."""
     label_dropout: float = Field(0.1, ge=0, le=1)

@@ -5,8 +5,6 @@ mix in its hidden neighbours, and the answer would leak in training and be missi
 """
 
 import numpy as np
-import torch
-from einops import rearrange
 from torch import Tensor
 
 from onetake.config import ObserveSettings
@@ -48,15 +46,15 @@ def observation(grid: LatentGrid, frames: int, shown: list[int], stills: Tensor)
     for being observed, then one for being padding. A latent's first frame is never padding.
     """
     factor, (channels, _, height, width) = grid.time_factor, stills.shape
-    slots = grid.latent_frames(frames) * factor
-    places = torch.tensor(shown, dtype=torch.long) + factor - 1  # the first frame ends the first latent
-    values = stills.new_zeros(channels, slots, height, width).index_copy_(1, places.to(stills.device), stills)
-    flags = stills.new_zeros(2, slots)
-    flags[0, places], flags[1, frames + factor - 1 :] = 1, 1
-    is_observed, is_padding = rearrange(flags, "k (t s) -> k s t 1 1", s=factor).expand(
-        -1, -1, -1, height, width
-    )
-    return torch.cat([rearrange(values, "c (t s) h w -> (s c) t h w", s=factor), is_observed, is_padding[1:]])
+    out = stills.new_zeros(observed_channels(grid), grid.latent_frames(frames), height, width)
+    flags = factor * channels
+    if shown:
+        latents, slots = np.divmod(np.add(shown, factor - 1), factor)  # the first frame ends the first latent
+        out[:flags].unflatten(0, (factor, channels))[slots, :, latents] = stills.transpose(0, 1)
+        out[flags + slots, latents] = 1
+    if padding := grid.padded_frames(frames) - frames:
+        out[-padding:, -1] = 1
+    return out
 
 
 def known_latents(grid: LatentGrid, shown: list[int]) -> list[int]:

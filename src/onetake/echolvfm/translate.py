@@ -51,7 +51,8 @@ def flow_settings(flow_type: str, flow_kwargs: Mapping[str, Any] | None) -> dict
     """Fields of `FlowSettings`. A linear flow ignores the keywords that only `RMMFlow` reads."""
     given = _with_defaults(flow_kwargs or {}, FLOW_DEFAULTS, FLOW_WITHOUT_SETTING, "flow keyword")
     kind = flow_kind(flow_type)
-    common = {"type": kind, "output": "velocity", "label_dropout": given["uncond_prob"], "max_guidance": 1.0}
+    common = {"type": kind, "output": "velocity", "label_dropout": given["uncond_prob"]}
+    common |= {"max_guidance": 1.0, "motion_weight": 0.0}
     if kind == "linear":
         return common | {"times": "uniform", "weight_power": 0.0, "reconstruction_weight": 0.0}
     return common | {

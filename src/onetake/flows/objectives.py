@@ -59,8 +59,12 @@ class LinearFlow:
             guided, correction = self._target(bare or network, z, v, draws, conditions, batch.unlabelled)
         instant = self.velocity(network, z, draws.t, draws.h, conditions) + correction
 
-        error = _masked_mean((instant - guided).square(), batch.counted)
-        weighted = error / (error.detach() + settings.weight_eps) ** settings.weight_power
+        residual = instant - guided
+        error = stressed = _masked_mean(residual.square(), batch.counted)
+        if settings.motion_weight and x.ndim == 5:
+            # Any fixed quadratic form has the same minimiser, so this moves effort and not the answer.
+            stressed = error + settings.motion_weight * _variance_in_time(residual, batch.counted)
+        weighted = stressed / (stressed.detach() + settings.weight_eps) ** settings.weight_power
         reconstruction = torch.zeros_like(error)
         if settings.reconstruction_weight:
             reconstruction = _masked_mean((z - t * instant - x).square(), batch.counted)
@@ -155,6 +159,13 @@ class MeanFlow(LinearFlow):
 
 def build_flow(settings: FlowSettings) -> LinearFlow:
     return MeanFlow(settings) if settings.type == "mean" else LinearFlow(settings)
+
+
+def _variance_in_time(values: Tensor, counted: Tensor | None) -> Tensor:
+    """Of (B, C, T, H, W), averaged over all else."""
+    weights = torch.ones_like(values[:, :1, :, :1, :1]) if counted is None else counted.to(values.dtype)
+    still = (values * weights).sum(2, keepdim=True) / weights.sum(-3, keepdim=True).clamp(min=1)
+    return _masked_mean((values - still).square(), counted)
 
 
 def _masked_mean(values: Tensor, counted: Tensor | None) -> Tensor:

@@ -18,7 +18,7 @@ def build_generator(
         network = VideoUNet(*inputs, **(settings.unet or _unet_levels(width)).model_dump())
     else:
         head_width = 64 if width >= 256 and width % 64 == 0 else 32
-        depth = settings.depth or max(2, 3 * width // 128)
+        depth = settings.depth or max(2, round(width / 46))
         network = VideoTransformer(*inputs, width, depth, width // head_width, settings.patch)
     network.recompute_activations = settings.recompute_activations
     return network

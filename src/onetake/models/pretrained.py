@@ -14,7 +14,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from torch import Tensor
 
 from onetake.errors import DataError, ModelError, known_names
-from onetake.models.tokenizer import Tokenizer
+from onetake.models.tokenizer import Tokenizer, repeat_edges
 from onetake.models.vae_families import FAMILIES
 from onetake.storage import check_version
 
@@ -58,6 +58,7 @@ class PretrainedTokenizer(Tokenizer):
         super().register_to_config(**entries)
 
     def _encode(self, video: Tensor) -> Tensor:
+        video = repeat_edges(video, (self.grid.time_factor, 1, 1), offset=1)
         pixels = video.to(self.vae.dtype).expand(-1, self.family.grid.channels, -1, -1, -1)
         latents = self.family.encode(pixels).float()
         frames, height, width = video.shape[2:]

@@ -33,8 +33,15 @@ class LatentGrid:
         return self.pixel_frames(self.latent_frames(frames))
 
 
+def repeat_edges(video: Tensor, multiples: tuple[int, int, int], offset: int = 0) -> Tensor:
+    """Repeat the last frame, row and column until `multiples` divide (T - offset, H, W)."""
+    frames, height, width = video.shape[2:]
+    padding = (0, -width % multiples[2], 0, -height % multiples[1], 0, (offset - frames) % multiples[0])
+    return F.pad(video, padding, mode="replicate") if any(padding) else video
+
+
 class Tokenizer(ModelMixin, ConfigMixin):
-    """Subclasses set `grid` and implement `_encode` and `_decode` for shapes that divide evenly."""
+    """Subclasses set `grid` and implement `_encode` and `_decode`, for sides that divide evenly."""
 
     grid: LatentGrid
     tile_side = 512  # pixels; larger frames are worked on in tiles
@@ -57,7 +64,8 @@ class Tokenizer(ModelMixin, ConfigMixin):
                 f"The tokenizer takes floats in [-1, 1] of shape (B, {self.grid.channels}, T, H, W), "
                 f"not {video.dtype} of shape {tuple(video.shape)}."
             )
-        return self._in_tiles(self._encode, self.pad(video), self.grid.space_factor, 1)
+        factor = self.grid.space_factor
+        return self._in_tiles(self._encode, repeat_edges(video, (1, factor, factor)), factor, 1)
 
     @torch.no_grad()
     def decode(
@@ -79,12 +87,6 @@ class Tokenizer(ModelMixin, ConfigMixin):
         }
         described = json.dumps(settings, sort_keys=True) + weights_digest(weights)
         return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
-
-    def pad(self, video: Tensor) -> Tensor:
-        frames, height, width = video.shape[2:]
-        factor = self.grid.space_factor
-        padding = (0, -width % factor, 0, -height % factor, 0, self.grid.padded_frames(frames) - frames)
-        return F.pad(video, padding, mode="replicate") if any(padding) else video
 
     def _in_tiles(self, work: Callable[[Tensor], Tensor], x: Tensor, cell_in: int, cell_out: int) -> Tensor:
         """Apply `work` tile by tile. A latent cell is `cell_in` wide in `x` and `cell_out` in the result."""

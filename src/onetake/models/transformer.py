@@ -17,7 +17,11 @@ POSITION_FREQUENCIES = 16
 
 
 class Block(nn.Module):
-    """Attention and a feed-forward layer, each shifted, scaled and gated by the step and the labels."""
+    """Attention and a feed-forward layer, each shifted, scaled and gated by the step and the labels.
+
+    First, each patch is told its place's mean over time. Frames must agree on what stands still,
+    and attention alone is slow to learn that.
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -26,12 +30,18 @@ class Block(nn.Module):
         self.modulation_offset = nn.Parameter(
             torch.tensor([0.0, 1.0, 0.1]).repeat_interleave(width).repeat(2)
         )
+        self.from_still = Linear(width, width, bias=False)
         self.qkv = Linear(width, 3 * width)
         self.attention_out = Linear(width, width)
         self.expand = Linear(width, 4 * width)
         self.contract = Linear(4 * width, width)
 
-    def forward(self, x: Tensor, modulation: Tensor, valid: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, modulation: Tensor, shares: Tensor, valid: Tensor | None) -> Tensor:
+        """x: (B, T x patches, width). shares: (B, 1, T), each frame's part in the mean over time."""
+        frames = x.unflatten(1, (shares.shape[-1], -1))
+        still = linear_map(lambda each: (shares @ each.flatten(2)).view_as(each[:, :1]), frames)
+        x = (frames + self.from_still(still)).flatten(1, 2)
+
         modulation = add_constant(modulation, self.modulation_offset).to(x.dtype)
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = modulation[:, None].chunk(6, dim=-1)
 
@@ -105,12 +115,14 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         x = add_constant(x, context.to(x.dtype))
         valid_tokens = None if valid is None else valid.repeat_interleave(rows * columns, dim=1)
 
+        shares = (z.new_ones(len(z), frames) if valid is None else valid.float())[:, None]
+        shares = (shares / shares.sum(-1, keepdim=True)).to(x.dtype)
         modulation = self.modulation(step)
         for block in self.blocks:
             if self.recompute_activations and torch.is_grad_enabled():
-                x = checkpoint(block, x, modulation, valid_tokens, use_reentrant=False)
+                x = checkpoint(block, x, modulation, shares, valid_tokens, use_reentrant=False)
             else:
-                x = block(x, modulation, valid_tokens)
+                x = block(x, modulation, shares, valid_tokens)
 
         shift, scale = self.out_modulation(step)[:, None].chunk(2, dim=-1)
         patches = self.patch_out(multiply_add(shift, normalise(x), scale)).float()

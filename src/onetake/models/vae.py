@@ -14,7 +14,7 @@ from diffusers.configuration_utils import register_to_config
 from einops import rearrange
 from torch import Tensor, nn
 
-from onetake.models.tokenizer import LatentGrid, Tokenizer
+from onetake.models.tokenizer import LatentGrid, Tokenizer, repeat_edges
 
 PATCH = 4  # pixels on a side at the finest level
 
@@ -126,7 +126,8 @@ class Decoder(nn.Module):
 class CausalVAE(Tokenizer):
     """`width` is that of the latent level; each finer level has half as much."""
 
-    cells_per_chunk = 2**13  # latent cells of one clip worked on at once
+    SHAPE = ("time_factor", "space_factor", "latent_channels", "width", "depth", "fine_depth")  # its settings
+    cells_per_chunk = 2**10  # latent cells of one clip worked on at once
     haar: Tensor
 
     @register_to_config
@@ -169,7 +170,7 @@ class CausalVAE(Tokenizer):
         count, total = 0, torch.zeros(features, dtype=torch.float64)
         products = torch.zeros(features, features, dtype=torch.float64)
         for video in videos:
-            blocks = _merge(self._to_patches(self.pad(video), True), self.encoder.cell).flatten(0, -2)
+            blocks = _merge(self._to_patches(video, True), self.encoder.cell).flatten(0, -2)
             count += len(blocks)
             total += blocks.sum(0).cpu()
             products += (blocks.T @ blocks).cpu()
@@ -219,6 +220,7 @@ class CausalVAE(Tokenizer):
         factor = self.grid.time_factor
         if starts_clip:
             video = torch.cat([video[:, :, :1].expand(-1, -1, factor - 1, -1, -1), video], dim=2)
+        video = repeat_edges(video, (factor, 1, 1))
         patches = rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=factor, p=PATCH, q=PATCH)
         with torch.autocast(video.device.type, enabled=False):
             return patches.to(self.haar) @ self.haar.T

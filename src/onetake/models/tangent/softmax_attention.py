@@ -10,7 +10,7 @@ from onetake.models.tangent.rules import dual
 
 SCORES_PER_BLOCK = {"cpu": 2**19}  # to stay in cache
 SCORES_PER_BLOCK_ON_ACCELERATORS = 2**26  # to keep launches few
-MAX_KEYS_UNFUSED = 32  # in bf16 on the CPU, the fused kernel is twice as slow on sequences this short
+MAX_KEYS_UNFUSED = 128  # in bf16 on the CPU, the fused kernel is 2 to 5 times slower on sequences this short
 
 
 def _plain_attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
