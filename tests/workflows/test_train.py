@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from diffusers import AutoencoderKL
+
+import onetake
+from onetake.errors import ConfigError, DataError
+from onetake.media import write_video
+from onetake.models.vae import CausalVAE
+from onetake.storage import read_lines
+
+QUICK = {"preset": "tiny", "steps": 2, "device": "cpu"}
+FP32 = {"precision": "fp32"}
+
+
+def held_out_errors(run, stage):
+    return [
+        row["val_loss"]
+        for row in read_lines(run / "metrics.jsonl")
+        if row["stage"] == stage and "val_loss" in row
+    ]
+
+
+def test_a_run_holds_what_the_manual_says(tiny_run):
+    names = {path.name for path in tiny_run.iterdir()}
+    assert {
+        "config.yaml",
+        "model",
+        "checkpoints",
+        "cache",
+        "previews",
+        "metrics.jsonl",
+        "report.html",
+    } <= names
+    config = yaml.safe_load((tiny_run / "config.yaml").read_text())
+    assert config["precision"] in ("bf16", "fp32")
+    assert (config["data"]["channels"], config["data"]["fps"], config["tokenizer"]["train"]["steps"]) == (
+        1,
+        16,
+        20,
+    )
+    assert {path.suffix for path in (tiny_run / "model").rglob("*.*")} == {".json", ".safetensors"}
+    assert onetake.read_video(next((tiny_run / "previews").glob("generator*"))).frames.shape[0] == 9
+
+
+@pytest.mark.parametrize("stage", ["tokenizer", "generator"])
+def test_held_out_error_falls(tiny_run, stage):
+    errors = held_out_errors(tiny_run, stage)
+    assert errors[-1] < 0.95 * errors[0]
+
+
+def test_held_out_clips_and_labels_leave_no_trace_in_the_model(clips, tmp_path):
+    models = []
+    for name, held_out in {"a": "02.mp4,1", "b": "06.mp4,99"}.items():
+        table = tmp_path / f"{name}.csv"
+        others = "".join(f"{i:02}.mp4,5,test\n" for i in range(2, 16) if f"{i:02}" != held_out[:2])
+        table.write_text(f"path,ef,split\n00.mp4,20,train\n01.mp4,30,train\n{held_out},val\n{others}")
+        models.append(
+            onetake.train(clips, tmp_path / name, labels=table, condition="ef", set=FP32, **QUICK) / "model"
+        )
+    for file in models[0].rglob("*.*"):
+        assert file.read_bytes() == (models[1] / file.relative_to(models[0])).read_bytes()
+
+
+def test_mixed_shapes_lengths_stills_and_colours_train_together(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    shapes = {
+        "tall": (30, 96, 48, 1),
+        "wide": (4, 48, 96, 3),
+        "still": (1, 64, 64, 1),
+        "square": (9, 64, 64, 1),
+    }
+    for name, shape in shapes.items():
+        write_video(tmp_path / "data" / f"{name}.mkv", rng.integers(0, 256, shape, dtype=np.uint8), 20)
+    (tmp_path / "data" / "empty.mp4").touch()
+    options = QUICK | {"steps": 8, "set": FP32 | {"data.val_fraction": 0}}
+    pipe = onetake.load(onetake.train(tmp_path / "data", tmp_path / "data" / "run", **options))
+    assert "colour (3 channels)" in capsys.readouterr().err
+    assert sorted(np.sign(height - width) for height, width in pipe.sizes) == [-1, 0, 1]
+    assert pipe.spec.lengths == [1, 4, 9]
+    for size in pipe.sizes:
+        assert pipe(size=size).frames.shape == (1, 9, *size, 3)
+    onetake.train(tmp_path / "data", tmp_path / "data" / "run", **options)  # the run inside is not data
+    assert "Encoded 0 of 4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"),
+    [("formats", {}), ("lung_ultrasound", {"condition": ["probe"], "group": "patient"})],
+)
+def test_real_folders_train_as_they_are(shared, tmp_path, folder, options):
+    run = onetake.train(shared / "data" / folder, tmp_path / "run", set=FP32, **QUICK, **options)
+    record = json.loads((run / "record.json").read_text())
+    assert len(record["clips"]) == {"formats": 23, "lung_ultrasound": 43}[folder]
+    assert onetake.load(run)().frames.shape[:2] == (1, 9)
+
+
+def test_a_tokenizer_trained_alone_serves_another_run(clips, tmp_path):
+    settings = FP32 | {"tokenizer.time_factor": 8, "tokenizer.kl_weight": [[0, 0], [1, 1e-4]]}
+    alone = onetake.train_tokenizer(clips, tmp_path / "alone", set=settings, **QUICK)
+    tokenizer = onetake.load_tokenizer(alone)
+    assert isinstance(tokenizer, CausalVAE)
+    assert tokenizer.encode(torch.zeros(1, 1, 9, 32, 32)).shape == (1, 8, 2, 4, 4)
+    assert {"val_psnr", "val_ssim"} <= read_lines(alone / "metrics.jsonl")[-1].keys()
+    run = onetake.train(clips, tmp_path / "run", tokenizer=alone, set=FP32, **QUICK)
+    assert onetake.load_tokenizer(run).digest(with_decoder=True) == tokenizer.digest(with_decoder=True)
+
+
+def test_the_perceptual_loss_joins_training_on_its_schedule(clips, tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28)
+    Dinov2Model(config).save_pretrained(tmp_path / "dino")
+    settings = {"perceptual_model": str(tmp_path / "dino"), "perceptual_weight": [[0, 0], [0.5, 2]]}
+    settings = {"tokenizer": settings | {"flicker_weight": 0, "kl_weight": 0}, "log_every": 1} | FP32
+    run = onetake.train_tokenizer(clips, tmp_path / "run", set=settings, **QUICK)
+    rows = [row for row in read_lines(run / "metrics.jsonl") if "objective" in row]
+    assert [(row["objective"] - row["loss"]) / row["perceptual"] for row in rows] == pytest.approx(
+        [0, 2], abs=1e-3
+    )
+
+
+def test_a_model_on_a_diffusers_vae_is_complete_without_it(clips, tmp_path):
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 3, "up_block_types": ["UpDecoderBlock2D"] * 3}
+    AutoencoderKL(block_out_channels=[8] * 3, norm_num_groups=4, **blocks).save_pretrained(
+        tmp_path / "pipe" / "vae"
+    )
+    run = onetake.train(clips, tmp_path / "run", tokenizer=tmp_path / "pipe" / "vae", set=FP32, **QUICK)
+    (tmp_path / "pipe").rename(tmp_path / "gone")
+    assert onetake.load(run)(frames=5).frames.shape == (1, 5, 32, 32, 1)
+
+
+def test_a_folder_of_other_files_is_never_used_as_a_run(clips, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(ConfigError, match="holds other files"):
+        onetake.train(clips, tmp_path, **QUICK)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_failed_command_can_be_corrected_in_the_same_folder(clips, tmp_path):
+    with pytest.raises(DataError, match="ef"):
+        onetake.train(clips, tmp_path / "run", condition=["fe"], **QUICK)
+    run = onetake.train(clips, tmp_path / "run", condition=["ef"], set=FP32, **QUICK)
+    assert onetake.load(run).spec.labels.names == ["ef"]
