@@ -1,0 +1,119 @@
+"""What MeanFlow costs over flow matching in the transformer, and how fast the `cpu` preset samples."""
+
+from functools import partial
+
+import torch
+from harness import Work, describe_machine, interleave, parse_arguments, peak_memory, print_table
+from torch.autograd import forward_ad
+from unet import Task, stock_sample
+
+from onetake.config import FlowSettings, ModelSettings
+from onetake.config_tree import checked
+from onetake.data.conditions import Schema
+from onetake.data.observation import observed_channels
+from onetake.flows.batch import Draws, FlowBatch
+from onetake.flows.objectives import build_flow
+from onetake.hardware import autocast
+from onetake.models.generators import build_generator
+from onetake.models.tangent import attention
+from onetake.models.vae import CausalVAE
+from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.presets import preset
+
+BATCH = 4
+FLOWS = {
+    "flow matching": FlowSettings(type="linear"),
+    "MeanFlow": FlowSettings(tangent="sample"),
+    "improved MeanFlow": FlowSettings(tangent="predicted"),
+}
+
+
+def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, device: torch.device) -> Work:
+    """The `small` preset's loss and gradients on 4x28x28 latents, with half the rows at h > 0."""
+    torch.manual_seed(0)
+    network = build_generator(ModelSettings(**preset("small")["model"]), 4, 5, [0]).to(device)
+    x, noise, observed = (
+        torch.randn(BATCH, channels, frames, 28, 28, device=device) for channels in (4, 4, 5)
+    )
+    batch = FlowBatch(x, {"labels": x.new_zeros(BATCH, 1), "observed": observed})
+    h = x.new_tensor([0.3 * (settings.type == "mean"), 0] * (BATCH // 2))
+    draws, flow = Draws.of(noise, x.new_full((BATCH,), 0.6), h), build_flow(settings)
+
+    def step() -> None:
+        network.zero_grad()
+        with autocast(device, dtype):
+            loss = flow.loss(network, batch, draws).total.mean()
+        loss.backward()
+
+    return step
+
+
+def cpu_preset_sample(frames: int, device: torch.device) -> Work:
+    config = checked(preset("cpu"))
+    shape = config.tokenizer.model_dump(include=set(CausalVAE.SHAPE))
+    tokenizer = CausalVAE(channels=3, **shape)
+    grid = tokenizer.grid
+    spec = ModelSpec(
+        flow=config.flow,
+        observe=config.observe,
+        labels=Schema.fit(["ef"], [{"ef": 30.0}, {"ef": 60.0}]),
+        latent_channels=grid.latent_channels,
+        time_factor=grid.time_factor,
+        latent_mean=[0] * grid.latent_channels,
+        latent_std=[1] * grid.latent_channels,
+        cells=[(112 // grid.space_factor,) * 2],
+        lengths=[frames],
+        fps=None,
+    )
+    generator = build_generator(config.model, grid.latent_channels, observed_channels(grid), [0])
+    return VideoPipeline(generator, tokenizer, spec).to(device)
+
+
+def attention_tangent(tokens: int, device: torch.device) -> Work:
+    def work() -> None:
+        with torch.no_grad(), forward_ad.dual_level():
+            attention(
+                *(forward_ad.make_dual(*torch.randn(2, 1, 8, tokens, 64, device=device)) for _ in "qkv")
+            )
+
+    return work
+
+
+def main() -> None:
+    options = parse_arguments(__doc__)
+    device, frames = options.device, 1 if options.quick else 4
+    print(f"{describe_machine(device)}. Medians of {options.repeats} interleaved repeats.\n")
+    idle = peak_memory(partial(attention_tangent, 8, device), device)[0]  # the libraries themselves
+
+    rows = []
+    for dtype in (torch.float32, torch.bfloat16):
+        steps = {
+            name: partial(training_step, settings, frames, dtype, device) for name, settings in FLOWS.items()
+        }
+        peaks = {name: peak_memory(prepare, device)[0] - idle for name, prepare in steps.items()}
+        times = interleave({name: prepare() for name, prepare in steps.items()}, 2 * options.repeats, device)
+        for name in FLOWS:
+            ratios = times[name].median / times["flow matching"].median, peaks[name] / peaks["flow matching"]
+            rows.append(
+                [f"{name}, {dtype}", str(times[name]), f"{peaks[name]:.2f}", *(f"{r:.2f}x" for r in ratios)]
+            )
+    print_table(
+        [f"step, {BATCH} x {frames} frames", "time", "GiB above idle", "time ratio", "memory ratio"], rows
+    )
+
+    frames = 2 if options.quick else 32
+    works = {"ours": cpu_preset_sample(frames, device), "baseline": stock_sample(Task(device, frames))}
+    ours, baseline = interleave(works, options.repeats, device).values()
+    row = [f"{frames} frames of 112x112", str(ours), str(baseline), f"{baseline.median / ours.median:.0f}x"]
+    print_table(["cpu preset", "noise to pixels", "the baseline's network alone", "speed-up"], [row])
+
+    peaks = {
+        tokens: peak_memory(partial(attention_tangent, tokens, device), device)[0]
+        for tokens in (1000, 10_000)
+    }
+    rows = [[f"{tokens:,}", f"{(peak - idle) * 1024:.0f}"] for tokens, peak in peaks.items()]
+    print_table(["attention tangent, 8 heads of 64: tokens", "MiB above idle"], rows)
+
+
+if __name__ == "__main__":
+    main()
