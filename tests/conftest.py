@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 import onetake
@@ -19,6 +20,24 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers already fill the cores, and OpenMP threads that wait for one another crawl.
     os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail each test that skips, unless for a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """What this machine offers: devices, bf16, cores and memory."""
 
+import ctypes
 import logging
 import os
+import platform
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -56,6 +58,15 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the system, and faulting them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**25)  # the most that it takes
 
 
 def check_fits(size: float, what: str, cure: str) -> None:

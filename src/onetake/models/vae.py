@@ -127,6 +127,7 @@ class CausalVAE(Tokenizer):
     """`width` is that of the latent level; each finer level has half as much."""
 
     SHAPE = ("time_factor", "space_factor", "latent_channels", "width", "depth", "fine_depth")  # its settings
+    FITTED = ("encoder.linear.", "decoder.linear.")  # the full learning rate would first undo the fit
     cells_per_chunk = 2**10  # latent cells of one clip worked on at once
     haar: Tensor
 

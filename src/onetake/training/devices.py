@@ -18,7 +18,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from onetake.errors import OnetakeError, RunError
-from onetake.hardware import autocast, compute_dtype, pick_device
+from onetake.hardware import autocast, compute_dtype, keep_freed_memory, pick_device
 
 PATIENCE = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
 LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "Timed out waiting")  # gloo's words
@@ -42,6 +42,8 @@ class Devices:
         self.dtype = compute_dtype(precision, self.device)
         if self.device.type == "cuda":
             torch.set_float32_matmul_precision("high")
+        if self.device.type == "cpu":
+            keep_freed_memory()
 
     @contextmanager
     def together(self) -> Iterator[None]:

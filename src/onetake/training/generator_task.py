@@ -119,7 +119,9 @@ class GeneratorTask:
         return {
             "x": spec.standardise(latents),
             "noise": torch.from_numpy(normal(rng, *latents.shape)),
-            "observed": observation(spec.grid, clip.frames, shown, spec.standardise(stills[:, shown]) if shown else stills[:, :0]),
+            "observed": observation(
+                spec.grid, clip.frames, shown, spec.standardise(stills[:, shown]) if shown else stills[:, :0]
+            ),
             "counted": counted,
             "labels": torch.from_numpy(labels),
             "uniforms": torch.from_numpy(rng.random(self.flow.UNIFORMS, dtype=np.float32)),

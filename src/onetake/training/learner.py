@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from peft import LoraConfig, LoraModel
@@ -14,6 +15,8 @@ from onetake.training.devices import Devices, local, placed_like, whole
 from onetake.training.muon import Muon
 from onetake.training.schedules import lr_factor
 from onetake.training.tuning import adapter_targets, parameters_named
+
+FITTED_PACE = 0.1  # of the learning rate, for the parts that a network fits in closed form and lists
 
 
 class Learner:
@@ -41,7 +44,8 @@ class Learner:
             schedule = self.settings.schedules.get(name, self.settings.schedule)
             factor = lr_factor(schedule.model_dump() | {"total_iters": total_steps})(step)
             for group in optimizer.param_groups:
-                group["lr"] = rates[f"lr_{name}"] = self.settings.lr * factor
+                group["lr"] = self.settings.lr * factor * group.get("pace", 1)
+            rates[f"lr_{name}"] = self.settings.lr * factor
         return rates
 
     @torch.no_grad()
@@ -111,9 +115,16 @@ class Learner:
 
     def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         settings = self.settings
-        hidden = [weight for name, weight in self.weights.items() if _is_hidden_matrix(name, weight)]
-        others = [weight for name, weight in self.weights.items() if not _is_hidden_matrix(name, weight)]
-        groups = [{"params": others, "weight_decay": 0.0}]
+        hidden, fitted, others = [], [], []
+        for name, weight in self.weights.items():
+            if name.startswith(getattr(self.module, "FITTED", ())):
+                fitted.append(weight)
+            else:
+                (hidden if _is_hidden_matrix(name, weight) else others).append(weight)
+        groups: list[dict[str, Any]] = [
+            {"params": others, "weight_decay": 0.0},
+            {"params": fitted, "weight_decay": 0.0, "pace": FITTED_PACE},
+        ]
         optimizers: dict[str, torch.optim.Optimizer] = {}
         if settings.optimizer == "adamw":
             groups.append({"params": hidden, "weight_decay": settings.weight_decay})

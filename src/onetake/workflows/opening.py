@@ -20,6 +20,7 @@ from onetake.errors import DataError, RunError
 from onetake.hardware import is_out_of_memory
 from onetake.models.generators import settings_of
 from onetake.models.tokenizer import Tokenizer
+from onetake.models.vae import CausalVAE
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.progress import bar
@@ -38,7 +39,6 @@ from onetake.workflows.run_folder import Record, claimed, write_config
 logger = logging.getLogger(__name__)
 
 NAMED_SKIPS = 20
-TOKENIZER_SHAPE = ("time_factor", "space_factor", "latent_channels", "width", "depth", "fine_depth")
 
 
 @dataclass(frozen=True)
@@ -214,6 +214,6 @@ def _with_facts(config: RunConfig, devices: Devices, tokenizer: Tokenizer | None
     if config.precision == "auto":
         facts["precision"] = "bf16" if devices.dtype == torch.bfloat16 else "fp32"
     if tokenizer:
-        shape = {name: tokenizer.config[name] for name in TOKENIZER_SHAPE if name in tokenizer.config}
+        shape = {name: tokenizer.config[name] for name in CausalVAE.SHAPE if name in tokenizer.config}
         facts |= {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape}
     return checked(merge(config.model_dump(), facts))

@@ -20,7 +20,7 @@ from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.tokenizer_task import TokenizerTask
 from onetake.training.tuning import transfer_weights
-from onetake.workflows.opening import TOKENIZER_SHAPE, Run
+from onetake.workflows.opening import Run
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
         )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        shape = {name: getattr(config.tokenizer, name) for name in TOKENIZER_SHAPE}
+        shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
         network = CausalVAE(channels=config.data.channels, **shape)
     task = TokenizerTask(
         config, network.grid, clips, run.frames, playback_rate(run, clips), run.folder / "tokenizer"
