@@ -47,6 +47,7 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("--device", type=torch.device, default=torch.device("cpu"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="reduced sizes, to check that it runs")
+    parser.add_argument("--compile", action="store_true", help="also sample through torch.compile")
     return parser.parse_args()
 
 

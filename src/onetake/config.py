@@ -33,15 +33,15 @@ class DataSettings(Settings):
     """Columns of the table that steer the generator."""
     group: str | None = None
     """A column, such as the patient, whose clips stay on one side of the split."""
-    val_fraction: float = Field(0.1, ge=0, lt=1)
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
     """Share held out when the table has no `split` column."""
-    size: int = Field(64, ge=8, le=MAX_SIDE)
+    size: int = Field(default=64, ge=8, le=MAX_SIDE)
     """Side of a square of the wanted area. Aspect ratios are kept."""
     buckets: str | None = None
     """A bucket preset to use instead of buckets built from `size`."""
     frames: PositiveInt = 17
     """The longest window trained on."""
-    fps: float | None = Field(None, gt=0)
+    fps: float | None = Field(default=None, gt=0)
     """Clips are resampled to this rate. Null keeps each clip's own frames."""
     crop: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
     """x, y, width and height of the part to keep, in the source's pixels."""
@@ -57,7 +57,7 @@ class DataSettings(Settings):
     """Reverse time in half of those views."""
     latent_stats: str | None = None
     """For a folder of EchoLVFM latents: their scaling file. By default they are measured."""
-    latent_scale: float = Field(1.0, gt=0)
+    latent_scale: float = Field(default=1.0, gt=0)
     """The generator sees standardised latents times this."""
     standardise: Literal["jointly", "per_channel", "off"] = "jointly"
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
@@ -89,7 +89,7 @@ class TrainSettings(Settings):
     """Passes that each device splits its share of a batch into. Saves memory, and changes no result."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
-    lr: float = Field(5e-3, gt=0)
+    lr: float = Field(default=5e-3, gt=0)
     """Peak learning rate."""
     betas: tuple[Share, Share] = (0.9, 0.95)
     """AdamW's betas."""
@@ -99,7 +99,7 @@ class TrainSettings(Settings):
     """The schedule of each optimizer that has none in `schedules`."""
     schedules: dict[str, ScheduleSettings] = {}
     """Schedules by optimizer name: `muon`, `adamw`."""
-    clip: float = Field(1.0, gt=0)
+    clip: float = Field(default=1.0, gt=0)
     """Limit on the gradient's norm."""
     ema: Share = 0.03
     """The saved weights average about this last share of the updates. 0 is off."""
@@ -122,13 +122,13 @@ class TokenizerSettings(Settings):
     """Compression of each side."""
     latent_channels: PositiveInt = 16
     """Numbers per latent cell."""
-    width: int = Field(96, ge=16, multiple_of=16)
+    width: int = Field(default=96, ge=16, multiple_of=16)
     """Channels at the latent level. Each finer level has half as many."""
     depth: NonNegativeInt = 2
     """Blocks at the latent level, in the encoder and in the decoder."""
     fine_depth: NonNegativeInt = 1
     """Blocks at each finer level."""
-    crop: int = Field(32, ge=16, multiple_of=16)
+    crop: int = Field(default=32, ge=16, multiple_of=16)
     """Long side of the training crops."""
     crop_frames: PositiveInt = 9
     """Frames of the training crops."""
@@ -142,7 +142,7 @@ class TokenizerSettings(Settings):
     """Weight of the perceptual loss. Above 0 it downloads `perceptual_model`."""
     perceptual_model: str = "facebook/dinov2-small"
     """The frozen network of the perceptual loss."""
-    time_share: float = Field(0.25, gt=0, lt=1)
+    time_share: float = Field(default=0.25, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TrainSettings = TrainSettings()
     """Its training. Under a budget in steps, `steps` defaults to the generator's."""
@@ -170,14 +170,18 @@ class UNetSettings(Settings):
 class ModelSettings(Settings):
     type: Literal["transformer", "unet"] = "transformer"
     """The generator's backbone."""
-    width: int = Field(128, ge=32, multiple_of=32)
+    width: int = Field(default=128, ge=32, multiple_of=32)
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
     depth: PositiveInt | None = None
     """The transformer's blocks, if not the dial's."""
     patch: PositiveInt = 4
     """Latent cells on a side of the transformer's patches."""
+    grain: bool = True
+    """The transformer adds learned Gaussian grain, such as speckle, if `flow.output` is `clean`."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
+    clusters: NonNegativeInt = 32
+    """The most clusters of similar clips. The generator is told one, which keeps kinds from blending."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 
@@ -202,27 +206,25 @@ class FlowSettings(Settings):
     """The distribution of training times."""
     time_mean: float = 0.8
     """Mean of the times' logit. Higher is nearer to noise."""
-    time_std: float = Field(1.0, gt=0)
+    time_std: float = Field(default=1.0, gt=0)
     """Standard deviation of the times' logit."""
-    instant_share: float = Field(0.5, ge=0, le=1)
+    instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
-    full_jump_share: float = Field(0.0, ge=0, le=1)
-    """Share of the other rows that jump all the way to the data (r = 0)."""
-    weight_power: float = Field(1.0, ge=0)
+    weight_power: float = Field(default=1.0, ge=0)
     """p in each row's weight 1 / (error + weight_eps)^p."""
-    weight_eps: float = Field(1e-3, gt=0)
+    weight_eps: float = Field(default=1e-3, gt=0)
     """See `weight_power`."""
-    motion_weight: float = Field(8.0, ge=0)
+    motion_weight: float = Field(default=8.0, ge=0)
     """Extra weight on the part of the error that changes over time, which still anatomy would drown."""
-    reconstruction_weight: float = Field(0.0, ge=0)
+    reconstruction_weight: float = Field(default=0.0, ge=0)
     """Weight of EchoLVFM's extra error on the implied clean latent."""
-    label_dropout: float = Field(0.1, ge=0, le=1)
+    label_dropout: float = Field(default=0.1, ge=0, le=1)
     """Share of rows trained without labels."""
-    max_guidance: float = Field(1.0, ge=1)
+    max_guidance: float = Field(default=1.0, ge=1)
     """MeanFlow learns guidance weights from 1 to this. 1 is off, and saves up to two passes a step."""
     unlabelled_blend: float = 0.0
     """Share of the unlabelled prediction mixed into labelled rows' velocity (EchoLVFM's 1 - w)."""
-    noise_std: float = Field(1.0, gt=0)
+    noise_std: float = Field(default=1.0, gt=0)
     """Standard deviation of the noise."""
 
 
@@ -231,9 +233,9 @@ class RunConfig(Settings):
     """Version of the run's stored format."""
     preset: str = "cpu"
     """The preset that supplied what was not given."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the initial weights and every draw."""
-    minutes: float | None = Field(None, gt=0)
+    minutes: float | None = Field(default=None, gt=0)
     """Budget for the whole command, counting the time already trained."""
     init: str | None = None
     """A model to start from."""
@@ -241,6 +243,8 @@ class RunConfig(Settings):
     """`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """`auto` becomes bf16 where the hardware has it natively."""
+    compile: bool = False
+    """Run the generator's gradient pass through `torch.compile`, checked against the plain one."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """How several devices share the generator: a copy each, or a shard each."""
     workers: NonNegativeInt | None = None
@@ -249,7 +253,7 @@ class RunConfig(Settings):
     """A cache folder to share between runs, instead of the run's own."""
     checkpoint_every: PositiveInt | None = None
     """Updates between checkpoints. By default there is one every two minutes."""
-    keep_checkpoints: int = Field(2, ge=2)
+    keep_checkpoints: int = Field(default=2, ge=2)
     """How many of the newest checkpoints stay. The best one stays too."""
     log_every: PositiveInt = 10
     """Updates averaged into each line of `metrics.jsonl`."""

@@ -52,7 +52,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "crop": 64,
             "crop_frames": 2,
         },
-        "model": {"type": "unet", "width": 640},
+        "model": {"type": "unet", "width": 640, "clusters": 0},
         "flow": {
             "output": "velocity",
             "tangent": "sample",

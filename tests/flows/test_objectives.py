@@ -77,7 +77,7 @@ def test_uncounted_frames_do_not_reach_the_loss():
 
 
 def test_draws_follow_their_settings_row_by_row():
-    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8, full_jump_share=0)
+    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8)
     uniforms = torch.rand(40_000, MeanFlow.UNIFORMS, generator=torch.Generator().manual_seed(0))
     given = MeanFlow(settings).draw(torch.zeros(len(uniforms), 1), uniforms)
     assert (given.h == 0).float().mean() == pytest.approx(0.75, abs=0.01)
@@ -105,9 +105,9 @@ def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps,
     torch.manual_seed(0)
     means, spreads, share = torch.tensor([[-1.5, 0], [1.5, 0.5]]), torch.tensor([0.25, 0.5]), 0.7
     # In two dimensions a row's error is too noisy to weigh it by: that would seek modes.
-    flow = build_flow(FlowSettings(type=kind, time_mean=0, time_std=1.5, **PLAIN))
-    network, updates = Mlp(), 2000
-    optimizer = torch.optim.Adam(network.parameters(), 5e-3, fused=True)
+    flow = build_flow(FlowSettings(type=kind, time_mean=0, time_std=2, tangent="sample", **PLAIN))
+    network, updates = Mlp(), {"linear": 2000, "mean": 5000}[kind]
+    optimizer = torch.optim.Adam(network.parameters(), 3e-3, (0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     for _ in range(updates):
         component = (torch.rand(256) < share).long()

@@ -29,8 +29,10 @@ class FrameCache(Cache):
         )
 
         def decode(clip: WindowedClip) -> None:
-            options = {"fps": data.fps, "size": clip.size, "channels": data.channels, "crop": data.crop}
-            frames = read_frames(clip.entry.source, clip.entry.info, clip.indices(), **options)
+            wanted = (clip.entry.source, clip.entry.info, clip.indices())
+            frames = read_frames(
+                *wanted, fps=data.fps, size=clip.size, channels=data.channels, crop=data.crop
+            )
             self.write(clip.key, {"frames": torch.from_numpy(frames).movedim(-1, 0)})
 
         with bar("Decoding") as advance:

@@ -92,17 +92,18 @@ def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> d
     """How much anatomy varies among generated clips, as a share of how much it does among real ones."""
 
     def ratio(*names: str) -> float:
-        spreads = [
-            [np.std([getattr(each, name) for each in group]) for name in names] for group in (made, real)
-        ]
-        return float(np.mean(np.divide(*spreads)))
+        ours, theirs = (
+            np.std([[getattr(each, name) for name in names] for each in group], axis=0)
+            for group in (made, real)
+        )
+        return float(np.mean(ours / theirs))
 
     return {"position": ratio("x", "y"), "size": ratio("area"), "shape": ratio("elongation", "tilt")}
 
 
 def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
     """Write `count` clips as mp4 files, and their ejection fractions as labels.csv."""
-    rows = []
+    rows: list[dict[str, str | float]] = []
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         name, ef = f"{index:04}.mp4", round(rng.uniform(*EF_RANGE), 1)

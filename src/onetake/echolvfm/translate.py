@@ -61,7 +61,6 @@ def flow_settings(flow_type: str, flow_kwargs: Mapping[str, Any] | None) -> dict
         "time_mean": given["logit_normal_mean"],
         "time_std": given["logit_normal_std"],
         "instant_share": given["prob_default_flow_obj"],
-        "full_jump_share": 0.0,
         "weight_power": given["adaptive_loss_weight_p"] if given["use_adaptive_loss_weight"] else 0.0,
         "weight_eps": given["eps"],
         "reconstruction_weight": given["recon_loss_weight"] if given["add_recon_loss"] else 0.0,

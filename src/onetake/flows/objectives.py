@@ -29,7 +29,7 @@ class FlowLoss:
 class LinearFlow:
     """Regress u(z, t, 0) on v."""
 
-    UNIFORMS = 6  # per row: two times, h = 0 or not, r = 0 or not, label dropout, guidance
+    UNIFORMS = 5  # per row: two times, h = 0 or not, label dropout, guidance
 
     def __init__(self, settings: FlowSettings) -> None:
         self.settings = settings
@@ -40,9 +40,9 @@ class LinearFlow:
 
     def draw(self, noise: Tensor, uniforms: Tensor) -> Draws:
         """Turn unit noise and (B, UNIFORMS) uniform numbers into a step's draws, row by row."""
-        t, h = self._draw_interval(uniforms[:, :4])
-        dropped = uniforms[:, 4] < self.settings.label_dropout
-        guidance = self._draw_guidance(uniforms[:, 5], dropped)
+        t, h = self._draw_interval(uniforms[:, :3])
+        dropped = uniforms[:, 3] < self.settings.label_dropout
+        guidance = self._draw_guidance(uniforms[:, 4], dropped)
         return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance)
 
     def loss(self, network: Network, batch: FlowBatch, draws: Draws, bare: Network | None = None) -> FlowLoss:
@@ -117,7 +117,6 @@ class MeanFlow(LinearFlow):
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
-        r = torch.where(uniforms[:, 3] < self.settings.full_jump_share, 0, r)
         return t, torch.where(uniforms[:, 2] < self.settings.instant_share, 0, t - r)
 
     def _draw_guidance(self, uniform: Tensor, dropped: Tensor) -> Tensor | None:

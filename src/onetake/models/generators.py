@@ -19,7 +19,7 @@ def build_generator(
     else:
         head_width = 64 if width >= 256 and width % 64 == 0 else 32
         depth = settings.depth or max(2, round(width / 46))
-        network = VideoTransformer(*inputs, width, depth, width // head_width, settings.patch)
+        network = VideoTransformer(*inputs, width, depth, width // head_width, settings.patch, settings.grain)
     network.recompute_activations = settings.recompute_activations
     return network
 
@@ -28,7 +28,7 @@ def settings_of(network: ModelMixin) -> dict[str, object]:
     config = network.config
     if isinstance(network, VideoUNet):
         return {"type": "unet", "unet": {name: config[name] for name in UNetSettings.model_fields}}
-    return {"type": "transformer", "width": config.width, "depth": config.depth, "patch": config.patch}
+    return {"type": "transformer"} | {name: config[name] for name in ("width", "depth", "patch", "grain")}
 
 
 def _unet_levels(width: int) -> UNetSettings:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from onetake.models.embeddings import ConditionEmbedding, StepEmbedding, octaves, waves
+from onetake.models.grain import add_grain
 from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
 
 POSITION_FREQUENCIES = 16
@@ -67,6 +68,7 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         depth: int,
         heads: int,
         patch: int,
+        grain: bool,
     ) -> None:
         super().__init__()
         self.patch = patch
@@ -82,11 +84,12 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.out_modulation = Linear(width, 2 * width)
         self.patch_out = Linear(width, latent_channels * patch**2)
+        self.grain_spread = Linear(width, 2 * latent_channels * patch**2) if grain else None
         for layer in (self.modulation, self.out_modulation, self.patch_out):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
         nn.init.ones_(self.out_modulation.bias[width:])
-        nn.init.normal_(self.position[0].weight, std=0.3)
+        nn.init.normal_(self.position.get_parameter("0.weight"), std=0.3)
 
     def forward(
         self,
@@ -106,8 +109,9 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         frames, height, width = z.shape[2:]
         rows, columns = -(-height // self.patch), -(-width // self.patch)
         with torch.autocast(z.device.type, enabled=False):
-            step = self.step(t, h, self.condition(labels, guidance))
-            context = self.position(_position_features(frames, rows, columns, z.device))
+            condition = self.condition(labels, guidance)
+            step = self.step(t, h, condition)
+            context = places = self.position(_position_features(frames, rows, columns, z.device))
 
         x = self.patch_in(linear_map(self._to_patches, z))
         if observed is not None:
@@ -116,20 +120,31 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         valid_tokens = None if valid is None else valid.repeat_interleave(rows * columns, dim=1)
 
         shares = (z.new_ones(len(z), frames) if valid is None else valid.float())[:, None]
-        shares = (shares / shares.sum(-1, keepdim=True)).to(x.dtype)
+        shares = shares / shares.sum(-1, keepdim=True)
         modulation = self.modulation(step)
         for block in self.blocks:
             if self.recompute_activations and torch.is_grad_enabled():
-                x = checkpoint(block, x, modulation, shares, valid_tokens, use_reentrant=False)
+                x = checkpoint(block, x, modulation, shares.to(x.dtype), valid_tokens, use_reentrant=False)
             else:
-                x = block(x, modulation, shares, valid_tokens)
+                x = block(x, modulation, shares.to(x.dtype), valid_tokens)
 
         shift, scale = self.out_modulation(step)[:, None].chunk(2, dim=-1)
         patches = self.patch_out(multiply_add(shift, normalise(x), scale)).float()
-        out = rearrange(
-            patches, "b (t h w) (p q c) -> b c t (h p) (w q)", h=rows, w=columns, p=self.patch, q=self.patch
-        )
-        return out[..., :height, :width]
+        out = self._from_patches(patches, height, width)
+        if self.grain_spread is None:
+            return out
+        # From the place and the labels alone: the closed form needs a spread that is constant along the flow.
+        logits = self.grain_spread(normalise(places[: rows * columns] + condition[:, None])).float()
+        return add_grain(out, z, t, h, self._from_patches(logits, height, width), shares)
+
+    def _from_patches(self, patches: Tensor, height: int, width: int) -> Tensor:
+        sides = {
+            "h": -(-height // self.patch),
+            "w": -(-width // self.patch),
+            "p": self.patch,
+            "q": self.patch,
+        }
+        return rearrange(patches, "b (t h w) (p q c) -> b c t (h p) (w q)", **sides)[..., :height, :width]
 
     def _to_patches(self, x: Tensor) -> Tensor:
         x = F.pad(x, (0, -x.shape[-1] % self.patch, 0, -x.shape[-2] % self.patch))

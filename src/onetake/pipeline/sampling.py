@@ -1,12 +1,10 @@
 """One window of latents from noise."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from onetake.data.conditions import Labels
 from onetake.data.observation import known_latents, observation
 from onetake.errors import ConfigError
 from onetake.flows.batch import Conditions, Network
@@ -45,16 +43,22 @@ class Sampler:
         self,
         network: Network,
         noise: Tensor,
-        labels: Sequence[Labels],
+        labels: Tensor,
         frames: int,
         shown: list[int],
         stills: Tensor,
     ) -> Tensor:
-        """Unit noise (B, C, T', H, W) to latents. The observed `stills` are (B, C, len(shown), H, W)."""
+        """Unit noise (B, C, T', H, W) and encoded labels (B, L) to latents.
+
+        The observed `stills` are (B, C, len(shown), H, W).
+        """
         spec, flow = self.spec, build_flow(self.spec.flow)
         stills = spec.standardise(stills)
+        cluster = labels[:, :0]
+        if spec.clusters:  # observed frames show the kind of clip themselves
+            cluster = spec.clusters.pick(noise, labels, spec.labels)[:, None] * (torch.nan if shown else 1)
         conditions = {
-            "labels": noise.new_tensor([spec.labels.encode(row) for row in labels]),
+            "labels": torch.cat([labels, cluster], dim=1),
             "observed": torch.stack([observation(spec.grid, frames, shown, row) for row in stills]),
         }
 
@@ -67,7 +71,7 @@ class Sampler:
         elif spec.flow.type == "mean":
             u = velocity({**conditions, "guidance": noise.new_full((len(noise),), self.guidance)})
         else:
-            unlabelled = {**conditions, "labels": conditions["labels"] * torch.nan}
+            unlabelled = {**conditions, "labels": torch.cat([labels * torch.nan, cluster], dim=1)}
             u = classifier_free(velocity(conditions), velocity(unlabelled), self.guidance)
 
         latents = integrate(u, noise * spec.flow.noise_std, self.steps, self.solver)

@@ -3,16 +3,19 @@
 from torch import Tensor
 
 from onetake.config import FlowSettings, ObserveSettings, Settings
+from onetake.data.clusters import Clusters
 from onetake.data.conditions import Schema
 from onetake.models.tokenizer import LatentGrid
 
 LINEAR_FLOW_STEPS = 25
+CLUSTER_COLUMN = "(cluster)"
 
 
 class ModelSpec(Settings):
     flow: FlowSettings
     observe: ObserveSettings
     labels: Schema
+    clusters: Clusters | None = None
     latent_channels: int
     time_factor: int
     latent_mean: list[float]
@@ -32,6 +35,12 @@ class ModelSpec(Settings):
     def grid(self) -> LatentGrid:
         """The latents' side of the grid, which holds with or without a tokenizer."""
         return LatentGrid(self.latent_channels, self.latent_channels, self.time_factor, 1)
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """The generator's label inputs in order, each with its categories, or 0 for a number."""
+        cluster = {CLUSTER_COLUMN: self.clusters.most} if self.clusters else {}
+        return dict(zip(self.labels.names, self.labels.category_counts, strict=True)) | cluster
 
     @property
     def window(self) -> int:

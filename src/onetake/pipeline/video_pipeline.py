@@ -17,6 +17,7 @@ from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError
 from onetake.hardware import autocast, check_fits, compute_dtype, pick_device
 from onetake.media import fit_frames
+from onetake.models.compiling import Compiled
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline import saving
@@ -48,6 +49,12 @@ class VideoPipeline(DiffusionPipeline):
         self.register_modules(generator=generator, tokenizer=tokenizer)
         self.spec = spec
         self._precision: str | None = None
+        self._compiled: Compiled | None = None
+
+    def compile(self) -> Self:
+        """Run the generator through `torch.compile`, as a CUDA graph on a GPU. Each shape compiles once."""
+        self._compiled = Compiled(self.generator, mode="reduce-overhead")
+        return self
 
     @property
     def components(self) -> dict[str, Any]:
@@ -140,6 +147,7 @@ class VideoPipeline(DiffusionPipeline):
         overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
         if frames > spec.window and not (overlap and spec.observe.share):
             raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
+        encoded = torch.tensor([spec.labels.encode(row) for row in labels], device=self.device).float()
         clips, start = torch.empty(0), 0
         while True:
             # A length that it was trained on, cut afterwards.
@@ -153,7 +161,9 @@ class VideoPipeline(DiffusionPipeline):
             noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
             with autocast(self.device, self.dtype):
                 given = torch.cat([noise[:, :, :0], *shown.values()], dim=2)
-                latents = sampler(self.generator, noise, labels, length, list(shown), given)
+                latents = sampler(
+                    self._compiled or self.generator, noise, encoded, length, list(shown), given
+                )
             window = (
                 self.tokenizer.decode(latents, wanted, size) if self.tokenizer else latents[:, :, :wanted]
             )

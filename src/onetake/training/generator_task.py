@@ -1,16 +1,15 @@
 """Training the generator: cached latents, their labels and some of their frames, under a flow."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onetake.config import RunConfig
 from onetake.data.batches import FilledPlan, evenly, length_bucket
 from onetake.data.buckets import Shape
 from onetake.data.latent_cache import LatentCache, LatentClip
@@ -19,12 +18,15 @@ from onetake.data.randomness import normal, rng_at
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow, build_flow
 from onetake.media import tile
+from onetake.models.compiling import Compiled
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.storage import atomic_folder
-from onetake.training.devices import Devices
 from onetake.training.learner import Learner
+from onetake.training.loop import Surroundings
 from onetake.training.task import Batch
+
+logger = logging.getLogger(__name__)
 
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS = 8
@@ -39,17 +41,21 @@ class GeneratorTask:
 
     def __init__(
         self,
-        config: RunConfig,
+        run: Surroundings,
         spec: ModelSpec,
         tokenizer: Tokenizer | None,
         clips: Sequence[LatentClip],
         cache: LatentCache,
-        devices: Devices,
-        destination: Path,
+        clusters: Mapping[str, int],
     ) -> None:
+        config = run.config
         self.config, self.settings, self.spec, self.tokenizer = config, config.train, spec, tokenizer
-        self.cache, self.devices, self.destination = cache, devices, destination
+        self.cache, self.clusters = cache, clusters
+        self.devices, self.destination = run.devices, run.folder / "model"
         self.flow = build_flow(spec.flow)
+        self.compiled: Compiled | None = None
+        if config.compile and run.devices.count > 1:
+            logger.warning("torch.compile serves one process only, so the work goes on without it.")
         self.clips = [clip for clip in clips if clip.split == "train"]
         self.held_out = evenly([clip for clip in clips if clip.split == "val"], VALIDATION_ROWS)
         for clip in self.clips:  # a label that the run cannot take is refused now, and not hours in
@@ -70,7 +76,9 @@ class GeneratorTask:
         if learner.sharded and not len(draws.jumping):
             # Each pass gathers shards, so all processes make the same passes. At h = 0 this one adds 0.
             draws = replace(draws, jumping=draws.jumping.new_zeros(1))
-        loss = self.flow.loss(learner.wrapped, data, draws, bare=learner.module)
+        if self.config.compile and self.devices.count == 1:
+            self.compiled = self.compiled or Compiled(learner.module)
+        loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, bare=learner.module)
         return {"objective": loss.total, "loss": loss.error}
 
     @torch.no_grad()
@@ -116,6 +124,8 @@ class GeneratorTask:
         labels = np.array(spec.labels.encode(known), dtype=np.float32)
         if len(labels) > 1:  # the flow drops all labels at once; this teaches any subset of them
             labels[rng.random(len(labels)) < spec.flow.label_dropout] = np.nan
+        if spec.clusters:
+            labels = np.append(labels, np.float32(np.nan if shown else self.clusters[clip.keys[view]]))
         return {
             "x": spec.standardise(latents),
             "noise": torch.from_numpy(normal(rng, *latents.shape)),
@@ -135,8 +145,9 @@ class GeneratorTask:
         draws = replace(
             draws, **{name: move(value) for name, value in vars(draws).items() if value is not None}
         )
-        conditions = {name: move(batch[name]) for name in ("labels", "observed", "valid") if name in batch}
-        unlabelled = {"labels": torch.full_like(conditions["labels"], torch.nan)}
+        conditions = {name: move(batch[name]) for name in batch if name in ("labels", "observed", "valid")}
+        unlabelled = {"labels": conditions["labels"].clone()}
+        unlabelled["labels"][:, : len(self.spec.labels.conditions)] = torch.nan  # the cluster stays
         counted = move(batch["counted"])[:, None, :, None, None]
         return FlowBatch(move(batch["x"]), conditions, unlabelled, counted), draws
 

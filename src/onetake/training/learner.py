@@ -115,7 +115,9 @@ class Learner:
 
     def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         settings = self.settings
-        hidden, fitted, others = [], [], []
+        hidden: list[Tensor] = []
+        fitted: list[Tensor] = []
+        others: list[Tensor] = []
         for name, weight in self.weights.items():
             if name.startswith(getattr(self.module, "FITTED", ())):
                 fitted.append(weight)

@@ -35,19 +35,17 @@ class _Graph(nn.Module):
         self, noise: Tensor, labels: Tensor | None = None, first_frame: Tensor | None = None
     ) -> Tensor:
         spec = self.sampler.spec
-        given = {}
-        if labels is not None:
+        if labels is None:
+            labels = noise.new_zeros(1, 0)
+        else:
             scales = [(0, 1) if each.categories else (each.mean, each.std) for each in spec.labels.conditions]
             mean, std = labels.new_tensor(scales).T
-            given["labels"] = (labels - mean) / std
-
-        def network(*arguments: Tensor, **conditions: Tensor) -> Tensor:
-            return self.generator(*arguments, **(conditions | given))
+            labels = (labels - mean) / std
 
         shown, stills = [], noise[:, :, :0]
         if first_frame is not None:
             shown, stills = [0], self.tokenizer.encode(to_unit_range(first_frame.movedim(-1, 1)[:, :, None]))
-        latents = self.sampler(network, noise, [{}], spec.window, shown, stills)
+        latents = self.sampler(self.generator, noise, labels, spec.window, shown, stills)
         video = self.tokenizer.decode(latents, spec.window)
         return ((video + 1) * 127.5).round().to(torch.uint8).movedim(1, -1)
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from onetake.data.clusters import Clusters, assign_clusters
 from onetake.data.conditions import Schema
 from onetake.data.latent_cache import LatentClip, plan_latents
 from onetake.data.observation import observed_channels
@@ -39,7 +41,7 @@ def describe_model(
 ) -> ModelSpec:
     """From the training split alone. The scales of labels and latents never change once they are set."""
     config, clips = run.config, [clip for clip in clips if clip.split == "train"]
-    shapes = {
+    shapes: dict[str, Any] = {
         "cells": [cells for cells, _ in Counter(clip.cells for clip in clips).most_common()],
         "lengths": sorted({clip.frames for clip in clips}),
     }
@@ -55,8 +57,8 @@ def describe_model(
         labels=Schema.fit(config.data.condition, [clip.labels for clip in clips], earlier),
         latent_channels=grid.latent_channels,
         time_factor=grid.time_factor,
-        latent_mean=mean,
-        latent_std=std,
+        latent_mean=list(mean),
+        latent_std=list(std),
         fps=fps,
         crop=config.data.crop,
         **shapes,
@@ -84,17 +86,34 @@ def _latent_scales(
     return mean.tolist(), (std / data.latent_scale).tolist()
 
 
+def cluster_clips(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> ModelSpec:
+    """A model that is always shown a frame would never be told a cluster."""
+    most, record = run.config.model.clusters, run.record
+    if not most or spec.observe.share == 1:
+        return spec
+    record.clusters = run.devices.on_first(
+        lambda: assign_clusters(clips, run.latents, spec.labels, most, record.clusters)
+    )
+    training = [clip for clip in clips if clip.split == "train"]
+    return spec.model_copy(
+        update={"clusters": Clusters.describe(most, training, record.clusters, spec.labels)}
+    )
+
+
 def fit_generator(
     run: Run, clips: Sequence[LatentClip], spec: ModelSpec, tokenizer: Tokenizer | None, budget: Budget
 ) -> VideoPipeline:
     config = run.config
-    task = GeneratorTask(config, spec, tokenizer, clips, run.latents, run.devices, run.folder / "model")
+    task = GeneratorTask(run, spec, tokenizer, clips, run.latents, run.record.clusters)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        inputs = (spec.latent_channels, observed_channels(spec.grid), spec.labels.category_counts)
-        network = build_generator(config.model, *inputs)
+        inputs = (spec.latent_channels, observed_channels(spec.grid), list(spec.columns.values()))
+        grain = config.model.grain and config.flow.output == "clean"
+        network = build_generator(config.model.model_copy(update={"grain": grain}), *inputs)
+        if spec.clusters:  # unlike a label's zeros, so that clusters are told apart from the first step
+            torch.nn.init.normal_(network.condition.labels[-1].table)
         if run.initial:
-            columns = (run.initial.spec.labels.names, spec.labels.names)
+            columns = (list(run.initial.spec.columns), list(spec.columns))
             say(f"Generator from {config.init}. {transfer_weights(run.initial.generator, network, *columns)}")
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     learning = sum(weight.numel() for weight in learner.weights.values())

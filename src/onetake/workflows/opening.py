@@ -174,7 +174,8 @@ def _settings_from_model(initial: VideoPipeline) -> Tree:
         height, width = initial.sizes[0]
         data["size"] = max(16, round((height * width) ** 0.5 / 16) * 16)
     flow, observe = spec.flow.model_dump(), spec.observe.model_dump()
-    return {"model": settings_of(initial.generator), "flow": flow, "observe": observe, "data": data}
+    model = settings_of(initial.generator) | {"clusters": spec.clusters.most if spec.clusters else 0}
+    return {"model": model, "flow": flow, "observe": observe, "data": data}
 
 
 def _settings_from_latents(found: LatentFolder) -> Tree:

@@ -87,6 +87,8 @@ class SampleOptions(ImportOptions):
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
     no_copies: bool = False
     """Replace clips that look like copies of training clips. MODEL must be a run."""
+    compile: bool = False
+    """Use torch.compile, and CUDA graphs on a GPU. It pays only for many clips."""
     format: str = "mp4"
     """mp4, webm, avi, mkv, gif or npy."""
     device: str = "auto"

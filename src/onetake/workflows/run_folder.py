@@ -56,6 +56,7 @@ class Record(BaseModel):
     encoder: str | None = None
     tokenizer: str | None = None
     spec: ModelSpec | None = None
+    clusters: dict[str, int] = {}  # by latent cache key
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

@@ -45,6 +45,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     pipe = load(model, device=options.device, tokenizer=options.tokenizer, latent_stats=options.latent_stats)
     if not pipe.tokenizer:
         logger.warning("This model has no tokenizer, so latents are written. Pictures need --tokenizer.")
+    if options.compile:
+        pipe.compile()
     source = read_observed(options, pipe.spec)
     request: dict[str, Any] = {
         "frames": source.frames,

@@ -37,7 +37,7 @@ PATHS = ("data.labels", "data.latent_stats", "tokenizer.source", "init", "cache"
 # What may change when a run continues: none of it changes what is being learned.
 ADJUSTABLE = {
     *("minutes", "train.steps", "tokenizer.train.steps", "data.path", "data.labels"),
-    *("device", "precision", "parallel", "workers", "cache", "trackers"),
+    *("device", "precision", "compile", "parallel", "workers", "cache", "trackers"),
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
     *(
         f"{stage}.{name}"

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
@@ -80,8 +81,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
         )
         network.fit_linear_code(to_unit_range(run.frames.window(clip)[None]) for clip in sample)
     learner = Learner(network, config.tokenizer.train, run.devices, sharded=False)
-    tokenizer: Tokenizer = Loop(task, learner, budget, run).train()
-    return tokenizer
+    return cast(Tokenizer, Loop(task, learner, budget, run).train())
 
 
 def notice_tokenizer(run: Run, tokenizer: Tokenizer) -> None:

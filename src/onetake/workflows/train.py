@@ -11,7 +11,7 @@ from onetake.pipeline.folder import save_network
 from onetake.progress import say
 from onetake.storage import atomic_folder
 from onetake.training.budget import Budget, Clock
-from onetake.workflows.generator_stage import describe_model, encode_clips, fit_generator
+from onetake.workflows.generator_stage import cluster_clips, describe_model, encode_clips, fit_generator
 from onetake.workflows.load import check_fit
 from onetake.workflows.opening import Run, open_run
 from onetake.workflows.options import TrainOptions
@@ -61,7 +61,8 @@ def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Cloc
             if tokenizer:
                 check_fit(tokenizer.to(run.devices.device), grid.latent_channels, grid.time_factor)
                 _keep_inherited(run, tokenizer)
-        run.record.spec = spec = describe_model(run, latents, grid, tokenizer, fps)
+        spec = describe_model(run, latents, grid, tokenizer, fps)
+        run.record.spec = spec = cluster_clips(run, latents, spec)
         run.save_record()
         pipe = fit_generator(run, latents, spec, tokenizer, Budget(config.train.steps, _deadline(run)))
         if run.devices.is_first:

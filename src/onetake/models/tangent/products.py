@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-# Below these, calling oneDNN costs more than it saves. In bf16 that is little: torch calls it too.
-MIN_MULTIPLICATIONS = {torch.float32: 2**22, torch.bfloat16: 2**26}
+IS_INTEL = "Intel" in str(torch.cpu.get_capabilities().get("cpu_name"))
+# Below these, calling oneDNN costs more than it saves. In bf16 and on Intel it saves only by fusing.
+MIN_MULTIPLICATIONS = {torch.float32: 2**27 if IS_INTEL else 2**22, torch.bfloat16: 2**26}
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:

@@ -1,0 +1,122 @@
+"""Clusters of similar training clips, one of which the generator is told, like a label.
+
+One smooth pass cannot map noise onto well separated kinds of clip, such as patients or probes: the
+seeds in between come out as blends. Choosing the kind beforehand leaves it a far simpler map.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.vq import kmeans2, vq
+from torch import Tensor
+
+from onetake.config import Settings
+from onetake.data.conditions import Schema
+from onetake.data.latent_cache import LatentCache, LatentClip
+
+MIN_CLIPS_PER_CLUSTER = 4  # on average, so that a cluster's number is not a clip's
+LOOK_SIDE = 8
+# In log-odds, for a group that lacks the category, the shape, or a number's standard deviation.
+CATEGORY_PENALTY, SHAPE_PENALTY, NUMBER_PENALTY = 200, 50, 8
+
+
+class Group(Settings):
+    """The clips of one cluster that share a shape and their categories."""
+
+    cluster: int
+    clips: int
+    cells: tuple[int, int]
+    ranges: list[tuple[float, float]]
+    """Of each encoded label. Numbers are rounded outwards, so that no clip's own value is stored."""
+
+
+class Clusters(Settings):
+    most: int
+    """The rows of the generator's embedding, whether or not the data filled them."""
+    groups: list[Group]
+
+    @classmethod
+    def describe(
+        cls, most: int, clips: Sequence[LatentClip], assigned: Mapping[str, int], schema: Schema
+    ) -> "Clusters":
+        is_category = np.array(schema.category_counts, dtype=bool)
+        members = defaultdict(list)
+        for clip in clips:
+            labels = np.array(schema.encode(clip.labels), dtype=float)
+            categories = tuple(np.nan_to_num(labels[is_category], nan=-1))
+            for key in clip.keys:
+                members[assigned[key], clip.cells, categories].append(labels)
+        groups = []
+        for (cluster, cells, _), rows in sorted(members.items()):
+            ranges = list(map(_range, np.transpose(rows), is_category))
+            groups.append(Group(cluster=cluster, clips=len(rows), cells=cells, ranges=ranges))
+        return cls(most=most, groups=groups)
+
+    def pick(self, noise: Tensor, labels: Tensor, schema: Schema) -> Tensor:
+        """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
+
+        The Gumbel-max trick draws in proportion to size, and keeps its choice while a label moves
+        within the chosen group's range. The noise's low digits serve as its uniform numbers, so that a
+        clip stays a function of noise and labels.
+        """
+        digits = noise.flatten(1)[:, [i % noise[0].numel() for i in range(len(self.groups))]] * 1024
+        scores = -(-(digits - digits.floor()).clamp(min=1e-6).log()).log()
+        shape = tuple(noise.shape[-2:])
+        scores = scores + noise.new_tensor(
+            [np.log(group.clips) - SHAPE_PENALTY * (group.cells != shape) for group in self.groups]
+        )
+        for column, categories in enumerate(schema.category_counts):
+            low, high = noise.new_tensor([group.ranges[column] for group in self.groups]).T
+            label = labels[:, column, None]
+            outside = torch.where(label.isnan(), 0, (low - label).relu() + (label - high).relu())
+            scores = scores - (CATEGORY_PENALTY * outside.sign() if categories else NUMBER_PENALTY * outside)
+        return noise.new_tensor([group.cluster for group in self.groups])[scores.argmax(dim=1)]
+
+
+def assign_clusters(
+    clips: Sequence[LatentClip], cache: LatentCache, schema: Schema, most: int, earlier: Mapping[str, int]
+) -> dict[str, int]:
+    """A cluster for each cache key, by k-means on the training clips. Other clips join the nearest.
+
+    What is in `earlier` keeps its cluster, so that a run can continue on changed data.
+    """
+    views = [(clip, view) for clip in clips for view in range(len(clip.keys))]
+    keys = [clip.keys[view] for clip, view in views]
+    if all(key in earlier for key in keys):
+        return {key: earlier[key] for key in keys}
+    looks = np.stack([_look(cache.window(clip, view, 0)[0]) for clip, view in views])
+    training = np.array([clip.split == "train" for clip, _ in views])
+
+    # What a numeric label explains is left to that label.
+    labels = np.nan_to_num([schema.encode(schema.within_range(clip.labels)) for clip, _ in views])
+    numbers = labels[:, ~np.array(schema.category_counts, dtype=bool)]
+    explaining = np.column_stack([numbers, np.ones(len(looks))]).astype(looks.dtype)
+    looks -= explaining @ np.linalg.lstsq(explaining[training], looks[training])[0]
+
+    known = np.array([earlier.get(key, -1) for key in keys])
+    if len(kept := np.unique(known[known >= 0])):
+        nearest = kept[vq(looks, np.stack([looks[known == each].mean(0) for each in kept]))[0]]
+    else:
+        distinct = np.unique(looks[training], axis=0)
+        count = max(1, min(most, len(distinct) // MIN_CLIPS_PER_CLUSTER))
+        with warnings.catch_warnings(action="ignore"):  # a cluster that ends up empty is just never picked
+            centres, _ = kmeans2(distinct, count, minit="++", seed=0)
+        nearest = vq(looks, centres)[0]
+    return dict(zip(keys, np.where(known >= 0, known, nearest).tolist(), strict=True))
+
+
+def _look(latents: Tensor) -> np.ndarray:
+    return F.adaptive_avg_pool2d(latents.mean(1), LOOK_SIDE).flatten().numpy()
+
+
+def _range(labels: np.ndarray, is_category: bool) -> tuple[float, float]:
+    known = labels[~np.isnan(labels)]
+    if is_category:
+        return (known[0], known[0]) if len(known) else (-1, -1)
+    if not len(known):
+        return 0, 0
+    return np.floor(2 * known.min() - 0.5) / 2, np.ceil(2 * known.max() + 0.5) / 2

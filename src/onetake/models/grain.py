@@ -1,0 +1,36 @@
+"""Speckle and sensor noise, as Gaussian grain on top of a predicted clean latent.
+
+A token is narrower than its patch, so a transformer cannot carry grain through. But the flow onto
+N(m, s²) is known: z - (1 - t) m only changes in scale, as a(t) = sqrt((1 - t)² s² + t²). So s is
+learned wherever the velocity shows it, and is then right for every jump, the single step included.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from onetake.models.tangent import linear_map, multiply_add
+
+# The spreads start small and move slowly, or they would cover for shapes that are not learned yet.
+FIRST_LOGITS, PACE, MIN_SPREAD = (-4.0, -2.5), 0.25, 1e-3
+
+
+def kept_share(spread: Tensor, t: Tensor, h: Tensor) -> Tensor:
+    """1 - t (a(t) - a(t - h)) / (h a(t)), in a form that holds at h = 0. It is `spread` at t = h = 1."""
+    variance, r = spread.square(), t - h
+    now, then = (((1 - time).square() * variance + time.square()).sqrt() for time in (t, r))
+    return 1 - t * (t + r - (2 - t - r) * variance) / (now * (now + then))
+
+
+def add_grain(clean: Tensor, z: Tensor, t: Tensor, h: Tensor, logits: Tensor, shares: Tensor) -> Tensor:
+    """clean, z: (B, C, T, H, W). shares: (B, 1, T), each frame's part in the mean over time.
+
+    logits: (B, 2 C, 1, H, W), for the spread of grain that changes with each frame, then of that which stays.
+    """
+    t, h, shares = t.view(-1, 1, 1, 1, 1), h.view(-1, 1, 1, 1, 1), shares[..., None, None]
+    changing, staying = (
+        kept_share(MIN_SPREAD + F.softplus(first + PACE * part), t, h)
+        for first, part in zip(FIRST_LOGITS, logits.chunk(2, dim=1), strict=True)
+    )
+    rest = multiply_add(z, clean, t - 1)
+    still = linear_map(lambda each: (each * shares).sum(2, keepdim=True), rest)
+    return multiply_add(clean + still * (staying - changing), rest, changing)

@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+from onetake.models.grain import kept_share
+
+
+@pytest.mark.parametrize("spread", [0.05, 0.5, 2.0])
+@pytest.mark.parametrize(("t", "h"), [(1.0, 1.0), (0.7, 0.4), (0.3, 0.3)])
+def test_a_jump_lands_where_the_flow_onto_a_gaussian_does(spread, t, h):
+    # For x ~ N(0, s²), regressing v = e - x on z gives dz/dt = z cov(v, z) / var(z).
+    times = torch.linspace(t, t - h, 20_001, dtype=torch.float64)
+    rates = (times - (1 - times) * spread**2) / ((1 - times) ** 2 * spread**2 + times**2)
+    landed = torch.trapezoid(rates, times).exp()
+    clean = kept_share(*torch.tensor([spread, t, h], dtype=torch.float64))
+    assert 1 - h * (1 - clean) / t == pytest.approx(landed, rel=1e-4)
+
+
+def test_without_a_jump_it_is_the_posterior_mean():
+    t, spread = torch.linspace(0.05, 1, 20), torch.tensor(0.4)
+    wanted = (1 - t) * spread**2 / ((1 - t) ** 2 * spread**2 + t**2)
+    torch.testing.assert_close(kept_share(spread, t, 0 * t), wanted)
