@@ -22,8 +22,8 @@ from recipe_judge import Judge
 import onetake
 from onetake.config_tree import leaves
 from onetake.data.phantom import write_phantom
-from onetake.hardware import cores
 from onetake.presets import preset
+from onetake.processors import cores
 from onetake.storage import atomic_folder, read_lines, write_json
 
 # Their objective, optimizer and small U-Net. Frames are observed as in the other arms, so that all

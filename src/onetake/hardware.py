@@ -1,9 +1,6 @@
-"""What this machine offers: devices, bf16, cores and memory."""
+"""What this machine offers: devices, bf16 and memory."""
 
-import ctypes
 import logging
-import os
-import platform
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -54,19 +51,6 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
     # Weights cached under no_grad, as in the MeanFlow target, would silently get no gradient.
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's tensors back to the system, and faulting them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(mmap_threshold, 2**25)  # the most that it takes
 
 
 def check_fits(size: float, what: str, cure: str) -> None:

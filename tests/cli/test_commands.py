@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onetake
-from onetake.cli import main
+from onetake.cli import app, main
 
 
 @pytest.fixture
@@ -141,3 +141,13 @@ def test_a_mistake_gives_one_clear_message(run_command, clips, tiny_run, tmp_pat
     assert message in status
     assert printed.out == ""
     assert not (tmp_path / "out").exists()
+
+
+def test_shell_completion_knows_the_options(tmp_path):
+    script = tmp_path / "completion.bash"
+    script.write_text(app.generate_completion(shell="bash"))
+    ask = "COMP_WORDS=(onetake train --cond); COMP_CWORD=2; _onetake; echo ${COMPREPLY[@]}"
+    done = subprocess.run(
+        ["bash", "-c", f"source {script}; {ask}"], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["--condition"]

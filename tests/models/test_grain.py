@@ -10,8 +10,8 @@ def test_a_jump_lands_where_the_flow_onto_a_gaussian_does(spread, t, h):
     # For x ~ N(0, s²), regressing v = e - x on z gives dz/dt = z cov(v, z) / var(z).
     times = torch.linspace(t, t - h, 20_001, dtype=torch.float64)
     rates = (times - (1 - times) * spread**2) / ((1 - times) ** 2 * spread**2 + times**2)
-    landed = torch.trapezoid(rates, times).exp()
-    clean = kept_share(*torch.tensor([spread, t, h], dtype=torch.float64))
+    landed = torch.trapezoid(rates, times).exp().item()
+    clean = kept_share(*torch.tensor([spread, t, h], dtype=torch.float64)).item()
     assert 1 - h * (1 - clean) / t == pytest.approx(landed, rel=1e-4)
 
 

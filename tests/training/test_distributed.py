@@ -44,6 +44,7 @@ def fixed_row(index):
 class FixedBatch(GeneratorTask):
     def __init__(self, settings, devices):
         self.settings, self.devices, self.held_out = settings, devices, []
+        self.config, self.label_count, self.compiled = ONE_STEP, 1, None
         self.flow = MeanFlow(ONE_STEP.flow.model_copy(update={"max_guidance": 4}))
 
     def rows(self, step):

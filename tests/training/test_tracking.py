@@ -1,3 +1,4 @@
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -42,8 +43,8 @@ def test_wandb_gets_them_offline(clips, tmp_path):
         assert list(folder.glob(f"files/media/images/{stage}/preview*.png"))
 
 
-@pytest.mark.skipif(find_spec("wandb") is not None, reason="wandb is installed")
-def test_a_missing_tracker_is_named_before_any_work(clips, tmp_path):
+def test_a_missing_tracker_is_named_before_any_work(clips, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(ConfigError, match=r"pip install .*wandb"):
         onetake.train(clips, tmp_path / "run", preset="tiny", set={"trackers": ["wandb"]})
     assert not (tmp_path / "run").exists()

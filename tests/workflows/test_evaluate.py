@@ -19,7 +19,7 @@ from onetake.workflows.sample import sample
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2}
-SETTINGS = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
+SETTINGS = {"model.grain": False, "precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
 
 
 def train(data, run, settings=None, **options):

@@ -46,9 +46,13 @@ def test_a_run_holds_what_the_manual_says(tiny_run):
     assert onetake.read_video(next((tiny_run / "previews").glob("generator*"))).frames.shape[0] == 9
 
 
-@pytest.mark.parametrize("stage", ["tokenizer", "generator"])
-def test_held_out_error_falls(tiny_run, stage):
-    errors = held_out_errors(tiny_run, stage)
+def test_the_generators_held_out_error_falls(tiny_run):
+    errors = held_out_errors(tiny_run, "generator")
+    assert errors[-1] < 0.95 * errors[0]
+
+
+def test_the_tokenizer_improves_on_the_linear_code_it_starts_from(clips, tmp_path):
+    errors = held_out_errors(onetake.train_tokenizer(clips, tmp_path, preset="tiny", steps=300), "tokenizer")
     assert errors[-1] < 0.95 * errors[0]
 
 

@@ -1,7 +1,6 @@
 """The catalog: every usable clip under DATA with its shape, content hash, labels and split."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from onetake.errors import DataError
 from onetake.media import ClipInfo, Skipped, Source, discover, probe
 from onetake.media.clip import UnreadableError
 from onetake.media.failures import reading
+from onetake.processors import cores
 
 __all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
 
@@ -106,8 +106,7 @@ def _probe_all(named: dict[str, Source], memory: ProbeIndex) -> Iterator[tuple[s
             yield name, known
         else:
             unknown.append(name)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))
+    pool = ThreadPoolExecutor(min(cores(), _MAX_THREADS))
     try:
         for start in range(0, len(unknown), _QUEUED):
             names = unknown[start : start + _QUEUED]

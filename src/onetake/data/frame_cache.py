@@ -8,8 +8,9 @@ from torch import Tensor
 from onetake.config import DataSettings
 from onetake.data.cache import Cache, work_ahead
 from onetake.data.windows import WindowedClip
-from onetake.hardware import check_fits, cores
+from onetake.hardware import check_fits
 from onetake.media import read_frames
+from onetake.processors import cores
 from onetake.progress import bar
 
 

@@ -18,7 +18,8 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from onetake.errors import OnetakeError, RunError
-from onetake.hardware import autocast, compute_dtype, keep_freed_memory, pick_device
+from onetake.hardware import autocast, compute_dtype, pick_device
+from onetake.processors import keep_freed_memory
 
 PATIENCE = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
 LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "Timed out waiting")  # gloo's words

@@ -53,6 +53,7 @@ class GeneratorTask:
         self.cache, self.clusters = cache, clusters
         self.devices, self.destination = run.devices, run.folder / "model"
         self.flow = build_flow(spec.flow)
+        self.label_count = len(spec.labels.conditions)
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
@@ -147,7 +148,7 @@ class GeneratorTask:
         )
         conditions = {name: move(batch[name]) for name in batch if name in ("labels", "observed", "valid")}
         unlabelled = {"labels": conditions["labels"].clone()}
-        unlabelled["labels"][:, : len(self.spec.labels.conditions)] = torch.nan  # the cluster stays
+        unlabelled["labels"][:, : self.label_count] = torch.nan  # the cluster stays
         counted = move(batch["counted"])[:, None, :, None, None]
         return FlowBatch(move(batch["x"]), conditions, unlabelled, counted), draws
 

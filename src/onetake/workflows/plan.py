@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import WindowedClip
-from onetake.hardware import cores
+from onetake.processors import cores
 from onetake.progress import duration
 from onetake.workflows.opening import Run
 from onetake.workflows.tokenizer_stage import trains_tokenizer

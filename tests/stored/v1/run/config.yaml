@@ -1,0 +1,130 @@
+format_version: 1
+preset: tiny
+seed: 0
+minutes: null
+init: null
+device: cpu
+precision: fp32
+compile: false
+parallel: ddp
+workers: null
+cache: null
+checkpoint_every: null
+keep_checkpoints: 2
+log_every: 2
+trackers: []
+data:
+  path: clips
+  labels: null
+  condition:
+  - ef
+  - view
+  group: null
+  val_fraction: 0.1
+  size: 16
+  buckets: null
+  frames: 5
+  fps: null
+  crop: null
+  channels: 1
+  max_windows: 4
+  views: 0
+  flip_views: false
+  reverse_views: false
+  latent_stats: null
+  latent_scale: 1.0
+  standardise: jointly
+  sample_posterior: false
+tokenizer:
+  source: null
+  time_factor: 4
+  space_factor: 4
+  latent_channels: 4
+  width: 16
+  depth: 1
+  fine_depth: 1
+  crop: 16
+  crop_frames: 9
+  l1_weight: 1.0
+  flicker_weight: 0.5
+  kl_weight: 1.0e-06
+  perceptual_weight: 0.0
+  perceptual_model: facebook/dinov2-small
+  time_share: 0.25
+  train:
+    steps: 60
+    batch_size: 4
+    accumulate: 1
+    optimizer: muon
+    lr: 0.005
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.03
+    freeze: []
+    lora_rank: 0
+    validations: 1
+    previews: 1
+model:
+  type: transformer
+  width: 32
+  depth: 1
+  patch: 2
+  grain: true
+  unet: null
+  clusters: 32
+  recompute_activations: false
+flow:
+  type: mean
+  output: clean
+  tangent: predicted
+  times: logit_normal
+  time_mean: 0.8
+  time_std: 1.0
+  instant_share: 0.5
+  weight_power: 1.0
+  weight_eps: 0.001
+  motion_weight: 8.0
+  reconstruction_weight: 0.0
+  label_dropout: 0.1
+  max_guidance: 8.0
+  unlabelled_blend: 0.0
+  noise_std: 1.0
+observe:
+  share: 0.5
+  frames: mixed
+  loss: valid
+train:
+  steps: 60
+  batch_size: 4
+  accumulate: 1
+  optimizer: muon
+  lr: 0.005
+  betas:
+  - 0.9
+  - 0.95
+  weight_decay: 0.01
+  schedule:
+    lr_type: LINEAR
+    warmup_type: LINEAR
+    warmup_iters: 2
+    warmup_factor: 0.1
+    decay_factor: 0.1
+    decay_step: null
+  schedules: {}
+  clip: 1.0
+  ema: 0.03
+  freeze: []
+  lora_rank: 0
+  validations: 1
+  previews: 1
