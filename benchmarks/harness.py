@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from onetake.hardware import has_native_bf16
 from onetake.models.tangent.products import product
 
 Work = Callable[[], object]
@@ -56,6 +57,11 @@ def describe_machine(device: torch.device) -> str:
         return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
     name = _proc_field("cpuinfo", "model name") or platform.processor()
     return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def native_types(device: torch.device) -> list[torch.dtype]:
+    """Emulated bf16 is never used, so timing it would say nothing."""
+    return [torch.float32, torch.bfloat16] if has_native_bf16(device) else [torch.float32]
 
 
 def seconds(work: Work, device: torch.device) -> float:

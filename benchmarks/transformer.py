@@ -3,7 +3,15 @@
 from functools import partial
 
 import torch
-from harness import Work, describe_machine, interleave, parse_arguments, peak_memory, print_table
+from harness import (
+    Work,
+    describe_machine,
+    interleave,
+    native_types,
+    parse_arguments,
+    peak_memory,
+    print_table,
+)
 from torch.autograd import forward_ad
 from unet import Task, stock_sample
 
@@ -48,7 +56,7 @@ def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, devic
     return step
 
 
-def cpu_preset_sample(frames: int, device: torch.device) -> Work:
+def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
     config = checked(preset("cpu"))
     shape = config.tokenizer.model_dump(include=set(CausalVAE.SHAPE))
     tokenizer = CausalVAE(channels=3, **shape)
@@ -86,7 +94,7 @@ def main() -> None:
     idle = peak_memory(partial(attention_tangent, 8, device), device)[0]  # the libraries themselves
 
     rows = []
-    for dtype in (torch.float32, torch.bfloat16):
+    for dtype in native_types(device):
         steps = {
             name: partial(training_step, settings, frames, dtype, device) for name, settings in FLOWS.items()
         }
@@ -102,10 +110,16 @@ def main() -> None:
     )
 
     frames = 2 if options.quick else 32
-    works = {"ours": cpu_preset_sample(frames, device), "baseline": stock_sample(Task(device, frames))}
-    ours, baseline = interleave(works, options.repeats, device).values()
-    row = [f"{frames} frames of 112x112", str(ours), str(baseline), f"{baseline.median / ours.median:.0f}x"]
-    print_table(["cpu preset", "noise to pixels", "the baseline's network alone", "speed-up"], [row])
+    works: dict[str, Work] = {f"{frames} frames of 112x112": cpu_preset_sample(frames, device)}
+    if options.compile:
+        works["the same, compiled"] = cpu_preset_sample(frames, device).compile()
+    times = interleave(works | {"baseline": stock_sample(Task(device, frames))}, options.repeats, device)
+    baseline = times.pop("baseline")
+    rows = [
+        [name, str(ours), str(baseline), f"{baseline.median / ours.median:.0f}x"]
+        for name, ours in times.items()
+    ]
+    print_table(["cpu preset", "noise to pixels", "the baseline's network alone", "speed-up"], rows)
 
     peaks = {
         tokens: peak_memory(partial(attention_tangent, tokens, device), device)[0]

@@ -18,6 +18,7 @@ from harness import (
     count_flops,
     describe_machine,
     interleave,
+    native_types,
     parse_arguments,
     peak_memory,
     print_table,
@@ -143,27 +144,29 @@ def our_checkpointed_update(task: Task) -> Work:
     return partial(update, our_step(task))
 
 
-def print_errors(exact: Task, rounded: Task) -> None:
-    wanted = stock_sample(exact)()
-    samples = {"ours in fp32": our_sample(exact), "ours in bf16": our_sample(rounded)}
-    for name, sample in (samples | {"the baseline in bf16": stock_sample(rounded)}).items():
+def print_errors(device: torch.device, frames: int, types: list[torch.dtype]) -> None:
+    wanted = stock_sample(Task(device, frames))()
+    samples = {f"ours in {dtype}": our_sample(Task(device, frames, dtype)) for dtype in types}
+    samples |= {f"its own in {dtype}": stock_sample(Task(device, frames, dtype)) for dtype in types[1:]}
+    for name, sample in samples.items():
         error = (sample() - wanted).norm() / wanted.norm()
         print(f"Relative distance of a sample from the baseline's in fp32, {name}: {error:.2e}")
 
 
 def main() -> None:
     options = parse_arguments(__doc__)
-    device, fp32, bf16 = options.device, torch.float32, torch.bfloat16
+    device, types = options.device, native_types(options.device)
     long, short = (2, 1) if options.quick else (32, 8)
-    works = {
-        "our fp32 sample": partial(our_sample, Task(device, long)),
-        "stock fp32 sample": partial(stock_sample, Task(device, long)),
-        "our bf16 sample": partial(our_sample, Task(device, long, bf16)),
-        "stock bf16 sample": partial(stock_sample, Task(device, long, bf16)),
-        "our fp32 step": partial(our_step, Task(device, short)),
-        "stock fp32 step": partial(stock_step, Task(device, short)),
-        "our bf16 step": partial(our_step, Task(device, short, bf16)),
-    }
+    frame_flops = count_flops(our_sample(Task(device, frames=1)))  # leaves out temporal attention's 0.5%
+    works, rows = {"stock step": partial(stock_step, Task(device, short))}, []
+    for dtype in types:
+        name = "fp32" if dtype == torch.float32 else "bf16"
+        sample, step = f"sample, {long} frames, {name}", f"step, {short} frames, {name} against fp32"
+        works[sample] = partial(our_sample, Task(device, long, dtype))
+        works[f"stock {sample}"] = partial(stock_sample, Task(device, long, dtype))
+        works[step] = partial(our_step, Task(device, short, dtype))
+        rows.append((sample, f"stock {sample}", dtype, long * frame_flops))
+        rows.append((step, "stock step", dtype, PASSES_PER_STEP * short * frame_flops))
     # Memory comes first, while this process is small enough to leave room for the baseline.
     print("Measuring peak memory, in one process for each work", file=sys.stderr)
     peaks = {name: peak_memory(prepare, device)[0] for name, prepare in works.items()}
@@ -172,34 +175,26 @@ def main() -> None:
     print("Timing", file=sys.stderr)
     copy_weights_to_stock(device)
     times = interleave({name: prepare() for name, prepare in works.items()}, options.repeats, device)
-    rates = {dtype: best_product_rate(dtype, device) for dtype in (fp32, bf16)}
-
-    frame_flops = count_flops(our_sample(Task(device, frames=1)))  # leaves out temporal attention's 0.5%
-    sample_flops, step_flops = long * frame_flops, PASSES_PER_STEP * short * frame_flops
-    rows = [  # the title, our work, the baseline's, our type and our FLOP
-        (f"sample, {long} frames, fp32", "our fp32 sample", "stock fp32 sample", fp32, sample_flops),
-        (f"sample, {long} frames, bf16", "our bf16 sample", "stock bf16 sample", bf16, sample_flops),
-        (f"step, {short} frames, fp32", "our fp32 step", "stock fp32 step", fp32, step_flops),
-        (f"step, {short} frames, bf16 against fp32", "our bf16 step", "stock fp32 step", bf16, step_flops),
-    ]
+    rates = {dtype: best_product_rate(dtype, device) for dtype in types}
 
     print(f"{describe_machine(device)}. Medians of {options.repeats} interleaved repeats.")
-    print(f"Best product rate: {rates[fp32] / 1e9:.0f} GFLOP/s in fp32, {rates[bf16] / 1e9:.0f} in bf16.\n")
+    print(*(f"Best product rate in {dtype}: {rate / 1e9:.0f} GFLOP/s." for dtype, rate in rates.items()))
+    print("" if torch.bfloat16 in types else "This device has no native bf16, so none is timed.\n")
     table = [
         [
-            title,
+            ours,
             str(times[ours]),
             str(times[stock]),
             f"{times[stock].median / times[ours].median:.2f}x",
             f"{peaks[ours]:.2f} against {peaks[stock]:.2f}",
             f"{flops / times[ours].median / rates[dtype]:.0%}",
         ]
-        for title, ours, stock, dtype, flops in rows
+        for ours, stock, dtype, flops in rows
     ]
     title = f"update, 2 x {long} frames, fp32, checkpointed"
     table.append([title, f"{batch_seconds:.3g} s (one run)", "", "", f"{batch_peak:.2f}", ""])
     print_table(["paper U-Net", "Onetake", "baseline", "speed-up", "peak GiB", "of best rate"], table)
-    print_errors(Task(device, short), Task(device, short, bf16))
+    print_errors(device, short, types)
 
 
 if __name__ == "__main__":

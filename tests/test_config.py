@@ -19,6 +19,8 @@ def test_each_preset_is_valid_and_survives_being_stored(name):
         ({"train": {"lr": -1}}, "'train.lr' cannot be -1"),
         ({"flow": {"type": "curved"}}, "'mean' or 'linear'"),
         ({"minutes": None}, "no budget"),
+        ({"data": {"condition": ["ef", "EF"]}}, "named twice"),
+        ({"data": {"flip_views": True}}, "no views"),
     ],
 )
 def test_a_wrong_setting_is_named(tree, message):

@@ -116,6 +116,8 @@ class TrainSettings(Settings):
 class TokenizerSettings(Settings):
     source: str | None = None
     """A folder or Hub id to load instead of training."""
+    scaled: bool = True
+    """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
     time_factor: Literal[1, 4, 8] = 4
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
@@ -145,7 +147,7 @@ class TokenizerSettings(Settings):
     time_share: float = Field(default=0.25, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TrainSettings = TrainSettings()
-    """Its training. Under a budget in steps, `steps` defaults to the generator's."""
+    """Its training. Under a budget in steps, `steps` is the generator's, up to 20,000, but none with `init`."""
 
 
 class UNetSettings(Settings):
@@ -272,6 +274,12 @@ class RunConfig(Settings):
             raise ValueError("there is no budget: set minutes or train.steps")
         if self.flow.max_guidance > 1 and not self.flow.label_dropout:
             raise ValueError("guidance needs unlabelled rows: set flow.label_dropout above 0")
+        if len({column.casefold() for column in self.data.condition}) < len(self.data.condition):
+            raise ValueError(f"a condition is named twice: {', '.join(self.data.condition)}")
+        if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
+            raise ValueError("there are no views to flip or reverse: set data.views above 0")
+        if self.model.unet and self.model.type != "unet":
+            raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
         if self.train.lora_rank and not self.init:
             raise ValueError("LoRA adapts an existing model: give --init")
         if self.tokenizer.train.lora_rank:

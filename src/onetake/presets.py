@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "log_every": 2,
         "data": {"size": 32, "frames": 9, "max_windows": 4},
-        "tokenizer": {"width": 16, "depth": 1, "latent_channels": 8, "crop": 16, "train": _FEW_STEPS},
+        "tokenizer": {"width": 16, "depth": 1, "latent_channels": 8, "crop": 32, "train": _FEW_STEPS},
         "model": {"width": 32, "patch": 2},
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},

@@ -10,12 +10,12 @@ SCHEMA = Schema.fit(["ef", "view"], [{"ef": -1.0, "view": "A"}, {"ef": 1.0, "vie
 NAN = float("nan")
 
 
-def group(cluster, clips=1, cells=(2, 2), ef=(-2, 2), view=0):
-    return Group(cluster=cluster, clips=clips, cells=cells, ranges=[ef, (view, view)])
+def group(cluster, clips=1, cells=(2, 2), ef=(-2, 2), view=0, moving=True):
+    return Group(cluster=cluster, clips=clips, cells=cells, moving=moving, ranges=[ef, (view, view)])
 
 
 def picks(groups, ef=NAN, view=NAN):
-    noise = torch.randn(4000, 4, 1, 2, 2, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(4000, 4, 2, 2, 2, generator=torch.Generator().manual_seed(0))
     return Clusters(most=8, groups=groups).pick(noise, torch.tensor([[ef, view]] * 4000), SCHEMA).long()
 
 
@@ -25,7 +25,13 @@ def test_clusters_are_drawn_in_proportion_to_their_size():
 
 
 def test_only_clusters_with_the_category_the_number_and_the_shape_are_drawn():
-    groups = [group(0), group(1, view=1), group(2, ef=(-2, -1)), group(3, cells=(2, 3))]
+    groups = [
+        group(0),
+        group(1, view=1),
+        group(2, ef=(-2, -1)),
+        group(3, cells=(2, 3)),
+        group(4, moving=False),
+    ]
     assert picks(groups, ef=1.5, view=0).unique().tolist() == [0]
     assert picks(groups, view=1).unique().tolist() == [1]
     assert picks(groups).unique().tolist() == [0, 1, 2]

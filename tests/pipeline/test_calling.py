@@ -114,3 +114,9 @@ def test_a_model_that_never_learned_shown_frames_returns_them_through_the_tokeni
 def test_a_bad_request_names_its_cause(pipe, options, message):
     with pytest.raises(ConfigError, match=message):
         pipe(**options)
+
+
+def test_a_sweep_draws_the_other_labels_once(pipe):
+    for index in range(6):
+        made = pipe(conditions=[{"view": view} for view in "AB"], indices=[index] * 2)
+        assert len({row["ef"] for row in made.conditions}) == 1

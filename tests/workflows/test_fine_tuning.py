@@ -3,6 +3,7 @@ import torch
 
 import onetake
 from onetake.errors import ConfigError
+from onetake.storage import read_lines
 
 QUICK = {"preset": "tiny", "steps": 3, "device": "cpu"}
 
@@ -96,3 +97,19 @@ def test_a_part_that_does_not_exist_lists_those_that_do(clips, tiny_run, tmp_pat
         onetake.train_tokenizer(
             clips, tmp_path / "run", init=tiny_run, set={"tokenizer.train.freeze": ["decodr"]}, **QUICK
         )
+
+
+def test_a_setting_that_the_tokenizer_overrules_is_named_and_does_not_block_resuming(
+    clips, tiny_run, tmp_path, caplog
+):
+    for _ in range(2):
+        onetake.train(clips, tmp_path / "run", init=tiny_run, set={"tokenizer.width": 64}, **QUICK)
+    assert "makes tokenizer.width 16, not 64" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"), [({"preset": "tiny"}, 20), ({"set": {"tokenizer.train.steps": 2}}, 2)]
+)
+def test_the_budget_of_a_tokenizer_tuned_alone(clips, tiny_run, tmp_path, options, steps):
+    run = onetake.train_tokenizer(clips, tmp_path / "run", init=tiny_run, device="cpu", **options)
+    assert read_lines(run / "metrics.jsonl")[-1]["step"] == steps

@@ -20,7 +20,7 @@ from onetake.data.latent_cache import LatentCache, LatentClip
 
 MIN_CLIPS_PER_CLUSTER = 4  # on average, so that a cluster's number is not a clip's
 LOOK_SIDE = 8
-# In log-odds, for a group that lacks the category, the shape, or a number's standard deviation.
+# In log-odds, for a group that lacks the category, the shape or motion, or a number's standard deviation.
 CATEGORY_PENALTY, SHAPE_PENALTY, NUMBER_PENALTY = 200, 50, 8
 
 
@@ -30,6 +30,7 @@ class Group(Settings):
     cluster: int
     clips: int
     cells: tuple[int, int]
+    moving: bool
     ranges: list[tuple[float, float]]
     """Of each encoded label. Numbers are rounded outwards, so that no clip's own value is stored."""
 
@@ -49,26 +50,26 @@ class Clusters(Settings):
             labels = np.array(schema.encode(clip.labels), dtype=float)
             categories = tuple(np.nan_to_num(labels[is_category], nan=-1))
             for key in clip.keys:
-                members[assigned[key], clip.cells, categories].append(labels)
+                members[assigned[key], clip.cells, clip.frames > 1, categories].append(labels)
         groups = []
-        for (cluster, cells, _), rows in sorted(members.items()):
+        for (cluster, cells, moving, _), rows in sorted(members.items()):
             ranges = list(map(_range, np.transpose(rows), is_category))
-            groups.append(Group(cluster=cluster, clips=len(rows), cells=cells, ranges=ranges))
+            groups.append(Group(cluster=cluster, clips=len(rows), cells=cells, moving=moving, ranges=ranges))
         return cls(most=most, groups=groups)
 
     def pick(self, noise: Tensor, labels: Tensor, schema: Schema) -> Tensor:
         """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
 
-        The Gumbel-max trick draws in proportion to size, and keeps its choice while a label moves
-        within the chosen group's range. The noise's low digits serve as its uniform numbers, so that a
-        clip stays a function of noise and labels.
+        The Gumbel-max trick draws in proportion to size, and keeps its choice while the same groups
+        cover a moving label. The noise's low digits serve as its uniform numbers, so that a clip stays
+        a function of noise and labels.
         """
         digits = noise.flatten(1)[:, [i % noise[0].numel() for i in range(len(self.groups))]] * 1024
         scores = -(-(digits - digits.floor()).clamp(min=1e-6).log()).log()
-        shape = tuple(noise.shape[-2:])
-        scores = scores + noise.new_tensor(
-            [np.log(group.clips) - SHAPE_PENALTY * (group.cells != shape) for group in self.groups]
-        )
+        shape, moving = tuple(noise.shape[-2:]), noise.shape[2] > 1
+        misfits = np.array([(group.cells != shape) + (moving and not group.moving) for group in self.groups])
+        sizes = np.log([group.clips for group in self.groups])
+        scores = scores + noise.new_tensor((sizes - SHAPE_PENALTY * misfits).tolist())
         for column, categories in enumerate(schema.category_counts):
             low, high = noise.new_tensor([group.ranges[column] for group in self.groups]).T
             label = labels[:, column, None]
@@ -102,7 +103,8 @@ def assign_clusters(
         nearest = kept[vq(looks, np.stack([looks[known == each].mean(0) for each in kept]))[0]]
     else:
         distinct = np.unique(looks[training], axis=0)
-        count = max(1, min(most, len(distinct) // MIN_CLIPS_PER_CLUSTER))
+        sources = min(len(distinct), sum(clip.split == "train" for clip in clips))  # views add none
+        count = max(1, min(most, sources // MIN_CLIPS_PER_CLUSTER))
         with warnings.catch_warnings(action="ignore"):  # a cluster that ends up empty is just never picked
             centres, _ = kmeans2(distinct, count, minit="++", seed=0)
         nearest = vq(looks, centres)[0]

@@ -56,6 +56,10 @@ def typical_rate(infos: Sequence[ClipInfo]) -> float | None:
     return median_low(rates) if rates else None
 
 
+def playback_rate(data: DataSettings, clips: Sequence[WindowedClip]) -> float | None:
+    return data.fps or typical_rate([clip.entry.info for clip in clips])
+
+
 def window_starts(length: int, frames: int, most: int) -> tuple[int, ...]:
     """Evenly spread from the first frame to the last, overlapping by about half where `most` allows."""
     spare = length - frames

@@ -1,6 +1,7 @@
 """`torch.compile`, trusted only after it has agreed with the plain network."""
 
 import logging
+from collections import Counter
 from typing import Any
 
 import torch
@@ -9,19 +10,20 @@ from torch import Tensor, nn
 logger = logging.getLogger(__name__)
 
 TOLERANCE = {False: 5e-3, True: 5e-2}  # relative, by whether autocast is on; fp32 products may be TF32
+CHECKED_CALLS = (1, 100)  # at first, layers that start at zero hide the others' gradients
 
 
 class Compiled:
     """Stands in for a network in passes without a tangent, which a compiled graph would drop.
 
-    The first call at each shape is run both ways, gradients included. If compiling fails or the two
+    Two early calls at each shape are run both ways, gradients included. If compiling fails or the two
     differ, a warning says so and the plain network takes over.
     """
 
     def __init__(self, network: nn.Module, **options: Any) -> None:
         self.network = network
         self.fast: Any = torch.compile(network, **options)
-        self.checked: set[object] = set()
+        self.calls: Counter[object] = Counter()
 
     def __call__(self, z: Tensor, *times: Tensor, **conditions: Tensor) -> Tensor:
         kind = (
@@ -31,11 +33,11 @@ class Compiled:
             torch.is_autocast_enabled(z.device.type),
             *conditions,
         )
-        if self.fast is not None and kind not in self.checked:
-            self.checked.add(kind)
-            if problem := self._problem(z, *times, **conditions):
-                logger.warning("torch.compile %s, so the work goes on without it.", problem)
-                self.fast = None
+        self.calls[kind] += 1
+        is_checked = self.fast is not None and self.calls[kind] in CHECKED_CALLS
+        if is_checked and (problem := self._problem(z, *times, **conditions)):
+            logger.warning("torch.compile %s, so the work goes on without it.", problem)
+            self.fast = None
         if self.fast is None:
             return self.network(z, *times, **conditions)
         return self.fast(z, *times, **conditions).clone()  # a CUDA graph reuses its output's memory

@@ -11,7 +11,7 @@ from torch import Tensor
 from onetake.models.tangent import linear_map, multiply_add
 
 # The spreads start small and move slowly, or they would cover for shapes that are not learned yet.
-FIRST_LOGITS, PACE, MIN_SPREAD = (-4.0, -2.5), 0.25, 1e-3
+FIRST_LOGITS, PACE, MIN_SPREAD = (-4.0, -3.3), 0.25, 1e-3
 
 
 def kept_share(spread: Tensor, t: Tensor, h: Tensor) -> Tensor:
@@ -28,9 +28,12 @@ def add_grain(clean: Tensor, z: Tensor, t: Tensor, h: Tensor, logits: Tensor, sh
     """
     t, h, shares = t.view(-1, 1, 1, 1, 1), h.view(-1, 1, 1, 1, 1), shares[..., None, None]
     changing, staying = (
-        kept_share(MIN_SPREAD + F.softplus(first + PACE * part), t, h)
+        MIN_SPREAD + F.softplus(first + PACE * part)
         for first, part in zip(FIRST_LOGITS, logits.chunk(2, dim=1), strict=True)
     )
+    # In a mean over T frames, noise and changing grain shrink by sqrt(T), and grain that stays does not.
+    staying = (changing.square() + staying.square() / shares.square().sum(2, keepdim=True)).sqrt()
+    changing, staying = kept_share(changing, t, h), kept_share(staying, t, h)
     rest = multiply_add(z, clean, t - 1)
     still = linear_map(lambda each: (each * shares).sum(2, keepdim=True), rest)
     return multiply_add(clean + still * (staying - changing), rest, changing)

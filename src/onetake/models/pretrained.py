@@ -134,6 +134,11 @@ def load_pretrained_vae(
     return wrap_vae(vae, channels=channels, scaled=scaled)
 
 
+def is_hub_id(location: str) -> bool:
+    parts = Path(location).parts
+    return len(parts) >= 2 and not location.startswith((".", "~")) and not Path(parts[0]).exists()
+
+
 def _supported_class(name: str) -> Any:
     if name not in FAMILIES:
         raise ModelError(f"A model of class {name} cannot be a tokenizer. {known_names(name, FAMILIES)}")
@@ -148,7 +153,7 @@ def _find_vae(location: str) -> tuple[str, str, str]:
     inner: tuple[str, ...]
     if local:
         source, inner = str(folder), ()
-    elif len(parts) >= 2 and not location.startswith(".") and not Path(parts[0]).exists():
+    elif is_hub_id(location):
         source, inner = "/".join(parts[:2]), parts[2:]
     else:
         raise ModelError(f"There is no folder {location}. Give a VAE's folder, or a Hub id as owner/name.")

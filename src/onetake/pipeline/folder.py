@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors.torch import save_file
 
 from onetake.errors import ModelError, OnetakeError, known_names
-from onetake.models.pretrained import PretrainedTokenizer, load_pretrained_vae
+from onetake.models.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
 from onetake.models.tokenizer import Tokenizer
 from onetake.models.transformer import VideoTransformer
 from onetake.models.unet import VideoUNet
@@ -67,11 +67,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{path} is damaged: it holds no settings. Copy the model again.")
     return content
-
-
-def is_hub_id(location: str) -> bool:
-    parts = Path(location).parts
-    return len(parts) >= 2 and not location.startswith((".", "~")) and not Path(parts[0]).exists()
 
 
 def fetch(location: str | Path, revision: str | None = None, **hub_options: Any) -> Path:

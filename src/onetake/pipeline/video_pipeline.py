@@ -91,7 +91,7 @@ class VideoPipeline(DiffusionPipeline):
         frames: by default the trained window. Longer clips continue from their own last frames.
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
-        indices: each clip's i, instead of 0, 1, 2... Repeat one to hold the noise fixed.
+        indices: each clip's i, instead of 0, 1, 2... Repeat one to hold noise and drawn labels fixed.
         """
         sampler = Sampler.checked(self.spec, steps, solver, guidance)
         frames = self.spec.window if frames is None else frames
@@ -116,10 +116,10 @@ class VideoPipeline(DiffusionPipeline):
         schema.warn_outside_range(labels)
         if observed:  # a drawn label could contradict the pictures
             labels = [dict.fromkeys(schema.names) | given for given in labels]
-        labels = [
-            schema.complete(given, rng_at(int(seed), "labels", i))
-            for given, i in zip(labels, indices, strict=True)
-        ]
+        drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
+        for given, i in zip(labels, indices, strict=True):
+            drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
+        labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
         stills = self._encode_observed(observed or {}, frames, size)
 
         # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.

@@ -8,17 +8,15 @@ import numpy as np
 
 from onetake.config import DataSettings, RunConfig
 from onetake.data.batches import evenly
-from onetake.data.catalog import build_catalog
 from onetake.data.frame_cache import FrameCache
-from onetake.data.windows import WindowedClip, cache_key, plan_windows
+from onetake.data.windows import WindowedClip, plan_windows
 from onetake.echolvfm.latents import is_latent_folder
 from onetake.errors import ConfigError, DataError
 from onetake.evaluation.copies import MOST_CALIBRATION_CLIPS, CopyScreen
 from onetake.evaluation.results import Copies, Pair
 from onetake.pipeline import VideoPipeline
-from onetake.progress import bar
-from onetake.workflows.opening import cache_folder
-from onetake.workflows.run_folder import Record
+from onetake.workflows.opening import cache_folder, read_catalog
+from onetake.workflows.run_folder import Record, clip_digests
 from onetake.workflows.settings import read_stored
 
 CLOSEST_PAIRS = 6
@@ -72,18 +70,8 @@ def clips_of_run(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips
             f"{run} was trained on {data.path}, which is gone. Put the clips back, or give their new "
             f"place as data.path in {run / 'config.yaml'}."
         )
-    with bar("Reading") as advance:
-        entries = build_catalog(
-            Path(data.path),
-            labels=Path(data.labels) if data.labels else None,
-            columns=data.condition,
-            group=data.group,
-            val_fraction=data.val_fraction,
-            index=cache / f"catalog-{cache_key(data.path)}.json",
-            on_progress=advance,
-        ).entries
-    now = {each.name: (each.digest, cache_key(each.labels, each.split)) for each in entries}
-    changed = {name for name, _ in now.items() ^ Record.read(run).clips.items()}
+    entries = read_catalog(data, cache).entries
+    changed = {name for name, _ in clip_digests(entries).items() ^ Record.read(run).clips.items()}
     # Training plans its buckets without the test clips. The same plan finds the same cache entries.
     factor = pipe.tokenizer.grid.space_factor
     clips = plan_windows([each for each in entries if each.split != "test"], data, factor)

@@ -47,10 +47,12 @@ def describe_model(
     }
     if run.record.spec:
         return run.record.spec.model_copy(update=shapes)
-    mean, std = run.devices.from_first(
-        _latent_scales(run, clips, grid, tokenizer) if run.devices.is_first else ((), ())
-    )
+    mean, std = run.devices.on_first(lambda: _latent_scales(run, clips, grid, tokenizer))
     earlier = run.initial.spec.labels if run.initial else None
+    if earlier and config.model.unet and config.model.unet.echolvfm and len(config.data.condition) == 1:
+        # Its one input is the ejection fraction over 100, whatever the table calls it.
+        renamed = earlier.conditions[0].model_copy(update={"name": config.data.condition[0]})
+        earlier = Schema(conditions=[renamed])
     return ModelSpec(
         flow=config.flow,
         observe=config.observe,

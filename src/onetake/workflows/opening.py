@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from onetake.config import RunConfig
-from onetake.config_tree import Tree, checked, merge, read_tree
+from onetake.config import DataSettings, RunConfig
+from onetake.config_tree import Tree, checked, leaves, merge, read_tree
 from onetake.data.catalog import Catalog, Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
@@ -34,7 +34,7 @@ from onetake.training.loop import Surroundings
 from onetake.workflows import settings
 from onetake.workflows.load import load_model
 from onetake.workflows.options import TrainOptions
-from onetake.workflows.run_folder import Record, claimed, write_config
+from onetake.workflows.run_folder import Record, claimed, clip_digests, write_config
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def open_run(
     """`generator` is false when only the tokenizer is trained."""
     if not Path(data).expanduser().exists():
         raise DataError(f"There is no folder or file {data}. Check the path.")
-    from_file = read_tree(Path(options.config)) if options.config else {}
+    from_file = read_tree(Path(options.config).expanduser()) if options.config else {}
     recipe = Recipe(from_file) if is_echolvfm_config(from_file) else None
     flags = settings.given_settings(data, options)
 
@@ -110,13 +110,15 @@ def open_run(
             derived = settings.settings_from_clips([entry.info for entry in found.entries], config)
         else:
             derived = _settings_from_latents(found)
-        config = provisional(asked, preset, derived, *inherited)
+        unguided = {} if config.data.condition else {"flow": {"max_guidance": 1.0}}
+        config = provisional(asked, preset, derived, *inherited, unguided)
         tokenizer = _find_tokenizer(config, folder, record, initial, found, generator)
         config = _with_facts(config, devices, tokenizer)
 
         def take_note() -> None:
             _warn_of(found)
-            record.notice_clips({c.name: (c.digest, cache_key(c.labels, c.split)) for c in clips}, folder)
+            _warn_of_unused(asked, config, initial)
+            record.notice_clips(clip_digests(clips), folder)
             write_config(folder, config)
             record.write(folder)
             if not stored:
@@ -143,9 +145,13 @@ def _naming_memory_settings() -> Iterator[None]:
 
 
 def _find_data(config: RunConfig, folder: Path) -> Catalog | LatentFolder:
-    data, cache = config.data, cache_folder(config, folder)
-    if is_latent_folder(Path(data.path)):
-        return LatentFolder(data, LatentCache(cache / "latents"))
+    cache = cache_folder(config, folder)
+    if is_latent_folder(Path(config.data.path)):
+        return LatentFolder(config.data, LatentCache(cache / "latents"))
+    return read_catalog(config.data, cache)
+
+
+def read_catalog(data: DataSettings, cache: Path) -> Catalog:
     with bar("Reading") as advance:
         return build_catalog(
             Path(data.path),
@@ -167,15 +173,30 @@ def _warn_of(found: Catalog | LatentFolder) -> None:
         logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(found.skipped))
 
 
+def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | None) -> None:
+    given, used = dict(leaves(asked)), dict(leaves(config.model_dump()))
+    for key in settings.TOKENIZER_FACTS:
+        if given.get(key, used[key]) != used[key]:
+            logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
+    if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
+        logger.warning("model.width has no effect, since model.unet gives the levels.")
+    if initial and initial.spec.crop and not config.data.crop:
+        crop = ",".join(map(str, initial.spec.crop))
+        logger.warning("%s was trained with --crop %s, and this run has no crop.", config.init, crop)
+
+
 def _settings_from_model(initial: VideoPipeline) -> Tree:
     spec = initial.spec
-    data = {"condition": spec.labels.names, "frames": spec.window}
+    data: Tree = {"condition": spec.labels.names, "frames": spec.window}
+    if not spec.decodable:  # imported, and its statistics are to be measured as EchoLVFM does
+        data |= {"standardise": "per_channel", "latent_scale": 1 / spec.latent_std[0]}
     if initial.tokenizer:
         height, width = initial.sizes[0]
         data["size"] = max(16, round((height * width) ** 0.5 / 16) * 16)
     flow, observe = spec.flow.model_dump(), spec.observe.model_dump()
     model = settings_of(initial.generator) | {"clusters": spec.clusters.most if spec.clusters else 0}
-    return {"model": model, "flow": flow, "observe": observe, "data": data}
+    tokenizer = {"scaled": bool(initial.tokenizer and initial.tokenizer.config.get("scaled", True))}
+    return {"model": model, "flow": flow, "observe": observe, "data": data, "tokenizer": tokenizer}
 
 
 def _settings_from_latents(found: LatentFolder) -> Tree:
@@ -198,8 +219,7 @@ def _find_tokenizer(
         kept = whole_folder(folder / "tokenizer")
         return initial.tokenizer if initial else load_tokenizer(kept) if kept.exists() else None
     if source:
-        imported = bool(config.model.unet and config.model.unet.echolvfm)
-        return load_tokenizer(source, channels=config.data.channels, scaled=not imported)
+        return load_tokenizer(source, channels=config.data.channels, scaled=config.tokenizer.scaled)
     if record.spec:
         return load_tokenizer(whole_folder(folder / "tokenizer"))
     if config.init and not generator:

@@ -37,7 +37,9 @@ def describe_plan(run: Run, clips: Sequence[WindowedClip] | Sequence[LatentClip]
         flow = "MeanFlow (one step)" if config.flow.type == "mean" else "linear flow"
         rows["Generator"] = f"{config.model.type}, {flow}; conditions: {', '.join(data.condition) or 'none'}"
 
-    where = f"{cores()} CPU cores" if devices.device.type == "cpu" else devices.device.type
+    where = (
+        f"{cores()} CPU core{'s' * (cores() > 1)}" if devices.device.type == "cpu" else devices.device.type
+    )
     processes = f", {devices.count} processes ({config.parallel})" * (devices.count > 1)
     rows["Hardware"] = (
         f"{where}{processes}, {str(devices.dtype).removeprefix('torch.')}; preset {config.preset}"
@@ -46,6 +48,6 @@ def describe_plan(run: Run, clips: Sequence[WindowedClip] | Sequence[LatentClip]
         left = max(60 * config.minutes - run.clock(), 0)
         rows["Time"] = f"{duration(left)} from now, of a budget of {config.minutes:g} minutes"
     else:
-        steps = config.train.steps if generator else tokenizer.train.steps
+        steps = config.train.steps if generator else tokenizer.train.steps or config.train.steps
         rows["Time"] = f"{steps:,} steps; the time left shows as soon as the first ones are timed"
     return "\n".join(f"{title:<10} {text}" for title, text in rows.items())

@@ -8,7 +8,7 @@ import numpy as np
 from onetake.config import RunConfig
 from onetake.data.batches import evenly
 from onetake.data.frame_cache import FrameCache
-from onetake.data.windows import WindowedClip, typical_rate
+from onetake.data.windows import WindowedClip, playback_rate
 from onetake.evaluation.report import Comparison, Findings, write_report
 from onetake.evaluation.results import EVALUATION_FILE, Pair, current_evaluation
 from onetake.models.pixels import to_pictures, to_unit_range
@@ -43,7 +43,7 @@ def report_run(
             assert made.frames is not None
             videos["generated"] = made.frames[0]
         comparisons.append(Comparison(clip.entry.name, clip.entry.labels, videos))
-    fps = config.data.fps or typical_rate([clip.entry.info for clip in clips])
+    fps = playback_rate(config.data, clips)
     metrics, findings = read_lines(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
     write_report(run / "report.html", config, metrics, comparisons, bool(held_out), fps, findings)
 

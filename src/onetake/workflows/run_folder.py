@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from onetake.config import RUN_FORMAT_VERSION, RunConfig
+from onetake.data.catalog import Entry
+from onetake.data.latent_cache import LatentClip
+from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, DataError, RunError
 from onetake.pipeline import ModelSpec
 from onetake.pipeline.folder import read_json
@@ -48,11 +51,16 @@ def write_config(folder: Path, config: RunConfig) -> None:
     write_text(folder / "config.yaml", yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
 
 
+def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, str]]:
+    """By name, digests of the content and of the labels and split."""
+    return {clip.name: (clip.digest, cache_key(clip.labels, clip.split)) for clip in clips}
+
+
 class Record(BaseModel):
     """`record.json`. The tokenizer and the spec are fixed once the generator starts."""
 
     format_version: int = RUN_FORMAT_VERSION
-    clips: dict[str, tuple[str, str]] = {}  # by name, digests of the content and of the labels and split
+    clips: dict[str, tuple[str, str]] = {}  # from `clip_digests`
     encoder: str | None = None
     tokenizer: str | None = None
     spec: ModelSpec | None = None

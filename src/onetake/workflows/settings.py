@@ -1,4 +1,4 @@
-"""From options to a resolved config: the preset, then what the data decides, then what the user gave."""
+"""From options to a resolved config: the preset, the data, an initial model, then what the user gave."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from onetake.config_tree import Tree, checked, leaves, merge, nested, parse_yaml
 from onetake.data.windows import common_rate
 from onetake.errors import ConfigError
 from onetake.media import ClipInfo, frame_count
+from onetake.models.vae import CausalVAE
 from onetake.presets import preset
 from onetake.storage import check_version
 from onetake.workflows.options import TrainOptions
@@ -33,6 +34,7 @@ FLAGS = {
     "steps": "train.steps",
 } | {name: name for name in ("preset", "minutes", "checkpoint_every", "init", "seed", "device")}
 PATHS = ("data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
+TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in CausalVAE.SHAPE))
 
 # What may change when a run continues: none of it changes what is being learned.
 ADJUSTABLE = {
@@ -113,13 +115,15 @@ def settings_from_clips(infos: Sequence[ClipInfo], config: RunConfig) -> Tree:
     data = config.data
     fps = data.fps or common_rate(infos, data.frames)
     area = data.crop[2] * data.crop[3] if data.crop else median(info.height * info.width for info in infos)
+    frames = min(data.frames, max(frame_count(info, fps) for info in infos))
     return {
+        "observe": {"share": 0.0} if frames == 1 else {},
         "data": {
             "fps": fps,
             "channels": max(info.channels for info in infos),
-            "frames": min(data.frames, max(frame_count(info, fps) for info in infos)),
+            "frames": frames,
             "size": min(data.size, max(16, math.isqrt(int(area)) // 16 * 16)),
-        }
+        },
     }
 
 
@@ -133,6 +137,8 @@ def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: boo
     """The stored config with a new budget or other hardware. Any other change is refused."""
     if given.get("init") and str(Path(given["init"]).expanduser().absolute()) == stored.init:
         given = {**given, "init": stored.init}  # a folder that is gone by now reads as a Hub id
+    if stored.tokenizer.source or stored.init:  # a loaded tokenizer decided these, whatever was given
+        given = merge(given, nested({k: v for k, v in leaves(stored.model_dump()) if k in TOKENIZER_FACTS}))
     config = checked(merge(stored.model_dump(), given))
     adjustable = ADJUSTABLE - {"tokenizer.train.steps"} if tokenizer_is_final else ADJUSTABLE
     before, after = (dict(leaves(each.model_dump(mode="json"))) for each in (stored, config))

@@ -8,7 +8,7 @@ import torch
 
 from onetake.data.batches import evenly
 from onetake.data.catalog import Entry
-from onetake.data.windows import WindowedClip, plan_windows, typical_rate
+from onetake.data.windows import WindowedClip, plan_windows, playback_rate
 from onetake.errors import ConfigError, RunError
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizer import Tokenizer
@@ -40,10 +40,6 @@ def decode_clips(run: Run, clips: Sequence[WindowedClip]) -> None:
     say(f"Decoded {devices.total(decoded):,} of {len(clips):,} clips.")
 
 
-def playback_rate(run: Run, clips: Sequence[WindowedClip]) -> float | None:
-    return run.config.data.fps or typical_rate([clip.entry.info for clip in clips])
-
-
 def trains_tokenizer(run: Run) -> bool:
     """In `train`, a tokenizer from `init` is tuned only if it was given steps."""
     settings = run.config.tokenizer
@@ -54,10 +50,15 @@ def obtain_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) ->
     if trains_tokenizer(run):
         return fit_tokenizer(run, clips, budget)
     assert run.tokenizer is not None
-    if not (run.config.tokenizer.source or run.record.spec) and run.devices.is_first:
-        with atomic_folder(run.folder / "tokenizer") as partial:  # so that the run outlives its `init`
-            save_network(run.tokenizer, partial)
+    keep_inherited(run, run.tokenizer)
     return run.tokenizer
+
+
+def keep_inherited(run: Run, tokenizer: Tokenizer) -> None:
+    """A tokenizer that came with `init` is saved, so that the run outlives that model."""
+    if not (run.config.tokenizer.source or run.record.spec) and run.devices.is_first:
+        with atomic_folder(run.folder / "tokenizer") as partial:
+            save_network(tokenizer, partial)
 
 
 def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> Tokenizer:
@@ -71,7 +72,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
         shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
         network = CausalVAE(channels=config.data.channels, **shape)
     task = TokenizerTask(
-        config, network.grid, clips, run.frames, playback_rate(run, clips), run.folder / "tokenizer"
+        config, network.grid, clips, run.frames, playback_rate(config.data, clips), run.folder / "tokenizer"
     )
     if run.tokenizer:
         say(f"Tokenizer from {config.init}. {transfer_weights(run.tokenizer, network)}")

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onetake.config_tree import leaves
 from onetake.data.catalog import Catalog
+from onetake.data.windows import playback_rate
 from onetake.errors import ConfigError
-from onetake.models.tokenizer import LatentGrid, Tokenizer
-from onetake.pipeline.folder import save_network
+from onetake.models.tokenizer import LatentGrid
 from onetake.progress import say
-from onetake.storage import atomic_folder
 from onetake.training.budget import Budget, Clock
 from onetake.workflows.generator_stage import cluster_clips, describe_model, encode_clips, fit_generator
 from onetake.workflows.load import check_fit
@@ -17,13 +17,14 @@ from onetake.workflows.opening import Run, open_run
 from onetake.workflows.options import TrainOptions
 from onetake.workflows.plan import describe_plan
 from onetake.workflows.report import report_run
+from onetake.workflows.settings import given_settings
 from onetake.workflows.tokenizer_stage import (
     decode_clips,
     fit_tokenizer,
+    keep_inherited,
     notice_tokenizer,
     obtain_tokenizer,
     plan_clips,
-    playback_rate,
 )
 
 SECONDS_FOR_REPORT = 4
@@ -35,12 +36,12 @@ def train(data: str | Path, out: str | Path, **options: Any) -> Path:
     The keywords are the options of `onetake train`, such as `condition=["ef"]`, `minutes=10` or
     `set={"flow.type": "linear"}`.
     """
-    return run_training(data, Path(out), TrainOptions.from_keywords(options), Clock())
+    return run_training(data, Path(out).expanduser(), TrainOptions.from_keywords(options), Clock())
 
 
 def train_tokenizer(data: str | Path, out: str | Path, **options: Any) -> Path:
     """Train only a tokenizer, with the same keywords as `train`. `load_tokenizer(out)` loads it."""
-    return run_tokenizer_training(data, Path(out), TrainOptions.from_keywords(options), Clock())
+    return run_tokenizer_training(data, Path(out).expanduser(), TrainOptions.from_keywords(options), Clock())
 
 
 def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Clock) -> Path:
@@ -54,13 +55,13 @@ def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Cloc
             tokenizer = obtain_tokenizer(run, clips, budget)
             notice_tokenizer(run, tokenizer)
             latents = encode_clips(run, clips, tokenizer)
-            grid, fps = tokenizer.grid, playback_rate(run, clips)
+            grid, fps = tokenizer.grid, playback_rate(config.data, clips)
         else:
             latents, grid = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1)
             say(describe_plan(run, latents, generator=True))
             if tokenizer:
                 check_fit(tokenizer.to(run.devices.device), grid.latent_channels, grid.time_factor)
-                _keep_inherited(run, tokenizer)
+                keep_inherited(run, tokenizer)
         spec = describe_model(run, latents, grid, tokenizer, fps)
         run.record.spec = spec = cluster_clips(run, latents, spec)
         run.save_record()
@@ -87,18 +88,13 @@ def run_tokenizer_training(data: str | Path, out: Path, options: TrainOptions, c
         clips = plan_clips(run, run.data.entries)
         say(describe_plan(run, clips, generator=False))
         decode_clips(run, clips)
-        steps = None if run.config.minutes else run.config.tokenizer.train.steps or run.config.train.steps
-        tokenizer = fit_tokenizer(run, clips, Budget(options.tokenizer_steps or steps, _deadline(run)))
+        steps = run.config.tokenizer.train.steps or run.config.train.steps
+        if run.config.minutes:  # stored steps would end a run that is being given more time
+            steps = dict(leaves(given_settings(data, options))).get("tokenizer.train.steps")
+        tokenizer = fit_tokenizer(run, clips, Budget(steps, _deadline(run)))
         if run.devices.is_first:
             report_run(out, run.config, clips, run.frames, tokenizer.to(run.devices.device), None)
     return out
-
-
-def _keep_inherited(run: Run, tokenizer: Tokenizer) -> None:
-    """A later command does not load `init` again, and its model must still decode."""
-    if run.initial and not run.config.tokenizer.source and run.devices.is_first:
-        with atomic_folder(run.folder / "tokenizer") as partial:
-            save_network(tokenizer, partial)
 
 
 def _deadline(run: Run) -> float | None:
