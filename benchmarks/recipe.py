@@ -41,6 +41,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "velocity output": {"flow.output": "velocity"},
     "times around -0.4": {"flow.time_mean": -0.4},
     "uniform times": {"flow.times": "uniform"},
+    "rate 1e-2": {"train.lr": 1e-2},
     "AdamW": {"train.optimizer": "adamw", "train.lr": 2e-3},
     "no EMA": {"train.ema": 0},
     "EMA 0.15": {"train.ema": 0.15},
@@ -49,7 +50,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "no motion weight": {"flow.motion_weight": 0},
 }
 STAGES = {  # arms, seeds, minutes for each, clips generated
-    "screen": (list(ARMS), [0], 0.6, 64),
+    "screen": (list(ARMS), [0], 0.75, 64),
     "confirm": (["default", "no clusters", "plain MeanFlow"], [1, 2, 3], 0.8, 64),
     "final": (["default", "linear flow", "EchoLVFM, rate 1e-3"], [4], 7.5, 256),
 }

@@ -147,7 +147,7 @@ class TokenizerSettings(Settings):
     time_share: float = Field(default=0.25, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TrainSettings = TrainSettings()
-    """Its training. Under a budget in steps, `steps` is the generator's, up to 20,000, but none with `init`."""
+    """Its training. Without `minutes` or `init`, `steps` defaults to the generator's, up to 20,000."""
 
 
 class UNetSettings(Settings):

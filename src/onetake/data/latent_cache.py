@@ -1,7 +1,7 @@
 """The latent cache, and the statistics that standardise it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ MAX_VIEW_ZOOM = 1.15
 class LatentClip:
     name: str
     digest: str  # of the source's content
-    labels: Labels
+    labels: Labels = field(hash=False)
     split: str
     keys: tuple[str, ...]  # the clip's entry, then its augmented views'
     windows: int

@@ -38,7 +38,7 @@ def draw_clip(rng: np.random.Generator, ef: float, frames: int) -> np.ndarray:
     """
     centre_y, centre_x = _CENTRE[0] + rng.uniform(-0.05, 0.05), _CENTRE[1] + rng.uniform(-0.05, 0.05)
     long_axis, short_axis = rng.uniform(0.20, 0.27), rng.uniform(0.13, 0.18)
-    tilt, wall, period = rng.uniform(-0.35, 0.35), rng.uniform(0.05, 0.07), rng.uniform(14, 17)
+    tilt, wall, period = rng.uniform(-0.35, 0.35), rng.uniform(0.05, 0.07), rng.uniform(13, 16)
 
     y, x = (np.mgrid[:SIZE, :SIZE] + 0.5) / SIZE
     along = (y - centre_y) * np.cos(tilt) + (x - centre_x) * np.sin(tilt)
@@ -102,12 +102,12 @@ def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> d
 
 
 def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
-    """Write `count` clips as mp4 files, and their ejection fractions as labels.csv."""
+    """Write `count` gated loops of about one beat as mp4 files, and their labels as labels.csv."""
     rows: list[dict[str, str | float]] = []
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         name, ef = f"{index:04}.mp4", round(rng.uniform(*EF_RANGE), 1)
-        write_video(folder / name, draw_clip(rng, ef, frames=int(rng.integers(14, 22))), FPS)
+        write_video(folder / name, draw_clip(rng, ef, frames=int(rng.integers(14, 18))), FPS)
         rows.append({"path": name, "ef": ef})
     write_table(folder / "labels.csv", rows)
 

@@ -5,20 +5,21 @@ N(m, sÂ²) is known: z - (1 - t) m only changes in scale, as a(t) = sqrt((1 - t)Â
 learned wherever the velocity shows it, and is then right for every jump, the single step included.
 """
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 
-from onetake.models.tangent import linear_map, multiply_add
+from onetake.models.tangent import add_constant, linear_map, multiply_add
 
-# The spreads start small and move slowly, or they would cover for shapes that are not learned yet.
-FIRST_LOGITS, PACE, MIN_SPREAD = (-4.0, -3.3), 0.25, 1e-3
+# The spreads start small, move slowly and stay bounded, or they would cover for shapes not learned yet.
+FIRST_LOGITS, PACE, MIN_SPREAD, MAX_SPREAD = (-2.8, -2.1), 0.25, 1e-3, 0.3
 
 
 def kept_share(spread: Tensor, t: Tensor, h: Tensor) -> Tensor:
     """1 - t (a(t) - a(t - h)) / (h a(t)), in a form that holds at h = 0. It is `spread` at t = h = 1."""
     variance, r = spread.square(), t - h
-    now, then = (((1 - time).square() * variance + time.square()).sqrt() for time in (t, r))
-    return 1 - t * (t + r - (2 - t - r) * variance) / (now * (now + then))
+    now, then = (multiply_add(time.square(), variance, (1 - time).square()).sqrt() for time in (t, r))
+    lost = multiply_add(t * (t + r), variance, t * (t + r - 2)) / (now * (now + then))
+    return add_constant(-lost, variance.new_ones(()))
 
 
 def add_grain(clean: Tensor, z: Tensor, t: Tensor, h: Tensor, logits: Tensor, shares: Tensor) -> Tensor:
@@ -28,12 +29,12 @@ def add_grain(clean: Tensor, z: Tensor, t: Tensor, h: Tensor, logits: Tensor, sh
     """
     t, h, shares = t.view(-1, 1, 1, 1, 1), h.view(-1, 1, 1, 1, 1), shares[..., None, None]
     changing, staying = (
-        MIN_SPREAD + F.softplus(first + PACE * part)
+        MIN_SPREAD + MAX_SPREAD * (first + PACE * part).sigmoid()
         for first, part in zip(FIRST_LOGITS, logits.chunk(2, dim=1), strict=True)
     )
-    # In a mean over T frames, noise and changing grain shrink by sqrt(T), and grain that stays does not.
-    staying = (changing.square() + staying.square() / shares.square().sum(2, keepdim=True)).sqrt()
-    changing, staying = kept_share(changing, t, h), kept_share(staying, t, h)
+    # In a mean over T frames the noise shrinks by sqrt(T), and grain that stays does not.
+    staying = staying * shares.square().sum(2, keepdim=True).rsqrt()
+    changing, staying = kept_share(torch.cat([changing, staying], dim=1), t, h).chunk(2, dim=1)
     rest = multiply_add(z, clean, t - 1)
     still = linear_map(lambda each: (each * shares).sum(2, keepdim=True), rest)
     return multiply_add(clean + still * (staying - changing), rest, changing)

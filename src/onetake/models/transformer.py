@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from onetake.models.embeddings import ConditionEmbedding, StepEmbedding, octaves, waves
 from onetake.models.grain import add_grain
+from onetake.models.guess import guess_clip
 from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
 
 POSITION_FREQUENCIES = 16
@@ -74,7 +75,8 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         self.patch = patch
         self.recompute_activations = False
         self.patch_in = Linear(latent_channels * patch**2, width)
-        self.observed_in = Linear(observed_channels * patch**2, width, bias=False)
+        flags = 2 * (observed_channels + 1) // (latent_channels + 2) - 1
+        self.observed_in = Linear((latent_channels + flags) * patch**2, width, bias=False)
         self.position = nn.Sequential(
             Linear(6 * POSITION_FREQUENCIES, width), nn.SiLU(), Linear(width, width)
         )
@@ -84,10 +86,12 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.out_modulation = Linear(width, 2 * width)
         self.patch_out = Linear(width, latent_channels * patch**2)
+        self.trust = Linear(width, latent_channels * patch**2)  # in the guess, for each number
         self.grain_spread = Linear(width, 2 * latent_channels * patch**2) if grain else None
-        for layer in (self.modulation, self.out_modulation, self.patch_out):
+        for layer in (self.modulation, self.out_modulation, self.patch_out, self.trust):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
+        nn.init.constant_(self.trust.bias, 0.5)
         nn.init.ones_(self.out_modulation.bias[width:])
         nn.init.normal_(self.position.get_parameter("0.weight"), std=0.3)
 
@@ -111,11 +115,12 @@ class VideoTransformer(ModelMixin, ConfigMixin):
         with torch.autocast(z.device.type, enabled=False):
             condition = self.condition(labels, guidance)
             step = self.step(t, h, condition)
-            context = places = self.position(_position_features(frames, rows, columns, z.device))
+            context = self.position(_position_features(frames, rows, columns, z.device))[None]
+            guess, flags = (None, None) if observed is None else guess_clip(observed, z.shape[1], valid)
 
         x = self.patch_in(linear_map(self._to_patches, z))
-        if observed is not None:
-            context = context + self.observed_in(self._to_patches(observed))
+        if guess is not None and flags is not None:
+            context = context + self.observed_in(self._to_patches(torch.cat([guess, flags], dim=1)))
         x = add_constant(x, context.to(x.dtype))
         valid_tokens = None if valid is None else valid.repeat_interleave(rows * columns, dim=1)
 
@@ -129,12 +134,17 @@ class VideoTransformer(ModelMixin, ConfigMixin):
                 x = block(x, modulation, shares.to(x.dtype), valid_tokens)
 
         shift, scale = self.out_modulation(step)[:, None].chunk(2, dim=-1)
-        patches = self.patch_out(multiply_add(shift, normalise(x), scale)).float()
+        x = multiply_add(shift, normalise(x), scale)
+        patches = self.patch_out(x).float()
+        if guess is not None:
+            is_shown = guess.flatten(1).any(1)[:, None, None]
+            trust = linear_map(lambda each: each.float() * is_shown, self.trust(x))
+            patches = multiply_add(patches, add_constant(-patches, self._to_patches(guess)), trust)
         out = self._from_patches(patches, height, width)
         if self.grain_spread is None:
             return out
-        # From the place and the labels alone: the closed form needs a spread that is constant along the flow.
-        logits = self.grain_spread(normalise(places[: rows * columns] + condition[:, None])).float()
+        # Not from z or t: the closed form needs a spread that is constant along the flow.
+        logits = self.grain_spread(normalise(context[:, : rows * columns] + condition[:, None])).float()
         return add_grain(out, z, t, h, self._from_patches(logits, height, width), shares)
 
     def _from_patches(self, patches: Tensor, height: int, width: int) -> Tensor:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS = 8
+NUMBERS_KEPT = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
 
 
 class GeneratorTask:
@@ -62,6 +64,8 @@ class GeneratorTask:
         for clip in self.clips:  # a label that the run cannot take is refused now, and not hours in
             spec.labels.encode(clip.labels)
         shapes = [Shape(length_bucket(clip.frames, spec.window), *clip.cells) for clip in self.clips]
+        largest = 2 * spec.latent_channels * max(shape.cost for shape in shapes)
+        self._window = lru_cache(NUMBERS_KEPT // largest)(cache.window)
         self.plan = FilledPlan(shapes, self.settings.batch_size, config.seed)
 
     def rows(self, step: int) -> int:
@@ -114,9 +118,10 @@ class GeneratorTask:
     def _row(self, clip: LatentClip, rng: np.random.Generator) -> Batch:
         spec = self.spec
         view, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
-        latents, stills = self.cache.window(
-            clip, view, window, rng if self.config.data.sample_posterior else None
-        )
+        if self.config.data.sample_posterior:
+            latents, stills = self.cache.window(clip, view, window, rng)
+        else:
+            latents, stills = self._window(clip, view, window)
         shown = draw_observed(clip.frames, spec.observe, rng)
         counted = torch.ones(latents.shape[1], dtype=torch.bool)
         if spec.observe.loss == "hidden":

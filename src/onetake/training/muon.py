@@ -23,10 +23,21 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Newton-Schulz on (N, rows, columns), rows <= columns: X <- (a + b X X' + c (X X')^2) X."""
     a, b, c = QUINTIC
     x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    if x.dtype == torch.bfloat16 or x.shape[2] < 2 * x.shape[1]:
+        for _ in range(ITERATIONS):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        return x
+    # For a wide X it is cheaper to follow X X' alone and to touch X once. bf16 is too coarse for that.
+    gram, total = x @ x.mT, None
+    for left in reversed(range(ITERATIONS)):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        total = factor if total is None else factor @ total
+        if left:
+            gram = factor @ gram @ factor
+    assert total is not None
+    return total @ x
 
 
 class Muon(torch.optim.Optimizer):

@@ -37,13 +37,14 @@ data:
   sample_posterior: false
 tokenizer:
   source: null
+  scaled: true
   time_factor: 4
   space_factor: 4
   latent_channels: 4
   width: 16
   depth: 1
   fine_depth: 1
-  crop: 16
+  crop: 32
   crop_frames: 9
   l1_weight: 1.0
   flicker_weight: 0.5

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from onetake.data.observation import observation
+from onetake.models.guess import guess_clip
+from onetake.models.tokenizer import LatentGrid
+
+
+def guessed(factor, frames, stills):
+    values = torch.tensor([*stills.values()], dtype=torch.float32).expand(2, -1)[..., None, None]
+    observed = observation(LatentGrid(2, 2, factor, 1), frames, list(stills), values)
+    return guess_clip(observed[None], 2, None)[0][0, 0].flatten().tolist()
+
+
+@pytest.mark.parametrize("factor", [1, 4, 8])
+def test_one_frame_is_held_and_none_gives_zero(factor):
+    assert guessed(factor, 9, {3: 7}) == pytest.approx([7] * (8 // factor + 1))
+    assert not any(guessed(factor, 9, {}))
+
+
+def test_frames_between_observed_ones_follow_the_nearer():
+    assert guessed(1, 5, {0: 0, 4: 10}) == pytest.approx([0, 1, 5, 9, 10], abs=0.01)
+    assert guessed(4, 5, {0: 0, 4: 10}) == pytest.approx([0, (1 + 5 + 9 + 10) / 4], abs=0.01)
