@@ -51,7 +51,7 @@ ARMS: dict[str, dict[str, Any]] = {
 }
 STAGES = {  # arms, seeds, minutes for each, clips generated
     "screen": (list(ARMS), [0], 0.75, 64),
-    "confirm": (["default", "no clusters", "plain MeanFlow"], [1, 2, 3], 0.8, 64),
+    "confirm": (["default", "rate 1e-2", "plain MeanFlow"], [1, 2, 3], 1, 64),
     "final": (["default", "linear flow", "EchoLVFM, rate 1e-3"], [4], 7.5, 256),
 }
 PHANTOM_CLIPS, HELD_OUT_SHARE, TOKENIZER_MINUTES = 900, {True: 0.13, False: 0.35}, 2
