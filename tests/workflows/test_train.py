@@ -149,3 +149,8 @@ def test_a_failed_command_can_be_corrected_in_the_same_folder(clips, tmp_path):
         onetake.train(clips, tmp_path / "run", condition=["fe"], **QUICK)
     run = onetake.train(clips, tmp_path / "run", condition=["ef"], set=FP32, **QUICK)
     assert onetake.load(run).spec.labels.names == ["ef"]
+
+
+def test_a_budget_that_leaves_the_generator_nothing_is_named(clips, tiny_run, tmp_path, caplog):
+    onetake.train(clips, tmp_path / "run", tokenizer=tiny_run, preset="tiny", minutes=0.001)
+    assert "more --minutes" in caplog.text

@@ -1,5 +1,6 @@
 """The verbs `train` and `train-tokenizer`."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from onetake.data.windows import playback_rate
 from onetake.errors import ConfigError
 from onetake.models.tokenizer import LatentGrid
 from onetake.progress import say
+from onetake.storage import read_lines
 from onetake.training.budget import Budget, Clock
 from onetake.workflows.generator_stage import cluster_clips, describe_model, encode_clips, fit_generator
 from onetake.workflows.load import check_fit
@@ -27,7 +29,10 @@ from onetake.workflows.tokenizer_stage import (
     plan_clips,
 )
 
+logger = logging.getLogger(__name__)
+
 SECONDS_FOR_REPORT = 4
+FEWEST_UPDATES = 100
 
 
 def train(data: str | Path, out: str | Path, **options: Any) -> Path:
@@ -68,6 +73,7 @@ def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Cloc
         pipe = fit_generator(run, latents, spec, tokenizer, Budget(config.train.steps, _deadline(run)))
         if run.devices.is_first:
             report_run(out, config, clips, run.frames, tokenizer, pipe)
+            _warn_if_barely_trained(run)
     return out
 
 
@@ -95,6 +101,18 @@ def run_tokenizer_training(data: str | Path, out: Path, options: TrainOptions, c
         if run.devices.is_first:
             report_run(out, run.config, clips, run.frames, tokenizer.to(run.devices.device), None)
     return out
+
+
+def _warn_if_barely_trained(run: Run) -> None:
+    """Reading and encoding come out of a budget in minutes, and can leave almost none."""
+    rows = read_lines(run.folder / "metrics.jsonl")
+    updates = max((row["step"] for row in rows if row["stage"] == "generator"), default=0)
+    if run.config.minutes and updates < FEWEST_UPDATES:
+        logger.warning(
+            "The budget ended at the generator's update %d, which is too early for good clips. "
+            "Run the same command with more --minutes to continue.",
+            updates,
+        )
 
 
 def _deadline(run: Run) -> float | None:
