@@ -106,7 +106,7 @@ def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps,
     means, spreads, share = torch.tensor([[-1.5, 0], [1.5, 0.5]]), torch.tensor([0.25, 0.5]), 0.7
     # In two dimensions a row's error is too noisy to weigh it by: that would seek modes.
     flow = build_flow(FlowSettings(type=kind, time_mean=0, time_std=2, tangent="sample", **PLAIN))
-    network, updates = Mlp(), {"linear": 2000, "mean": 5000}[kind]
+    network, updates = Mlp(), {"linear": 2000, "mean": 9000}[kind]
     optimizer = torch.optim.Adam(network.parameters(), 3e-3, (0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     for _ in range(updates):

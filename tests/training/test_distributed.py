@@ -35,6 +35,7 @@ LENGTHS, JUMPS = [3, 1, 2, 2, 1], [True, True, False, False, False]  # the secon
 def fixed_row(index):
     generator, length = torch.Generator().manual_seed(index), LENGTHS[index]
     x, noise, observed = torch.randn(3, 2, length, 4, 4, generator=generator)
+    observed = torch.cat([observed, torch.ones_like(observed[:1])])  # and the flag of being shown
     uniforms = torch.rand(MeanFlow.UNIFORMS, generator=generator)
     uniforms[2] = 0.9 if JUMPS[index] else 0.1
     rest = {"counted": torch.ones(length, dtype=torch.bool), "labels": torch.tensor([index / 5])}
@@ -60,7 +61,7 @@ class FixedBatch(GeneratorTask):
 def busy_network(backbone, recompute=False):
     torch.manual_seed(0)
     network = build_generator(
-        ModelSettings(type=backbone, width=32, recompute_activations=recompute), 2, 2, [0]
+        ModelSettings(type=backbone, width=32, recompute_activations=recompute), 2, 3, [0]
     )
     for weight in network.parameters():  # zero-initialised outputs would hide every other gradient
         weight.data += 0.05 * torch.randn_like(weight)
