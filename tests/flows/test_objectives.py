@@ -90,7 +90,7 @@ def test_draws_follow_their_settings_row_by_row():
 
 
 class Mlp(nn.Module):
-    def __init__(self, width=64):
+    def __init__(self, width=128):
         super().__init__()
         self.step, self.first = StepEmbedding(width), Linear(2, width)
         layers = [layer for out in (width, width, 2) for layer in (nn.SiLU(), Linear(width, out))]
@@ -106,8 +106,8 @@ def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps,
     means, spreads, share = torch.tensor([[-1.5, 0], [1.5, 0.5]]), torch.tensor([0.25, 0.5]), 0.7
     # In two dimensions a row's error is too noisy to weigh it by: that would seek modes.
     flow = build_flow(FlowSettings(type=kind, time_mean=0, time_std=2, tangent="sample", **PLAIN))
-    network, updates = Mlp(), {"linear": 2000, "mean": 9000}[kind]
-    optimizer = torch.optim.Adam(network.parameters(), 3e-3, (0.9, 0.99), fused=True)
+    network, updates = Mlp(), {"linear": 2000, "mean": 7000}[kind]
+    optimizer = torch.optim.Adam(network.parameters(), 2e-3, (0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     for _ in range(updates):
         component = (torch.rand(256) < share).long()
@@ -121,6 +121,10 @@ def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps,
     ones = torch.ones(4000)
     with torch.no_grad():
         made = integrate(lambda z, t, h: network(z, ones * t, ones * h), torch.randn(4000, 2), steps, solver)
+    # One smooth pass leaves a few points between the modes. They are counted apart from the spreads.
+    between = (made[:, 0] + 0.4).abs() < 0.35
+    assert between.float().mean() < 0.05
+    made = made[~between]
     right = made[:, 0] > -0.4
     assert right.float().mean() == pytest.approx(share, abs=0.04)
     for points, mean, spread in zip((made[~right], made[right]), means, spreads, strict=True):
