@@ -44,7 +44,7 @@ def test_the_tangent_agrees_with_finite_differences(output, backbone):
     along, step = torch.randn_like(z), 2e-3
     ahead, behind = (flow.velocity(net, z + d * along, t + d, h + d, conditions) for d in (step, -step))
     difference = (ahead - behind) / (2 * step)
-    error = flow.derivative(net, z, t, h, along, conditions) - difference
+    error = flow.velocity_and_derivative(net, z, t, h, along, conditions)[1] - difference
     assert error.norm() / difference.norm() < 2e-3
 
 
@@ -56,9 +56,9 @@ def test_padding_changes_no_valid_frame_and_no_valid_tangent():
     alone["observed"] = alone["observed"][:, :, :2]
     short = (z[1:, :, :2], t[1:], h[1:])
     torch.testing.assert_close(net(z, t, h, **conditions)[1:, :, :2], net(*short, **alone))
-    padded_tangent = flow.derivative(net, z, t, h, z, conditions)[1:, :, :2]
+    padded_tangent = flow.velocity_and_derivative(net, z, t, h, z, conditions)[1][1:, :, :2]
     torch.testing.assert_close(
-        padded_tangent, flow.derivative(net, *short, short[0], alone), atol=1e-4, rtol=1e-4
+        padded_tangent, flow.velocity_and_derivative(net, *short, short[0], alone)[1], atol=1e-4, rtol=1e-4
     )
 
 

@@ -224,11 +224,12 @@ def test_an_imported_network_refuses_guidance():
         build("mean")(*primals, **conditions, guidance=torch.ones(2))
 
 
-def test_a_clip_run_in_pieces_gives_what_it_gives_whole():
+@pytest.mark.parametrize("valid", [None, torch.arange(11) < torch.tensor([[11], [7]])])
+def test_a_clip_run_in_pieces_gives_what_it_gives_whole(valid):
     network = build(up_attention=(False, False))
     primals, conditions = inputs(frames=11, height=21, width=20)
     assert TOKENS_PER_PIECE < 2 * 11 * 21 * 20
-    conditions["valid"] = torch.arange(11) < torch.tensor([[11], [7]])
+    conditions["valid"] = valid
     directions = (torch.randn_like(primals[0]), torch.ones(2), torch.ones(2))
     whole, whole_tangent = torch.func.jvp(lambda *at: network(*at, **conditions), primals, directions)
     with torch.no_grad():

@@ -29,7 +29,7 @@ from tests.training.harness import (
 
 # With beta1 = 0 and no clipping, AdamW's first moment after one step is that step's gradient.
 ONE_STEP = RunConfig(train={"steps": 1, "optimizer": "adamw", "betas": (0, 0.9), "clip": 1e9, "previews": 0})
-LENGTHS, JUMPS = [3, 1, 2, 2, 1], [True, True, False, False, False]  # the second rank takes the last three
+LENGTHS, JUMPS = [3, 1, 2, 2, 1], [False, True, False, False, False]  # the second rank takes the last three
 
 
 def fixed_row(index):
@@ -92,7 +92,7 @@ def test_two_ranks_keep_the_same_weights_and_have_the_gradient_of_the_joined_bat
 
     task, expected = FixedBatch(ONE_STEP.train, Devices("cpu", "fp32")), {}
     batch, draws = task._on_device(task.load(0, range(len(LENGTHS))), task.flow)
-    assert draws.jumping.tolist() == [0, 1]
+    assert draws.jumping.tolist() == [1]
     for backbone in ("transformer", "unet"):
         network = busy_network(backbone)
         task.flow.loss(network, batch, draws).total.mean().backward()

@@ -13,6 +13,7 @@ from onetake.errors import ConfigError
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FlowLoss, build_flow
 from onetake.flows.samplers import Velocity, classifier_free, integrate
+from onetake.models.generators import joint_form
 
 
 class Flow(nn.Module):
@@ -59,7 +60,8 @@ class Flow(nn.Module):
             counted=None if loss_mask is None else loss_mask.bool()[:, None, :, None, None],
         )
         moved = {name: value.to(x.device) for name, value in vars(draws).items() if value is not None}
-        return build_flow(self.settings).loss(self._network, batch, replace(draws, **moved))
+        joint = joint_form(self.model, self._network)
+        return build_flow(self.settings).loss(self._network, batch, replace(draws, **moved), joint=joint)
 
     def _start(self, noise: Tensor | None, batch_size: int, data_shape: Sequence[int] | None) -> Tensor:
         if noise is not None:

@@ -5,6 +5,7 @@ u(z, t, h), the mean velocity over [t - h, t]. Flow matching is the case h = 0.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +27,14 @@ class FlowLoss:
     total: Tensor
 
 
+class Passes(NamedTuple):
+    """One network, in the form that each kind of pass needs."""
+
+    trained: Network
+    bare: Network  # without a compiled or distributed wrapper, for passes without gradients
+    joint: Network | None  # keeps no graph of a tangent, so that one pass gives u and its derivative
+
+
 class LinearFlow:
     """Regress u(z, t, 0) on v."""
 
@@ -45,8 +54,15 @@ class LinearFlow:
         guidance = self._draw_guidance(uniforms[:, 4], dropped)
         return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance)
 
-    def loss(self, network: Network, batch: FlowBatch, draws: Draws, bare: Network | None = None) -> FlowLoss:
-        """`bare` is `network` without its distributed wrapper, through which no tangent passes."""
+    def loss(
+        self,
+        network: Network,
+        batch: FlowBatch,
+        draws: Draws,
+        bare: Network | None = None,
+        joint: Network | None = None,
+    ) -> FlowLoss:
+        """`bare` and `joint` are as in `Passes`. The loss is the same with or without them."""
         settings, x, t = self.settings, batch.x, per_row(draws.t, batch.x)
         z = torch.lerp(x, draws.noise, t)
         # Clean output divides by the same floored time, so that predicting x has no error.
@@ -55,9 +71,8 @@ class LinearFlow:
         if draws.guidance is not None:
             conditions = {**conditions, "guidance": draws.guidance}
 
-        with torch.no_grad():
-            guided, correction = self._target(bare or network, z, v, draws, conditions, batch.unlabelled)
-        instant = self.velocity(network, z, draws.t, draws.h, conditions) + correction
+        passes = Passes(network, bare or network, joint)
+        instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
         residual = instant - guided
         error = stressed = _masked_mean(residual.square(), batch.counted)
@@ -84,17 +99,17 @@ class LinearFlow:
     def _draw_guidance(self, uniform: Tensor, dropped: Tensor) -> Tensor | None:
         return None
 
-    def _target(
+    def _estimate_and_target(
         self,
-        network: Network,
+        passes: Passes,
         z: Tensor,
         v: Tensor,
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor | float]:
-        """(v', c), such that the target for u is v' - c."""
-        return v, 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """The instantaneous velocity as the network implies it, and as it should be."""
+        return self.velocity(passes.trained, z, draws.t, draws.h, conditions), v
 
 
 class MeanFlow(LinearFlow):
@@ -104,16 +119,17 @@ class MeanFlow(LinearFlow):
     is trained in by adding (1 - 1/W) (u(z, t, 0 | label) - u(z, t, 0 | none)) to v.
     """
 
-    def derivative(
+    def velocity_and_derivative(
         self, network: Network, z: Tensor, t: Tensor, h: Tensor, along: Tensor, conditions: Conditions
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """u, and sg(D_w u) for w = `along`."""
         with forward_ad.dual_level():
             z = forward_ad.make_dual(z, along)
             t, h = (forward_ad.make_dual(time.clone(), torch.ones_like(time)) for time in (t, h))
-            change = forward_ad.unpack_dual(self.velocity(network, z, t, h, conditions)).tangent
+            u, change = forward_ad.unpack_dual(self.velocity(network, z, t, h, conditions))
         if change is None:
             raise RuntimeError("The network dropped the forward-mode tangent that MeanFlow needs.")
-        return change
+        return u, change.detach()
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
@@ -123,7 +139,46 @@ class MeanFlow(LinearFlow):
         highest = self.settings.max_guidance
         return torch.where(dropped, 1, highest**uniform) if highest > 1 else None
 
-    def _target(
+    def _estimate_and_target(
+        self,
+        passes: Passes,
+        z: Tensor,
+        v: Tensor,
+        draws: Draws,
+        conditions: Conditions,
+        unlabelled: Conditions,
+    ) -> tuple[Tensor, Tensor]:
+        t, h, rows = draws.t, draws.h, draws.jumping
+        guided, predicted = self._guide(passes.bare, z, v, draws, conditions, unlabelled)
+        if not len(rows):
+            return self.velocity(passes.trained, z, t, h, conditions), guided
+
+        jumping, their_conditions = (z[rows], t[rows], h[rows]), take_rows(conditions, rows)
+        with torch.no_grad():
+            if self.settings.tangent == "sample":
+                along = guided[rows]
+            elif predicted is not None:
+                along = predicted[rows]
+            else:
+                along = self.velocity(passes.bare, *jumping[:2], h.new_zeros(len(rows)), their_conditions)
+
+        if passes.joint is None:
+            with torch.no_grad():
+                _, change = self.velocity_and_derivative(passes.bare, *jumping, along, their_conditions)
+            u = self.velocity(passes.trained, z, t, h, conditions)
+        else:
+            u, change = self.velocity_and_derivative(passes.joint, *jumping, along, their_conditions)
+            u = u.new_empty(z.shape).index_copy(0, rows, u)
+            if len(rows) < len(z):
+                rest = (h != 0).argsort(stable=True)[: -len(rows)]  # `nonzero` would wait for the device
+                at_rest = self.velocity(
+                    passes.trained, z[rest], t[rest], h[rest], take_rows(conditions, rest)
+                )
+                u = u.index_copy(0, rest, at_rest)
+        return u + torch.zeros_like(v).index_copy_(0, rows, per_row(h[rows], change) * change), guided
+
+    @torch.no_grad()
+    def _guide(
         self,
         network: Network,
         z: Tensor,
@@ -131,29 +186,19 @@ class MeanFlow(LinearFlow):
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor | float]:
-        t, zero, rows = draws.t, torch.zeros_like(draws.t), draws.jumping
-        predicted = None
-        if draws.guidance is not None or self.settings.unlabelled_blend:
-            plain = dict(drop_labels(conditions, unlabelled, torch.ones_like(draws.dropped)))
-            plain.pop("guidance", None)
-            without_label = self.velocity(network, z, t, zero, plain)
-            v = torch.lerp(v, without_label, per_row(~draws.dropped * self.settings.unlabelled_blend, v))
-            if draws.guidance is not None:
-                predicted = self.velocity(network, z, t, zero, conditions)
-                v = v + per_row(1 - 1 / draws.guidance, v) * (predicted - without_label)
-        if not len(rows):
-            return v, 0.0
-
-        z, t, h, conditions = z[rows], t[rows], draws.h[rows], take_rows(conditions, rows)
-        if self.settings.tangent == "sample":
-            along = v[rows]
-        elif predicted is not None:
-            along = predicted[rows]
-        else:
-            along = self.velocity(network, z, t, zero[rows], conditions)
-        change = self.derivative(network, z, t, h, along, conditions)
-        return v, torch.zeros_like(v).index_copy_(0, rows, per_row(h, change) * change)
+    ) -> tuple[Tensor, Tensor | None]:
+        """v with its guidance, and u(z, t, 0) if that took it."""
+        if draws.guidance is None and not self.settings.unlabelled_blend:
+            return v, None
+        t, zero = draws.t, torch.zeros_like(draws.t)
+        plain = dict(drop_labels(conditions, unlabelled, torch.ones_like(draws.dropped)))
+        plain.pop("guidance", None)
+        without_label = self.velocity(network, z, t, zero, plain)
+        v = torch.lerp(v, without_label, per_row(~draws.dropped * self.settings.unlabelled_blend, v))
+        if draws.guidance is None:
+            return v, None
+        predicted = self.velocity(network, z, t, zero, conditions)
+        return v + per_row(1 - 1 / draws.guidance, v) * (predicted - without_label), predicted
 
 
 def build_flow(settings: FlowSettings) -> LinearFlow:

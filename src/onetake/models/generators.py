@@ -1,12 +1,16 @@
 """Build either backbone from its settings, and read the settings back from a network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from diffusers import ModelMixin
+from torch import Tensor, nn
 
 from onetake.config import ModelSettings, UNetSettings
+from onetake.models.tangent import with_constant_tangents
 from onetake.models.transformer import VideoTransformer
 from onetake.models.unet import VideoUNet
+
+MIN_JOINT_WIDTH = 256  # a narrower transformer loses more to a split batch than the saved pass gains
 
 
 def build_generator(
@@ -22,6 +26,18 @@ def build_generator(
         network = VideoTransformer(*inputs, width, depth, width // head_width, settings.patch, settings.grain)
     network.recompute_activations = settings.recompute_activations
     return network
+
+
+def joint_form(network: nn.Module, call: Callable[..., Tensor]) -> Callable[..., Tensor] | None:
+    """`call`, which runs `network`, in the form that gives a result and its tangent in one trained pass.
+
+    None if two passes are better. Recomputed activations would lack their tangent, and a network
+    not built from our layers would keep a graph of it.
+    """
+    is_wide = isinstance(network, VideoTransformer) and network.config.width >= MIN_JOINT_WIDTH
+    if (is_wide or isinstance(network, VideoUNet)) and not network.recompute_activations:
+        return with_constant_tangents(call)
+    return None
 
 
 def settings_of(network: ModelMixin) -> dict[str, object]:

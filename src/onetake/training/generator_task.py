@@ -20,6 +20,7 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow, build_flow
 from onetake.media import tile
 from onetake.models.compiling import Compiled
+from onetake.models.generators import joint_form
 from onetake.models.tokenizer import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.storage import atomic_folder
@@ -83,7 +84,9 @@ class GeneratorTask:
             draws = replace(draws, jumping=draws.jumping.new_zeros(1))
         if self.config.compile and self.devices.count == 1:
             self.compiled = self.compiled or Compiled(learner.module)
-        loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, bare=learner.module)
+        # A compiled graph drops tangents, and shards need the same passes in every process.
+        joint = None if self.compiled or learner.sharded else joint_form(learner.module, learner.wrapped)
+        loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
         return {"objective": loss.total, "loss": loss.error}
 
     @torch.no_grad()

@@ -10,11 +10,24 @@ from onetake.models.tangent.rules import (
     Linear,
     add_constant,
     dual,
+    gelu,
     linear,
     linear_map,
     multiply_add,
     normalise,
+    with_constant_tangents,
 )
 from onetake.models.tangent.softmax_attention import attention
 
-__all__ = ["Linear", "add_constant", "attention", "dual", "linear", "linear_map", "multiply_add", "normalise"]
+__all__ = [
+    "Linear",
+    "add_constant",
+    "attention",
+    "dual",
+    "gelu",
+    "linear",
+    "linear_map",
+    "multiply_add",
+    "normalise",
+    "with_constant_tangents",
+]

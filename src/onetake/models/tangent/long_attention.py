@@ -1,8 +1,8 @@
 """Attention over long sequences on the CPU, one head and one block of queries at a time.
 
-Torch's fused kernel leaves its products to MKL. Here they go to oneDNN, which also applies the
-exponential as it writes the scores out. With S = q k' / sqrt(D), E is exp(S) times any constant
-per row, n = rowsum(E), and O = E v / n. Memory is linear in the number of tokens.
+Torch's fused kernel leaves its products to MKL. Where that is slow they go to oneDNN, which also
+applies the exponential as it writes the scores out. With S = q k' / sqrt(D), E is exp(S) times any
+constant per row, n = rowsum(E), and O = E v / n. Memory is linear in the number of tokens.
 """
 
 import math
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from onetake.models.tangent.products import onednn_product, onednn_serves
+from onetake.models.tangent.products import mkl_is_slow, onednn_product, onednn_serves
 
 MIN_SCORES_PER_THREAD = 2**17  # in one head; below this, the loop costs more than it saves
 SCORES_PER_THREAD = 2**20  # in one block
@@ -26,7 +26,8 @@ LARGEST_EXACT = math.exp(-17)
 
 def suits(q: Tensor, k: Tensor) -> bool:
     return (
-        onednn_serves(q)
+        mkl_is_slow()
+        and onednn_serves(q)
         and q.dtype in (torch.float32, torch.bfloat16)
         and q.shape[2] * k.shape[2] >= MIN_SCORES_PER_THREAD * torch.get_num_threads()
     )
@@ -62,23 +63,33 @@ def _shift(k: Tensor) -> Tensor:
 
 
 class Attention(torch.autograd.Function):
-    """For q, k and v of one depth. With g = dL/dO / n: dL/dS = E * (g v' - rowsum(g * O))."""
+    """O, and dO as a constant if the three tangents are given. q, k and v have one depth.
+
+    With g = dL/dO / n: dL/dS = E * (g v' - rowsum(g * O)).
+    """
 
     @staticmethod
-    def forward(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def forward(
+        queries: Tensor, keys: Tensor, values: Tensor, *tangents: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        if tangents:
+            return _with_tangent((queries, keys, values), tangents)
         result, shift = torch.empty_like(queries), _shift(keys)
         for q, k, v, out in _heads(queries, _keys(keys), values, result):
             for block, weights, total in _weights(q, k, shift):
                 torch.div(onednn_product(weights, v.contiguous().T), total, out=out[block])
-        return result
+        return result, None
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs, output)
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor | None]) -> None:
+        result, tangent = output
+        ctx.save_for_backward(*inputs[:3], result)
+        if tangent is not None:
+            ctx.mark_non_differentiable(tangent)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, gradient: Tensor, _: Tensor | None) -> tuple[Tensor | None, ...]:
         queries, keys, values, result = ctx.saved_tensors
         by_queries, shift = torch.empty_like(queries), _shift(keys)
         # Sums over the blocks, each (D, N) for a head: as a second factor, E then needs no transposing.
@@ -91,10 +102,10 @@ class Attention(torch.autograd.Function):
                 by_q[block] = onednn_product(by_scores, k.T)
                 by_k.add_(onednn_product(q[block].T, by_scores.T), alpha=k.shape[1] ** -0.5)
                 by_v.add_(onednn_product(g.T, weights.T))
-        return by_queries, by_keys.mT, by_values.mT
+        return by_queries, by_keys.mT, by_values.mT, *[None] * len(ctx.needs_input_grad[3:])
 
 
-def attention_with_tangent(qkv: Sequence[Tensor], tangents: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def _with_tangent(qkv: Sequence[Tensor], tangents: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """O, and dO = ((E * dS) v - rowsum(E * dS) O + E dv) / n."""
     (queries, keys, values), (d_queries, d_keys, d_values) = qkv, tangents
     keys, shift = _keys(keys), _shift(keys)

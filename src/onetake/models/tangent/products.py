@@ -12,14 +12,18 @@ from torch import Tensor
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 IS_INTEL = "Intel" in str(torch.cpu.get_capabilities().get("cpu_name"))
-# Below these, calling oneDNN costs more than it saves. In bf16 and on Intel it saves only by fusing.
-MIN_MULTIPLICATIONS = {torch.float32: 2**27 if IS_INTEL else 2**22, torch.bfloat16: 2**26}
+# Below these, calling oneDNN costs more than it saves. In bf16 it saves only by fusing.
+MIN_MULTIPLICATIONS = {torch.float32: 2**22, torch.bfloat16: 2**26}
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
     """The type that products with `x` run in: autocast's if it is on, or else that of `x`."""
     device = x.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+def mkl_is_slow() -> bool:
+    return HAS_ONEDNN and not IS_INTEL
 
 
 def onednn_serves(x: Tensor) -> bool:
@@ -29,7 +33,11 @@ def onednn_serves(x: Tensor) -> bool:
 
 
 def onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
-    return onednn_serves(x) and x.numel() * len(weight) >= MIN_MULTIPLICATIONS.get(x.dtype, torch.inf)
+    return (
+        (mkl_is_slow() or x.dtype == torch.bfloat16)
+        and onednn_serves(x)
+        and x.numel() * len(weight) >= MIN_MULTIPLICATIONS.get(x.dtype, torch.inf)
+    )
 
 
 def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:

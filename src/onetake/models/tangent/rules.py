@@ -1,16 +1,43 @@
-"""Forward-mode rules for linear layers, norms and sums."""
+"""Forward-mode rules for linear layers, norms, activations and sums."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
 from onetake.models.tangent.products import compute_dtype, differentiable_product
 
+_CONSTANT_TANGENTS = ContextVar("constant_tangents", default=False)
+
+
+def with_constant_tangents(network: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The network, such that gradients reach its result but not that result's tangent.
+
+    One pass then gives both, and keeps no more for the backward pass than a plain one does.
+    """
+
+    def call(*arguments: Any, **keywords: Any) -> Tensor:
+        before = _CONSTANT_TANGENTS.set(True)
+        try:
+            return network(*arguments, **keywords)
+        finally:
+            _CONSTANT_TANGENTS.reset(before)
+
+    return call
+
+
+def tangents_need_gradients() -> bool:
+    return torch.is_grad_enabled() and not _CONSTANT_TANGENTS.get()
+
 
 def dual(value: Tensor, tangent: Tensor | None) -> Tensor:
-    return value if tangent is None else make_dual(value, tangent.to(value.dtype))
+    if tangent is None:
+        return value
+    return make_dual(value, (tangent if tangents_need_gradients() else tangent.detach()).to(value.dtype))
 
 
 def linear_map(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -37,18 +64,26 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def normalise(x: Tensor, eps: float = 1e-6) -> Tensor:
-    """Layer norm over the last axis, without weights. Statistics are accumulated in fp32.
+def normalise(
+    x: Tensor, eps: float = 1e-6, weight: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """Layer norm over the last axis. Statistics are accumulated in fp32.
 
-    Its Jacobian is symmetric, so the fused backward kernel also gives the forward derivative.
+    Before the weight its Jacobian is symmetric, so the fused backward kernel also gives the tangent.
     """
     x, dx = unpack_dual(x)
     shape = x.shape[-1:]
-    y, mean, inverse_std = torch.native_layer_norm(x, shape, None, None, eps)
+    y, mean, inverse_std = torch.native_layer_norm(x, shape, weight, bias, eps)
     if dx is None:
         return y
     backward = torch.ops.aten.native_layer_norm_backward
-    return dual(y, backward(dx, x, shape, mean, inverse_std, None, None, [True, False, False])[0])
+    change = backward(dx, x, shape, mean, inverse_std, None, None, [True, False, False])[0]
+    return dual(y, change if weight is None else change.mul_(weight))
+
+
+def gelu(x: Tensor) -> Tensor:
+    x, dx = unpack_dual(x)
+    return dual(F.gelu(x), None if dx is None else torch.ops.aten.gelu_backward(dx, x))
 
 
 def multiply_add(base: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class AttentionBlock(nn.Module):
         self.time_mixer = TimeMixer()
         self.proj_out = Linear(width, width)
 
-    def forward(self, x: Tensor, given: Conditioning) -> Tensor:
+    def forward(self, given: Conditioning, x: Tensor) -> Tensor:
         frame_numbers = torch.arange(x.shape[1], device=x.device, dtype=given.step.dtype)
         position = self.time_pos_embed(frame_numbers).to(x.dtype)[:, None, None]
         share = self.time_mixer(x)
@@ -99,8 +99,8 @@ class AttentionBlock(nn.Module):
             change = layer(add_constant(hidden, position), given) - hidden
             return multiply_add(hidden, change, share)
 
-        hidden = self.proj_in(self.norm(x))
+        hidden = in_pieces(lambda x: self.proj_in(self.norm(x)), FRAMES, x)
         for spatial, temporal in zip(self.transformer_blocks, self.temporal_transformer_blocks, strict=True):
-            hidden = in_pieces(partial(spatial, given=given), hidden, FRAMES)
-            hidden = in_pieces(partial(along_time, temporal), hidden, ROWS)
-        return add_into(self.proj_out(hidden), x)
+            hidden = in_pieces(partial(spatial, given=given), FRAMES, hidden, overwrite=True)
+            hidden = in_pieces(partial(along_time, temporal), ROWS, hidden, overwrite=True)
+        return add_into(in_pieces(self.proj_out, FRAMES, hidden, overwrite=True), x)

@@ -4,6 +4,7 @@ Weights are cast to the activations' type where they are used, so none of this n
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 
 from onetake.models.embeddings import waves
-from onetake.models.tangent import Linear, dual, linear, multiply_add, normalise
+from onetake.models.tangent import Linear, dual, linear, multiply_add
+from onetake.models.tangent.rules import normalise, tangents_need_gradients
+from onetake.models.unet import winograd
 
 # On fewer positions, and in its backward pass, the CPU's group norm is five times slower in bf16.
 MIN_POSITIONS_IN_BF16 = 1024
@@ -20,10 +23,10 @@ MIN_POSITIONS_IN_BF16 = 1024
 def add_into(fresh: Tensor, other: Tensor) -> Tensor:
     """fresh + other. Nothing else may read `fresh`: without gradients its memory is reused."""
     (fresh, tangent), (other, d_other) = unpack_dual(fresh), unpack_dual(other)
-    add = Tensor.add if torch.is_grad_enabled() else Tensor.add_
     if d_other is not None:
+        add = Tensor.add if tangents_need_gradients() else Tensor.add_
         tangent = d_other.expand_as(fresh).clone() if tangent is None else add(tangent, d_other)
-    return dual(add(fresh, other), tangent)
+    return dual(fresh + other if torch.is_grad_enabled() else fresh.add_(other), tangent)
 
 
 def silu(fresh: Tensor) -> Tensor:
@@ -36,10 +39,13 @@ def silu(fresh: Tensor) -> Tensor:
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
     """A 2-D convolution of (N, rows, columns, C) that keeps the size at stride 1."""
     x, dx = unpack_dual(x)
-    weight = weight.to(x.dtype).contiguous(memory_format=torch.channels_last)
+    in_tiles = stride == 1 and winograd.suits(x, weight)
+    weight = weight.to(x.dtype, memory_format=torch.preserve_format if in_tiles else torch.channels_last)
     padding = (weight.shape[2] // 2, weight.shape[3] // 2)
 
     def apply(images: Tensor, bias: Tensor | None) -> Tensor:
+        if in_tiles:
+            return winograd.Convolution.apply(images, weight, bias)
         return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
 
     return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
@@ -70,9 +76,7 @@ class TimeConv(nn.Conv3d):
 class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
-        if unpack_dual(input).tangent is None:
-            return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
-        return multiply_add(bias, normalise(input, self.eps), weight)
+        return normalise(input, self.eps, weight, bias)
 
 
 class FrameNorm(nn.GroupNorm):
@@ -103,6 +107,19 @@ class ClipNorm(nn.GroupNorm):
         # Padded frames become zero, as the frames beyond a clip's end are to a convolution.
         kept = counted[..., None]
         return multiply_add((self.bias * kept).to(input.dtype), centred, (scale * kept).to(input.dtype))
+
+    def fixed_to(self, clips: Tensor) -> Callable[[Tensor], Tensor]:
+        """This norm with the statistics of whole clips, for any part of them. It passes on no derivative."""
+        moments = [torch.batch_norm_update_stats(clip.flatten(0, -2), None, None, 0.0) for clip in clips]
+        means, variances = (
+            torch.stack(each).unflatten(1, (self.num_groups, -1)) for each in zip(*moments, strict=True)
+        )
+        mean = means.mean(-1, keepdim=True)
+        variance = (variances + (means - mean).square()).mean(-1, keepdim=True)
+        scale = (variance + self.eps).rsqrt() * self.weight.view(self.num_groups, -1)
+        shift = self.bias.view(self.num_groups, -1) - mean * scale
+        scale, shift = (each.view(len(clips), 1, 1, 1, -1) for each in (scale, shift))
+        return lambda part: torch.addcmul(shift, part, scale)
 
 
 def _group_norm(norm: nn.GroupNorm, x: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from onetake.models.tangent import linear_map
 from onetake.models.tangent.products import compute_dtype
 from onetake.models.unet.design import GROUPS, MIN_GROUP_WIDTH, Conditioning, Design
 from onetake.models.unet.layers import FrameConv, FrameNorm, SinusoidEmbedding, silu
+from onetake.models.unet.pieces import FRAMES, in_pieces
 from onetake.models.unet.stages import DownStage, Level, MiddleStage, UpStage
 
 
@@ -146,11 +147,12 @@ class VideoUNet(ModelMixin, ConfigMixin):
         return torch.cat(parts, dim=1)
 
     def _run_stages(self, x: Tensor, given: Conditioning) -> Tensor:
-        def run(block: nn.Module, x: Tensor) -> Tensor:
+        def run(block: nn.Module, *parts: Tensor) -> Tensor:
             # A tangent would be gone by the time of the second run.
-            if self.recompute_activations and torch.is_grad_enabled() and unpack_dual(x).tangent is None:
-                return checkpoint(block, x, given, use_reentrant=False)
-            return block(x, given)
+            is_plain = unpack_dual(parts[0]).tangent is None
+            if self.recompute_activations and torch.is_grad_enabled() and is_plain:
+                return checkpoint(block, given, *parts, use_reentrant=False)
+            return block(given, *parts)
 
         dtype = compute_dtype(self.conv_in.weight)
         with torch.autocast(x.device.type, enabled=False):
@@ -162,7 +164,7 @@ class VideoUNet(ModelMixin, ConfigMixin):
             x = self.mid_block(skips[-1], run)
             for up, size in zip(self.up_blocks, reversed(sizes[:-1]), strict=True):
                 x = up(x, skips.pop, size, run)
-            out = self.conv_out(silu(self.conv_norm_out(x)))
+            out = in_pieces(lambda x: self.conv_out(silu(self.conv_norm_out(x))), FRAMES, x)
         return out.permute(0, 4, 1, 2, 3).to(given.step.dtype).contiguous()
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from onetake.models.tangent import linear_map
@@ -12,8 +11,8 @@ from onetake.models.unet.design import Design
 from onetake.models.unet.layers import FrameConv
 from onetake.models.unet.residual import ResidualBlock
 
-RunBlock = Callable[[nn.Module, Tensor], Tensor]
-"""Applies a block, with the pass's conditioning, to activations."""
+RunBlock = Callable[..., Tensor]
+"""run(block, *activations) applies a block with the pass's conditioning."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Stage(nn.Module):
             for _ in range(attentions)
         )
 
-    def layer(self, index: int, x: Tensor, run: RunBlock) -> Tensor:
-        x = run(self.resnets[index], x)
+    def layer(self, index: int, run: RunBlock, *parts: Tensor) -> Tensor:
+        x = run(self.resnets[index], *parts)
         return run(self.attentions[index], x) if index < len(self.attentions) else x
 
 
@@ -55,7 +54,7 @@ class DownStage(Stage):
         """Every layer's output, for the way up."""
         outputs = []
         for index in range(len(self.resnets)):
-            x = self.layer(index, x, run)
+            x = self.layer(index, run, x)
             outputs.append(x)
         return outputs + [downsample(x) for downsample in self.downsamplers]
 
@@ -65,7 +64,7 @@ class MiddleStage(Stage):
         super().__init__(design, level, [level.width] * 2, attentions=1, eps=1e-5)
 
     def forward(self, x: Tensor, run: RunBlock) -> Tensor:
-        return self.layer(1, self.layer(0, x, run), run)
+        return self.layer(1, run, self.layer(0, run, x))
 
 
 class UpStage(Stage):
@@ -80,7 +79,7 @@ class UpStage(Stage):
     ) -> Tensor:
         """`size` is the next stage's (H, W)."""
         for index in range(len(self.resnets)):
-            x = self.layer(index, torch.cat([x, take_skip()], dim=-1), run)
+            x = self.layer(index, run, x, take_skip())
         for upsample in self.upsamplers:
             x = upsample(x, size)
         return x
