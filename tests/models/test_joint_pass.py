@@ -12,8 +12,6 @@ from onetake.hardware import autocast
 from onetake.models.generators import joint_form
 from tests.models.test_transformer import inputs, network
 
-BACKBONES = [{"type": "unet"}, {"width": 256, "depth": 1}]
-
 
 def loss_of(net, h, joint, dtype=torch.float32, padded=True):
     x, t, _, conditions = inputs()
@@ -24,11 +22,10 @@ def loss_of(net, h, joint, dtype=torch.float32, padded=True):
         return MeanFlow(FlowSettings()).loss(net, FlowBatch(x, conditions), draws, joint=joint)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("h", [[0.5, 0.1], [0.0, 0.1], [0.5, 0.0]])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
-def test_errors_and_gradients_are_those_of_two_passes(backbone, h, dtype, tolerance):
-    net = network(**backbone)
+def test_errors_and_gradients_are_those_of_two_passes(h, dtype, tolerance):
+    net = network(type="unet")
 
     def results(joint):
         loss = loss_of(net, h, joint, dtype)
@@ -41,9 +38,8 @@ def test_errors_and_gradients_are_those_of_two_passes(backbone, h, dtype, tolera
         assert (found - wanted).norm() < tolerance * wanted.norm()
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_the_graph_keeps_nothing_for_the_tangent(backbone):
-    net = network(**backbone)
+def test_the_graph_keeps_nothing_for_the_tangent():
+    net = network(type="unet")
     weights = {weight.data_ptr() for weight in net.parameters()}
 
     def kept_bytes(joint):
@@ -59,7 +55,9 @@ def test_the_graph_keeps_nothing_for_the_tangent(backbone):
         storages = {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in saved}
         return sum(size for address, size in storages.items() if address not in weights)
 
-    assert kept_bytes(joint_form(net, net)) < 1.05 * kept_bytes(None)
+    two_passes = kept_bytes(None)
+    assert kept_bytes(joint_form(net, net)) < 1.05 * two_passes
+    assert kept_bytes(net) > 1.5 * two_passes
 
 
 def test_recomputing_networks_and_foreign_ones_keep_to_two_passes():

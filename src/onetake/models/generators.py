@@ -10,8 +10,6 @@ from onetake.models.tangent import with_constant_tangents
 from onetake.models.transformer import VideoTransformer
 from onetake.models.unet import VideoUNet
 
-MIN_JOINT_WIDTH = 256  # a narrower transformer loses more to a split batch than the saved pass gains
-
 
 def build_generator(
     settings: ModelSettings, latent_channels: int, observed_channels: int, categories: Sequence[int]
@@ -31,11 +29,11 @@ def build_generator(
 def joint_form(network: nn.Module, call: Callable[..., Tensor]) -> Callable[..., Tensor] | None:
     """`call`, which runs `network`, in the form that gives a result and its tangent in one trained pass.
 
-    None if two passes are better. Recomputed activations would lack their tangent, and a network
-    not built from our layers would keep a graph of it.
+    None if two passes are better. Recomputed activations would lack their tangent, and a network not
+    built from our layers would keep a graph of it. A narrow transformer loses more time to the split
+    batch than it saves, and a wide one's freed tangents leave gaps that cost a sixth more memory.
     """
-    is_wide = isinstance(network, VideoTransformer) and network.config.width >= MIN_JOINT_WIDTH
-    if (is_wide or isinstance(network, VideoUNet)) and not network.recompute_activations:
+    if isinstance(network, VideoUNet) and not network.recompute_activations:
         return with_constant_tangents(call)
     return None
 

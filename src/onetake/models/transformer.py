@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from onetake.models.embeddings import ConditionEmbedding, StepEmbedding, octaves, waves
 from onetake.models.grain import add_grain
 from onetake.models.guess import guess_clip
-from onetake.models.tangent import Linear, add_constant, attention, gelu, linear_map, multiply_add, normalise
+from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
 
 POSITION_FREQUENCIES = 16
 
@@ -53,7 +53,7 @@ class Block(nn.Module):
         x = multiply_add(x, self.attention_out(attended), gate)
 
         hidden = self.expand(multiply_add(mlp_shift, normalise(x), mlp_scale))
-        return multiply_add(x, self.contract(gelu(hidden)), mlp_gate)
+        return multiply_add(x, self.contract(F.gelu(hidden)), mlp_gate)
 
 
 class VideoTransformer(ModelMixin, ConfigMixin):

@@ -1,11 +1,10 @@
-"""Forward-mode rules for linear layers, norms, activations and sums."""
+"""Forward-mode rules for linear layers, norms and sums."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
@@ -79,11 +78,6 @@ def normalise(
     backward = torch.ops.aten.native_layer_norm_backward
     change = backward(dx, x, shape, mean, inverse_std, None, None, [True, False, False])[0]
     return dual(y, change if weight is None else change.mul_(weight))
-
-
-def gelu(x: Tensor) -> Tensor:
-    x, dx = unpack_dual(x)
-    return dual(F.gelu(x), None if dx is None else torch.ops.aten.gelu_backward(dx, x))
 
 
 def multiply_add(base: Tensor, a: Tensor, b: Tensor) -> Tensor:

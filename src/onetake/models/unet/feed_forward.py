@@ -19,7 +19,7 @@ from onetake.models.tangent.products import onednn_is_faster, onednn_product, pr
 from onetake.models.tangent.rules import tangents_need_gradients
 
 EXPANSION = 4
-TOKENS_PER_BLOCK = {"cpu": 2048}
+TOKENS_PER_BLOCK = {"cpu": 1024}
 TOKENS_PER_BLOCK_ON_ACCELERATORS = 2**16
 
 

@@ -18,8 +18,8 @@ from onetake.models.tangent.products import mkl_is_slow
 
 TILE, PATCH = 4, 6
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # and infinity. They round less than 0, ±1, ±2
-MIN_WIDTH, MIN_TILES = 128, 64  # below these the transforms cost more than they save
-TILES_PER_BLOCK = 128
+MIN_WIDTH, MIN_TILES = 128, 128  # below these the transforms cost more than they save
+TILES_PER_BLOCK = 256
 
 
 def _evaluation(coefficients: int) -> np.ndarray:
