@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,7 @@ class Timing:
 def parse_arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", type=torch.device, default=torch.device("cpu"))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="reduced sizes, to check that it runs")
     parser.add_argument("--compile", action="store_true", help="also sample through torch.compile")
     return parser.parse_args()
@@ -77,26 +78,59 @@ def seconds(work: Work, device: torch.device) -> float:
 
 def interleave(works: Mapping[str, Work], repeats: int, device: torch.device) -> dict[str, Timing]:
     """Time the works in turn, so that a slow spell of the machine falls on all of them."""
-    rounds = [{name: seconds(work, device) for name, work in works.items()} for _ in range(1 + repeats)]
-    return {name: Timing(rounds[0][name], [times[name] for times in rounds[1:]]) for name in works}
+    return _timings(
+        [{name: seconds(work, device) for name, work in works.items()} for _ in range(1 + repeats)]
+    )
+
+
+def _timings(rounds: Sequence[Mapping[str, float]]) -> dict[str, Timing]:
+    return {name: Timing(rounds[0][name], [times[name] for times in rounds[1:]]) for name in rounds[0]}
+
+
+def interleave_apart(
+    preparations: Mapping[str, Callable[[], Work]], repeats: int, device: torch.device
+) -> tuple[dict[str, Timing], dict[str, float]]:
+    """As `interleave`, with each work in a process of its own. Also gives each one's peak GiB.
+
+    In one process, a work would inherit the memory that another has freed, and be spared the cost
+    of getting it from the system. On the CPU a peak includes libraries and weights.
+    """
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, _prepare_own_work, (prepare,)))
+            for name, prepare in preparations.items()
+        }
+
+        def ask_each(question: Callable[[torch.device], float]) -> dict[str, float]:
+            return {name: pool.submit(question, device).result() for name, pool in pools.items()}
+
+        return _timings([ask_each(_time_own_work) for _ in range(1 + repeats)]), ask_each(_own_peak)
 
 
 def peak_memory(prepare: Callable[[], Work], device: torch.device) -> tuple[float, float]:
-    """The peak GiB of a new process that calls `prepare()()`, and the seconds that the work took.
-
-    On the CPU that is the whole process, libraries and weights included. `prepare` must pickle.
-    """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure_here, prepare, device).result()
+    """The peak GiB of a new process that calls `prepare()()` once, and the seconds that the work took."""
+    times, peaks = interleave_apart({"": prepare}, 0, device)
+    return peaks[""], times[""].warm_up
 
 
-def _measure_here(prepare: Callable[[], Work], device: torch.device) -> tuple[float, float]:
-    elapsed = seconds(prepare(), device)
+_own_work: list[Work] = []  # in a worker process
+
+
+def _prepare_own_work(prepare: Callable[[], Work]) -> None:
+    _own_work.append(prepare())
+
+
+def _time_own_work(device: torch.device) -> float:
+    return seconds(_own_work[0], device)
+
+
+def _own_peak(device: torch.device) -> float:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**30, elapsed
+        return torch.cuda.max_memory_allocated(device) / 2**30
     # Linux carries the parent's peak into getrusage, but not into this field. Elsewhere it is unknown.
     kibibytes = _proc_field("self/status", "VmHWM") or "nan"
-    return float(kibibytes.split()[0]) / 2**20, elapsed
+    return float(kibibytes.split()[0]) / 2**20
 
 
 def _proc_field(file: str, name: str) -> str | None:

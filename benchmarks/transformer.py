@@ -7,6 +7,7 @@ from harness import (
     Work,
     describe_machine,
     interleave,
+    interleave_apart,
     native_types,
     parse_arguments,
     peak_memory,
@@ -98,8 +99,8 @@ def main() -> None:
         steps = {
             name: partial(training_step, settings, frames, dtype, device) for name, settings in FLOWS.items()
         }
-        peaks = {name: peak_memory(prepare, device)[0] - idle for name, prepare in steps.items()}
-        times = interleave({name: prepare() for name, prepare in steps.items()}, 2 * options.repeats, device)
+        times, peaks = interleave_apart(steps, options.repeats, device)
+        peaks = {name: peak - idle for name, peak in peaks.items()}
         for name in FLOWS:
             ratios = times[name].median / times["flow matching"].median, peaks[name] / peaks["flow matching"]
             rows.append(

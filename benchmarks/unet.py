@@ -17,7 +17,7 @@ from harness import (
     best_product_rate,
     count_flops,
     describe_machine,
-    interleave,
+    interleave_apart,
     native_types,
     parse_arguments,
     peak_memory,
@@ -39,7 +39,7 @@ PAPER = {
     "layers_per_block": 2,
     "cross_attention_dim": 1,
 }
-PASSES_PER_STEP = 5  # value and tangent, then forward and twice that backward
+PASSES_PER_STEP = 4  # value, tangent, and two for the gradients
 
 
 @dataclass(frozen=True)
@@ -60,23 +60,26 @@ class Task:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
 
+def our_unet() -> UNet3D:
+    torch.manual_seed(0)
+    return UNet3D(**PAPER)
+
+
 @cache
 def our_flow(device: torch.device) -> RMMFlow:
-    torch.manual_seed(0)
-    return RMMFlow(UNet3D(**PAPER), add_recon_loss=True, prob_default_flow_obj=0).to(device)
+    return RMMFlow(our_unet(), add_recon_loss=True, prob_default_flow_obj=0).to(device)
 
 
 @cache
 def stock_unet(device: torch.device) -> UNetSpatioTemporalConditionModel:
     # At these sizes its embedding of one added time is EchoLVFM's embedding of h.
     sizes = {"addition_time_embed_dim": 128, "projection_class_embeddings_input_dim": 128}
-    return UNetSpatioTemporalConditionModel(**PAPER, **sizes).to(device)
-
-
-def copy_weights_to_stock(device: torch.device) -> None:
-    weights = our_flow(device).model.state_dict()
+    with torch.device("meta"):
+        network = UNetSpatioTemporalConditionModel(**PAPER, **sizes)
+    weights = our_unet().state_dict()
     renamed = {name.replace("cond_t_embedding", "add_embedding"): value for name, value in weights.items()}
-    stock_unet(device).load_state_dict(renamed)
+    network.load_state_dict(renamed, assign=True)
+    return network.to(device)
 
 
 def stock_velocity(z: Tensor, t: Tensor, h: Tensor, cond_image: Tensor, context: Tensor) -> Tensor:
@@ -144,7 +147,10 @@ def our_checkpointed_update(task: Task) -> Work:
     return partial(update, our_step(task))
 
 
-def print_errors(device: torch.device, frames: int, types: list[torch.dtype]) -> None:
+def print_errors(device: torch.device, frames: int) -> None:
+    """Rounding can be compared where bf16 is only emulated, too."""
+    has_bf16 = device.type != "cpu" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    types = [torch.float32, torch.bfloat16][: 1 + has_bf16]
     wanted = stock_sample(Task(device, frames))()
     samples = {f"ours in {dtype}": our_sample(Task(device, frames, dtype)) for dtype in types}
     samples |= {f"its own in {dtype}": stock_sample(Task(device, frames, dtype)) for dtype in types[1:]}
@@ -157,25 +163,26 @@ def main() -> None:
     options = parse_arguments(__doc__)
     device, types = options.device, native_types(options.device)
     long, short = (2, 1) if options.quick else (32, 8)
-    frame_flops = count_flops(our_sample(Task(device, frames=1)))  # leaves out temporal attention's 0.5%
-    works, rows = {"stock step": partial(stock_step, Task(device, short))}, []
+    samples, steps, rows = {}, {"stock step": partial(stock_step, Task(device, short))}, []
     for dtype in types:
         name = "fp32" if dtype == torch.float32 else "bf16"
         sample, step = f"sample, {long} frames, {name}", f"step, {short} frames, {name} against fp32"
-        works[sample] = partial(our_sample, Task(device, long, dtype))
-        works[f"stock {sample}"] = partial(stock_sample, Task(device, long, dtype))
-        works[step] = partial(our_step, Task(device, short, dtype))
-        rows.append((sample, f"stock {sample}", dtype, long * frame_flops))
-        rows.append((step, "stock step", dtype, PASSES_PER_STEP * short * frame_flops))
-    # Memory comes first, while this process is small enough to leave room for the baseline.
-    print("Measuring peak memory, in one process for each work", file=sys.stderr)
-    peaks = {name: peak_memory(prepare, device)[0] for name, prepare in works.items()}
+        samples[sample] = partial(our_sample, Task(device, long, dtype))
+        samples[f"stock {sample}"] = partial(stock_sample, Task(device, long, dtype))
+        steps[step] = partial(our_step, Task(device, short, dtype))
+        rows.append((sample, f"stock {sample}", dtype, long))
+        rows.append((step, "stock step", dtype, PASSES_PER_STEP * short))
+    times, peaks = {}, {}
+    for works in (samples, steps):  # in turn, to leave room for the baseline's step
+        print(f"Timing {'; '.join(works)}", file=sys.stderr)
+        their_times, their_peaks = interleave_apart(works, options.repeats, device)
+        times, peaks = times | their_times, peaks | their_peaks
+    print("Running the checkpointed update", file=sys.stderr)
     batch = Task(device, long, batch=2)
     batch_peak, batch_seconds = peak_memory(partial(our_checkpointed_update, batch), device)
-    print("Timing", file=sys.stderr)
-    copy_weights_to_stock(device)
-    times = interleave({name: prepare() for name, prepare in works.items()}, options.repeats, device)
     rates = {dtype: best_product_rate(dtype, device) for dtype in types}
+    # The plain network's products, whatever ours skips or repeats. It leaves out temporal attention's 0.5%.
+    frame_flops = count_flops(stock_sample(Task(device, frames=1)))
 
     print(f"{describe_machine(device)}. Medians of {options.repeats} interleaved repeats.")
     print(*(f"Best product rate in {dtype}: {rate / 1e9:.0f} GFLOP/s." for dtype, rate in rates.items()))
@@ -187,14 +194,14 @@ def main() -> None:
             str(times[stock]),
             f"{times[stock].median / times[ours].median:.2f}x",
             f"{peaks[ours]:.2f} against {peaks[stock]:.2f}",
-            f"{flops / times[ours].median / rates[dtype]:.0%}",
+            f"{frame_passes * frame_flops / times[ours].median / rates[dtype]:.0%}",
         ]
-        for ours, stock, dtype, flops in rows
+        for ours, stock, dtype, frame_passes in rows
     ]
     title = f"update, 2 x {long} frames, fp32, checkpointed"
     table.append([title, f"{batch_seconds:.3g} s (one run)", "", "", f"{batch_peak:.2f}", ""])
     print_table(["paper U-Net", "Onetake", "baseline", "speed-up", "peak GiB", "of best rate"], table)
-    print_errors(device, short, types)
+    print_errors(device, short)
 
 
 if __name__ == "__main__":
