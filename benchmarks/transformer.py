@@ -28,6 +28,7 @@ from onetake.models.tangent import attention
 from onetake.models.vae import CausalVAE
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.presets import preset
+from onetake.processors import keep_freed_memory
 
 BATCH = 4
 FLOWS = {
@@ -39,6 +40,7 @@ FLOWS = {
 
 def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, device: torch.device) -> Work:
     """The `small` preset's loss and gradients on 4x28x28 latents, with half the rows at h > 0."""
+    keep_freed_memory()  # as training does
     torch.manual_seed(0)
     network = build_generator(ModelSettings(**preset("small")["model"]), 4, 5, [0]).to(device)
     x, noise, observed = (
@@ -91,7 +93,8 @@ def attention_tangent(tokens: int, device: torch.device) -> Work:
 def main() -> None:
     options = parse_arguments(__doc__)
     device, frames = options.device, 1 if options.quick else 4
-    print(f"{describe_machine(device)}. Medians of {options.repeats} interleaved repeats.\n")
+    print(f"{describe_machine(device)}. Medians of {options.repeats} interleaved repeats.")
+    print("The steps are repeated twice as often.\n")
     idle = peak_memory(partial(attention_tangent, 8, device), device)[0]  # the libraries themselves
 
     rows = []
@@ -99,7 +102,7 @@ def main() -> None:
         steps = {
             name: partial(training_step, settings, frames, dtype, device) for name, settings in FLOWS.items()
         }
-        times, peaks = interleave_apart(steps, options.repeats, device)
+        times, peaks = interleave_apart(steps, 2 * options.repeats, device)
         peaks = {name: peak - idle for name, peak in peaks.items()}
         for name in FLOWS:
             ratios = times[name].median / times["flow matching"].median, peaks[name] / peaks["flow matching"]
