@@ -105,9 +105,12 @@ def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps,
     torch.manual_seed(0)
     means, spreads, share = torch.tensor([[-1.5, 0], [1.5, 0.5]]), torch.tensor([0.25, 0.5]), 0.7
     # In two dimensions a row's error is too noisy to weigh it by: that would seek modes.
-    flow = build_flow(FlowSettings(type=kind, time_mean=0, time_std=2, tangent="sample", **PLAIN))
-    network, updates = Mlp(), {"linear": 2000, "mean": 7000}[kind]
-    optimizer = torch.optim.Adam(network.parameters(), 2e-3, (0.9, 0.99), fused=True)
+    times = {"time_mean": 0, "time_std": 2, "instant_share": 0.25}
+    flow = build_flow(FlowSettings(type=kind, tangent="sample", **times, **PLAIN))
+    # At a higher rate MeanFlow's training is chaotic, and its outcome depends on the processor's rounding.
+    updates, rate = {"linear": (2000, 2e-3), "mean": (5000, 7e-4)}[kind]
+    network = Mlp()
+    optimizer = torch.optim.Adam(network.parameters(), rate, (0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     for _ in range(updates):
         component = (torch.rand(256) < share).long()
