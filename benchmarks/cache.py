@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from harness import Work, describe_machine, peak_memory, print_table
 
-from onetake.config import DataSettings, TokenizerSettings
+from onetake.config.schema import DataSettings, TokenizerSettings
 from onetake.data.catalog import build_catalog
 from onetake.data.frame_cache import FrameCache
+from onetake.data.labels.tables import write_table
 from onetake.data.latent_cache import LatentCache, plan_latents
 from onetake.data.phantom import FPS, draw_clip
-from onetake.data.tables import write_table
 from onetake.data.windows import plan_windows
 from onetake.media import write_video
-from onetake.models.vae import CausalVAE
+from onetake.models.tokenizers.vae import CausalVAE
 
 CPU = torch.device("cpu")
 FRAMES = 9

@@ -8,8 +8,8 @@ from harness import print_table
 
 import onetake
 from onetake.data.phantom import EF_RANGE, draw_clip, measure
+from onetake.evaluation.fidelity import psnr
 from onetake.media import tile, write_picture
-from onetake.models.fidelity import psnr
 from onetake.models.pixels import from_pictures, to_pictures
 
 ANATOMY = ("x", "y", "area", "elongation", "tilt")

@@ -18,8 +18,8 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from onetake.hardware import has_native_bf16
-from onetake.models.tangent.products import product
+from onetake.models.kernels.products import product
+from onetake.system.hardware import has_native_bf16
 
 Work = Callable[[], object]
 

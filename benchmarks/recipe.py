@@ -20,11 +20,11 @@ from harness import describe_machine, print_table
 from recipe_judge import Judge
 
 import onetake
-from onetake.config_tree import leaves
+from onetake.config.presets import preset
+from onetake.config.tree import leaves
 from onetake.data.phantom import write_phantom
-from onetake.presets import preset
-from onetake.processors import cores
-from onetake.storage import atomic_folder, read_lines, write_json
+from onetake.system.processors import cores
+from onetake.system.storage import atomic_folder, read_lines, write_json
 
 # Their objective, optimizer and small U-Net. Frames are observed as in the other arms, so that all
 # learn one task. The paper warms up for 1% of its updates.

@@ -9,8 +9,8 @@ import torch
 
 import onetake
 from onetake.data import phantom
-from onetake.data.batches import evenly
-from onetake.data.conditions import Labels
+from onetake.data.batches import spread_evenly
+from onetake.data.labels import Labels
 from onetake.data.windows import WindowedClip
 from onetake.evaluation import realism
 from onetake.evaluation.adherence import Examples, predicted_adherence
@@ -18,7 +18,7 @@ from onetake.evaluation.distances import spread
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.media import read_video, write_video
 from onetake.models.pixels import from_pictures, to_pictures
-from onetake.workflows.evaluate_clips import clips_of_run, read_run_config
+from onetake.run.clips import clips_of_run, read_run_config
 
 Labelled = tuple[list[np.ndarray], list[Labels]]
 
@@ -79,7 +79,7 @@ class Judge:
         return row
 
     def _windows(self, clips: Sequence[WindowedClip], most: int) -> Labelled:
-        chosen = evenly([(clip, window) for clip in clips for window in range(len(clip.starts))], most)
+        chosen = spread_evenly([(clip, window) for clip in clips for window in range(len(clip.starts))], most)
         pictures = [self.real.cache.window(clip, window).movedim(0, -1).numpy() for clip, window in chosen]
         return pictures, [clip.entry.labels for clip, _ in chosen]
 

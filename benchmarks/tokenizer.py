@@ -17,10 +17,10 @@ import onetake
 from onetake.data.catalog import build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import plan_windows
-from onetake.models.fidelity import psnr, ssim
+from onetake.evaluation.fidelity import psnr, ssim
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizer import LatentGrid, repeat_edges
-from onetake.workflows.settings import read_stored
+from onetake.models.tokenizers.base import LatentGrid, repeat_edges
+from onetake.run.settings import read_stored
 
 CPU = torch.device("cpu")
 

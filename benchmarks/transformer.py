@@ -16,19 +16,18 @@ from harness import (
 from torch.autograd import forward_ad
 from unet import Task, stock_sample
 
-from onetake.config import FlowSettings, ModelSettings
-from onetake.config_tree import checked
-from onetake.data.conditions import Schema
-from onetake.data.observation import observed_channels
+from onetake.conditioning.labels import LabelSchema
+from onetake.config.presets import preset
+from onetake.config.schema import FlowSettings, ModelSettings
+from onetake.config.tree import checked
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import build_flow
-from onetake.hardware import autocast
-from onetake.models.generators import build_generator
+from onetake.models.generators import InputShape, build_generator
 from onetake.models.tangent import attention
-from onetake.models.vae import CausalVAE
+from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline import ModelSpec, VideoPipeline
-from onetake.presets import preset
-from onetake.processors import keep_freed_memory
+from onetake.system.hardware import autocast
+from onetake.system.processors import keep_freed_memory
 
 BATCH = 4
 FLOWS = {
@@ -42,7 +41,9 @@ def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, devic
     """The `small` preset's loss and gradients on 4x28x28 latents, with half the rows at h > 0."""
     keep_freed_memory()  # as training does
     torch.manual_seed(0)
-    network = build_generator(ModelSettings(**preset("small")["model"]), 4, 5, [0]).to(device)
+    network = build_generator(
+        ModelSettings(**preset("small")["model"]), FlowSettings(), InputShape(4, 5, [0])
+    ).to(device)
     x, noise, observed = (
         torch.randn(BATCH, channels, frames, 28, 28, device=device) for channels in (4, 4, 5)
     )
@@ -66,8 +67,8 @@ def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
     grid = tokenizer.grid
     spec = ModelSpec(
         flow=config.flow,
-        observe=config.observe,
-        labels=Schema.fit(["ef"], [{"ef": 30.0}, {"ef": 60.0}]),
+        observe=config.observe.model_dump(),
+        labels=LabelSchema.of_columns(["ef"], [{"ef": 30.0}, {"ef": 60.0}]),
         latent_channels=grid.latent_channels,
         time_factor=grid.time_factor,
         latent_mean=[0] * grid.latent_channels,
@@ -76,7 +77,7 @@ def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
         lengths=[frames],
         fps=None,
     )
-    generator = build_generator(config.model, grid.latent_channels, observed_channels(grid), [0])
+    generator = build_generator(config.model, config.flow, spec.input_shape)
     return VideoPipeline(generator, tokenizer, spec).to(device)
 
 

@@ -27,7 +27,7 @@ STAGES = {
     "build_catalog": "reading",
     "decode_clips": "decoding",
     "obtain_tokenizer": "tokenizer",
-    "encode_clips": "encoding",
+    "_encode_clips": "encoding",
     "fit_generator": "generator",
     "report_run": "report",
 }
@@ -155,8 +155,8 @@ def broken(
 def draw_clips(folder: Path) -> None:
     import numpy as np
 
+    from onetake.data.labels.tables import write_table
     from onetake.data.phantom import draw_clip
-    from onetake.data.tables import write_table
     from onetake.media import write_video
 
     rows = [{"path": f"{i}.mp4", "ef": 20 + 5 * i, "split": "train" if i % 4 else "val"} for i in range(10)]

@@ -8,8 +8,8 @@ import numpy as np
 import yaml
 
 import onetake
+from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
-from onetake.data.tables import write_table
 from onetake.media import fit_frames
 
 SETTINGS = {"model.depth": 1, "tokenizer.latent_channels": 4, "tokenizer.space_factor": 4, "data.frames": 5}

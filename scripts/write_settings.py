@@ -1,4 +1,4 @@
-"""Write docs/settings.md from the schema in onetake.config."""
+"""Write docs/settings.md from the schema in onetake.config.schema."""
 
 import json
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from onetake.config import RunConfig, Settings
-from onetake.config_tree import checked, leaves
-from onetake.presets import preset
+from onetake.config.presets import preset
+from onetake.config.schema import RunConfig, Settings
+from onetake.config.tree import checked, leaves
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 HEAD = """# Settings
 
 Give these as `--set KEY=VALUE`, or nested in a YAML file for `--config`. Defaults are the `cpu` preset's.
-`scripts/write_settings.py` writes this page from `src/onetake/config.py`.
+`scripts/write_settings.py` writes this page from `src/onetake/config/schema.py`.
 """
 
 

@@ -8,8 +8,8 @@ import torch
 from hypothesis import settings
 
 import onetake
+from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
-from onetake.data.tables import write_table
 from onetake.media import write_video
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -6,9 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import onetake
-from onetake.storage import read_lines
+from onetake.echolvfm.unet import EchoLVFMUNet
+from onetake.evaluation.results import model_digest
+from onetake.models.generators import VideoUNet
+from onetake.pipeline.folder import load_network, read_json, save_network
+from onetake.system.storage import read_lines, write_json
 
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
 
@@ -62,3 +67,18 @@ def test_a_newer_format_is_refused(stored, file):
             onetake.load(stored / "run")
         else:
             onetake.train(stored / "clips", stored / "run", steps=62)
+
+
+def test_version_1_keeps_the_digest_that_its_evaluations_and_samples_name():
+    assert model_digest(onetake.load(VERSIONS[0] / "run")) == "5204a83fa259dbb193d809e28dd050f7"
+
+
+@pytest.mark.parametrize(("echolvfm", "kind"), [(None, VideoUNet), ("linear", EchoLVFMUNet)])
+def test_version_1_stored_both_u_nets_under_one_class_name(tmp_path, echolvfm, kind):
+    network = kind(2, 3, [0], [32], [1], [1], [False], [False], 1, *[echolvfm] * bool(echolvfm))
+    save_network(network, tmp_path)
+    header = {"_class_name": "VideoUNet", "_format_version": 1, "echolvfm": echolvfm, "valid_channel": False}
+    write_json(tmp_path / "config.json", read_json(tmp_path / "config.json") | header)
+    loaded = load_network(tmp_path)
+    assert type(loaded) is kind
+    torch.testing.assert_close(loaded.state_dict(), network.state_dict())

@@ -29,7 +29,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _HOMES = {
-    "VideoPipeline": "pipeline",
+    "VideoPipeline": "workflows.load",  # which also registers EchoLVFM's backbone
     "export": "workflows.export",
     "evaluate": "workflows.evaluate",
     "load": "workflows.load",

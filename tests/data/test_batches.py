@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onetake.data.batches import BatchPlan, FilledPlan, share_of
+from onetake.data.batches import BatchPlan, RepeatingBatchPlan, share_of
 from onetake.data.buckets import Shape
 
 SHAPES = st.lists(
@@ -42,7 +42,7 @@ def test_ranks_share_every_batch_evenly_so_they_take_equal_steps(rows, ranks):
 
 
 def test_three_clips_still_fill_batches_and_count_alike():
-    plan = FilledPlan([Shape(9, 32, 32)] * 3, 12, seed=0)
+    plan = RepeatingBatchPlan([Shape(9, 32, 32)] * 3, 12, seed=0)
     batches = [plan.batch(step) for step in range(4)]
     assert {len(batch) for batch in batches} == {12}
     assert Counter(clip for batch in batches for clip in batch) == {0: 16, 1: 16, 2: 16}

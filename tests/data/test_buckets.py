@@ -152,6 +152,6 @@ def test_other_clips_never_change_a_bucket(clips):
 
 
 def test_buckets_and_labels_load_no_heavy_library():
-    code = "import sys, onetake.data.buckets, onetake.data.labels; print(*sys.modules)"
+    code = "import sys, onetake.data.buckets, onetake.data.labels.matching; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "pandas", "openpyxl"} & set(loaded.split())

@@ -9,16 +9,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onetake.config import DataSettings
+from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, plan_latents
-from onetake.data.observation import observation
 from onetake.data.windows import common_rate, plan_windows, window_starts
 from onetake.errors import RunError
 from onetake.media import write_video
+from onetake.models.generators.observed import ObservedLayout
 from onetake.models.pixels import to_unit_range
-from onetake.models.vae import CausalVAE
+from onetake.models.tokenizers.vae import CausalVAE
 
 
 def tokenizer(seed=0):
@@ -98,7 +98,12 @@ def test_the_values_of_hidden_frames_cannot_reach_the_conditioning(tmp_path):
         cached.latents.window(clip, 0, 0) for clip in cached.coded
     )
     grid = tokenizer().grid
-    assert torch.equal(*(observation(grid, 9, shown, stills[:, shown]) for stills in (stills_a, stills_b)))
+    assert torch.equal(
+        *(
+            ObservedLayout(grid.latent_channels, grid.time_factor).pack(9, shown, stills[:, shown])
+            for stills in (stills_a, stills_b)
+        )
+    )
     assert not torch.allclose(
         latents_a[:, 1], latents_b[:, 1]
     )  # which is why the clip's own latents would leak

@@ -5,7 +5,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from onetake.config import FlowSettings
+from onetake.config.schema import FlowSettings
 from onetake.echolvfm import load_model_from_hub
 from onetake.echolvfm.translate import flow_settings, unet_from_weights
 from onetake.flows.batch import Draws, FlowBatch
@@ -87,7 +87,9 @@ def test_samples(shared, expected, kind, key):
 
 def test_loss_and_gradients_in_our_own_terms(shared, expected):
     network, flow, conditions = imported(shared, "mean", expected)
-    batch = FlowBatch(expected["x"], conditions, counted=expected["loss_mask"].bool()[:, None, :, None, None])
+    batch = FlowBatch(
+        expected["x"], conditions, loss_mask=expected["loss_mask"].bool()[:, None, :, None, None]
+    )
     draws = Draws.of(expected["noise"], expected["t"], expected["t"] - expected["r"])
     loss = flow.loss(network, batch, draws).total.mean()
     assert_near(loss, expected["loss"])

@@ -9,14 +9,14 @@ from diffusers import AutoencoderKL
 from safetensors.torch import load_file
 
 import onetake
-from onetake.config_tree import read_tree
-from onetake.data.observation import observation
+from onetake.config.layers import Layers
+from onetake.config.options import SampleOptions
+from onetake.config.tree import read_tree
 from onetake.echolvfm.recipe import Recipe
 from onetake.errors import ConfigError
-from onetake.storage import read_lines
-from onetake.workflows.options import SampleOptions
+from onetake.models.generators.observed import ObservedLayout
+from onetake.system.storage import read_lines
 from onetake.workflows.sample import sample
-from onetake.workflows.settings import layer, resolve
 
 
 @pytest.fixture
@@ -61,7 +61,14 @@ def test_an_imported_generator_gives_their_output_from_our_inputs(shared, lightn
         load_file(shared / "echolvfm/expected.safetensors"),
     )
     stills, valid = given["cond_image"][:, :4], given["cond_image"][:, 4, :, 0, 0].bool()
-    observed = torch.stack([observation(pipe.spec.grid, 6, list(range(6)), row) for row in stills])
+    observed = torch.stack(
+        [
+            ObservedLayout(pipe.spec.grid.latent_channels, pipe.spec.grid.time_factor).pack(
+                6, list(range(6)), row
+            )
+            for row in stills
+        ]
+    )
     labels = torch.tensor(
         [pipe.spec.labels.encode({"EF_AL": 100 * ef.item()}) for ef in given["encoder_hidden_states"]]
     )
@@ -112,10 +119,8 @@ def test_their_latents_train_each_backbone_with_each_flow(latents, tmp_path, bac
 
 
 def test_their_hydra_config_is_the_echolvfm_preset(shared):
-    theirs = resolve(
-        layer(Recipe(read_tree(shared / "echolvfm" / "hydra-config.yaml")).settings(training_clips=800))
-    )
-    ours = resolve({"preset": "echolvfm"})
+    theirs = Layers(Recipe(read_tree(shared / "echolvfm" / "hydra-config.yaml")).settings(800), {}).settle()
+    ours = Layers({}, {"preset": "echolvfm"}).settle()
     assert (theirs.flow, theirs.observe, theirs.data.frames) == (ours.flow, ours.observe, 32)
     assert theirs.train.model_copy(update={"previews": ours.train.previews}) == ours.train
     assert (theirs.flow.instant_share, theirs.train.lr, theirs.train.steps) == (0.75, 5e-5, 1000 * 400)
@@ -144,3 +149,15 @@ def test_their_config_and_weights_start_a_run(shared, latents, tmp_path):
     assert after.spec.latent_std == pytest.approx(
         torch.load(latents / "CAMUS_Scaling_4f4.pt")["std"].flatten().tolist()
     )
+
+
+def test_references_in_a_hydra_config_are_resolved_or_named(monkeypatch):
+    def rate(value):
+        tree = {"model": {"type": "unet"}, "base": {"fast": 0.25}, "kind": "fast", "trainer": {"lr": value}}
+        return Recipe(tree | {"unread": "${gone}"}).number("trainer.lr", 5e-5)
+
+    monkeypatch.setenv("LR", "0.5")
+    assert [rate("${oc.env:LR}"), rate("${base.${kind}}"), rate(None)] == [0.5, 0.25, 5e-5]
+    for broken in ("${gone}", "${trainer.lr}", "${oc.env:NO_SUCH_VARIABLE}"):
+        with pytest.raises(ConfigError, match=r"trainer\.lr"):
+            rate(broken)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from onetake.conditioning.labels import LabelSchema
 from onetake.data import phantom
-from onetake.data.conditions import Schema
 from onetake.errors import ConfigError
 from onetake.evaluation.adherence import Examples, measured_adherence, predicted_adherence, usefulness
 from onetake.evaluation.predictor import predict, score
@@ -60,7 +60,7 @@ def test_a_judge_that_cannot_read_real_clips_gives_no_verdict(sets):
 
 def test_a_measuring_function_may_answer_in_three_ways(phantoms):
     pairs = [(clip, {"ef": ef}) for clip, ef in zip(phantoms[0][:3], phantoms[1], strict=False)]
-    schema = Schema.fit(["ef"], [labels for _, labels in pairs])
+    schema = LabelSchema.of_columns(["ef"], [labels for _, labels in pairs])
     for measure in (phantom.measure, lambda c: phantom.measure(c).ef, lambda c: vars(phantom.measure(c))):
         (result,) = measured_adherence(measure, schema, [], pairs)
         assert (result.real, result.generated.clips) == (None, 3)

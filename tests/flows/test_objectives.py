@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch import nn
 
-from onetake.config import FlowSettings
+from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
-from onetake.models.embeddings import StepEmbedding
+from onetake.models.generators.embeddings import StepEmbedding
 from onetake.models.tangent import Linear
 
 PLAIN = {"output": "velocity", "weight_power": 0, "label_dropout": 0, "motion_weight": 0}
@@ -72,7 +72,7 @@ def test_uncounted_frames_do_not_reach_the_loss():
     short = flow.loss(lambda z, t, h: z, FlowBatch(x[:, :, :3]), Draws.of(noise[:, :, :3], *time))
     x[:, :, 3] = 1e3
     counted = (torch.arange(4) < 3)[:, None, None]
-    padded = flow.loss(lambda z, t, h: z, FlowBatch(x, counted=counted), Draws.of(noise, *time))
+    padded = flow.loss(lambda z, t, h: z, FlowBatch(x, loss_mask=counted), Draws.of(noise, *time))
     torch.testing.assert_close(padded.total, short.total)
 
 

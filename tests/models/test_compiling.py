@@ -1,14 +1,16 @@
 import pytest
 import torch
 
-from onetake.config import ModelSettings
+from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.models.compiling import Compiled
-from onetake.models.generators import build_generator
+from onetake.models.generators import InputShape, build_generator
 
 
 def network_and_call():
     torch.manual_seed(0)
-    network = build_generator(ModelSettings(width=32, depth=1, patch=2), 2, 3, [0])
+    network = build_generator(
+        ModelSettings(width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
+    )
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.2)
     z, t = torch.randn(2, 2, 2, 4, 4), torch.tensor([0.3, 0.9])

@@ -18,7 +18,7 @@ from huggingface_hub.hf_api import api
 import onetake
 from onetake import VideoPipeline
 from onetake.errors import ConfigError, ModelError
-from onetake.hardware import has_native_bf16
+from onetake.system.hardware import has_native_bf16
 
 REPO, COMMIT = "someone/echo", "c" * 40
 WEIGHTS = "diffusion_pytorch_model.safetensors"

@@ -2,20 +2,20 @@
 
 import os
 import socket
-from collections import OrderedDict
 
 import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from onetake.config import RunConfig
-from onetake.storage import read_lines
+from onetake.config.schema import RunConfig
+from onetake.models.network import Network
+from onetake.system.storage import read_lines
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import open_state
 from onetake.training.devices import Devices
 from onetake.training.history import History
 from onetake.training.learner import Learner
-from onetake.training.loop import Loop, Surroundings
+from onetake.training.loop import Loop, RunContext
 from scripts.kill_and_resume import Child, train, watch_files
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
@@ -92,6 +92,17 @@ def logged(run, name, stage="generator"):
     return {row["step"]: row[name] for row in rows if row["stage"] == stage and name in row}
 
 
+class OneLayer(Network):
+    HIDDEN = ("block",)
+
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.block(x)
+
+
 class Regression:
     """`spoil(step, losses, network)` may change a step's losses. Validation reads `held_out` in turn."""
 
@@ -129,10 +140,10 @@ def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(),
     devices = Devices("cpu", "fp32")
     run.mkdir(exist_ok=True)
     torch.manual_seed(0)
-    network = nn.Sequential(OrderedDict(block=nn.Linear(3, 3)))
+    network = OneLayer()
     learner = Learner(network, config.train, devices, sharded=False)
     history = History(run, []) if devices.is_first else None
     task = Regression(config.train, spoil, held_out)
     with devices.together():
-        Loop(task, learner, Budget(steps, None), Surroundings(run, config, devices, Clock(), history)).train()
+        Loop(task, learner, Budget(steps, None), RunContext(run, config, devices, Clock(), history)).train()
     return learner

@@ -1,19 +1,9 @@
 import shutil
 import signal
-from dataclasses import replace
 
 import pytest
 import torch
 
-from onetake.config import ModelSettings, RunConfig
-from onetake.flows.objectives import MeanFlow
-from onetake.models.generators import build_generator
-from onetake.training.budget import Budget, Clock
-from onetake.training.devices import Devices, whole
-from onetake.training.generator_task import GeneratorTask, _collate
-from onetake.training.history import History
-from onetake.training.learner import Learner
-from onetake.training.loop import Loop, Surroundings
 from scripts.kill_and_resume import differences, train
 from tests.training.harness import (
     command,
@@ -27,88 +17,36 @@ from tests.training.harness import (
     train_until,
 )
 
-# With beta1 = 0 and no clipping, AdamW's first moment after one step is that step's gradient.
-ONE_STEP = RunConfig(train={"steps": 1, "optimizer": "adamw", "betas": (0, 0.9), "clip": 1e9, "previews": 0})
-LENGTHS, JUMPS = [3, 1, 2, 2, 1], [False, True, False, False, False]  # the second rank takes the last three
+# With beta1 = 0 and no clipping, AdamW's first moment after a step is that step's gradient.
+ONE_STEP = {"train__optimizer": "adamw", "train__betas": "[0,0.9]", "train__clip": 1e9, "log_every": 1}
+# Five rows of mixed lengths, so that the ranks' shares are uneven and one of three passes is empty.
+ONE_STEP |= {"train__batch_size": 5, "data__frames": 13, "train__validations": 1}
+BACKBONES = ["transformer", "unet"]
 
 
-def fixed_row(index):
-    generator, length = torch.Generator().manual_seed(index), LENGTHS[index]
-    x, noise, observed = torch.randn(3, 2, length, 4, 4, generator=generator)
-    observed = torch.cat([observed, torch.ones_like(observed[:1])])  # and the flag of being shown
-    uniforms = torch.rand(MeanFlow.UNIFORMS, generator=generator)
-    uniforms[2] = 0.9 if JUMPS[index] else 0.1
-    rest = {"counted": torch.ones(length, dtype=torch.bool), "labels": torch.tensor([index / 5])}
-    return {"x": x, "noise": noise, "observed": observed, "uniforms": uniforms} | rest
+@pytest.fixture(scope="module", params=BACKBONES)
+def trained(request, clips, tmp_path_factory):
+    """A model to start from, since outputs that start at zero would hide every other gradient."""
+    run = tmp_path_factory.mktemp("initial") / "run"
+    arguments = options("--condition=ef", "--steps=4", "--tokenizer-steps=1", model__type=request.param)
+    succeed(command(clips, run, *arguments))
+    return run
 
 
-class FixedBatch(GeneratorTask):
-    def __init__(self, settings, devices):
-        self.settings, self.devices, self.held_out = settings, devices, []
-        self.config, self.label_count, self.compiled = ONE_STEP, 1, None
-        self.flow = MeanFlow(ONE_STEP.flow.model_copy(update={"max_guidance": 4}))
-
-    def rows(self, step):
-        return len(LENGTHS)
-
-    def load(self, step, rows):
-        return _collate([fixed_row(row) for row in rows])
-
-    def publish(self, network):
-        pass
-
-
-def busy_network(backbone, recompute=False):
-    torch.manual_seed(0)
-    network = build_generator(
-        ModelSettings(type=backbone, width=32, recompute_activations=recompute), 2, 3, [0]
-    )
-    for weight in network.parameters():  # zero-initialised outputs would hide every other gradient
-        weight.data += 0.05 * torch.randn_like(weight)
-    return network
-
-
-# Of three passes over two rows, one is empty. Several passes also recompute their activations.
-CASES = [("transformer", "ddp", 3), ("transformer", "fsdp", 3), ("unet", "ddp", 1), ("unet", "fsdp", 1)]
-
-
-def take_one_step_in_each_case(folder):
-    devices = Devices("cpu", "fp32")
-    with devices.together():
-        for backbone, parallel, passes in CASES:
-            run = folder / f"{backbone}-{parallel}-{passes}"
-            run.mkdir(exist_ok=True)
-            settings = ONE_STEP.train.model_copy(update={"accumulate": passes})
-            learner = Learner(busy_network(backbone, passes > 1), settings, devices, parallel == "fsdp")
-            around = Surroundings(run, ONE_STEP, devices, Clock(), None)
-            around = replace(around, history=History(run, [])) if devices.is_first else around
-            Loop(FixedBatch(settings, devices), learner, Budget(1, None), around).train()
-            weights = {name: whole(weight).detach() for name, weight in learner.weights.items()}
-            torch.save(weights, run / f"rank-{devices.rank}.pt")
-
-
-def test_two_ranks_keep_the_same_weights_and_have_the_gradient_of_the_joined_batch(tmp_path):
-    succeed(*on_ranks(2, take_one_step_in_each_case, tmp_path))
-
-    task, expected = FixedBatch(ONE_STEP.train, Devices("cpu", "fp32")), {}
-    batch, draws = task._on_device(task.load(0, range(len(LENGTHS))), task.flow)
-    assert draws.jumping.tolist() == [1]
-    for backbone in ("transformer", "unet"):
-        network = busy_network(backbone)
-        task.flow.loss(network, batch, draws).total.mean().backward()
-        expected[backbone] = {name: weight.grad for name, weight in network.named_parameters()}
-
-    for backbone, parallel, passes in CASES:
-        run = tmp_path / f"{backbone}-{parallel}-{passes}"
-        state = last_state(run)
-        found = {name: state[f"adamw/{name}/exp_avg"] for name in expected[backbone]}
-        torch.testing.assert_close(
-            found, expected[backbone], rtol=1e-3, atol=1e-5, msg=f"{run.name}: {{}}".format
-        )
+def test_ranks_and_passes_have_the_gradient_of_the_joined_batch(clips, trained, tmp_path):
+    def gradient(name, ranks, **settings):
+        arguments = options("--steps=1", f"--init={trained}", **ONE_STEP, **settings)
+        succeed(*on_ranks(ranks, train, clips, tmp_path / name, *arguments))
+        found = {k: v for k, v in last_state(tmp_path / name).items() if k.endswith("/exp_avg")}
         norm = torch.nn.utils.get_total_norm(found.values()).item()
-        assert logged(run, "grad_norm")[1] == pytest.approx(norm, rel=1e-4)
-        first, second = (torch.load(run / f"rank-{rank}.pt") for rank in (0, 1))
-        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        assert logged(tmp_path / name, "grad_norm")[1] == pytest.approx(norm, rel=1e-4)
+        return found
+
+    expected = gradient("alone", 1)
+    assert sum(bool(each.any()) for each in expected.values()) > 0.9 * len(expected)
+    in_passes = {"train__accumulate": 3, "model__recompute_activations": True}
+    for name, settings in {"ddp": in_passes, "fsdp": {"parallel": "fsdp"}}.items():
+        torch.testing.assert_close(gradient(name, 2, **settings), expected, rtol=1e-3, atol=1e-5)
 
 
 SIX_STEPS = options("--condition=ef", "--steps=6", "--tokenizer-steps=2", "--checkpoint-every=2", log_every=1)

@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 import onetake
+from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
-from onetake.data.tables import write_table
 from onetake.media import write_video
 from scripts.kill_and_resume import PATIENCE
 from tests.training.harness import LOOPBACK, free_port, logged, options, saved_steps

@@ -9,12 +9,12 @@ import yaml
 
 import onetake
 from onetake.cli import main
+from onetake.config.options import SampleOptions
+from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
-from onetake.data.tables import write_table
 from onetake.errors import ConfigError, DataError, RunError
 from onetake.evaluation.copies import CopyScreen
-from onetake.workflows.evaluate_copies import ATTEMPT_STRIDE, CopyFilter
-from onetake.workflows.options import SampleOptions
+from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.workflows.sample import sample
 
 MARKUP = "<img src=x onerror=window.ran=1>"

@@ -14,7 +14,7 @@ from onetake.cli import main
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.results import Evaluation, model_digest
-from onetake.storage import write_json
+from onetake.system.storage import write_json
 
 FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
 

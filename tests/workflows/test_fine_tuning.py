@@ -1,9 +1,11 @@
+import re
+
 import pytest
 import torch
 
 import onetake
 from onetake.errors import ConfigError
-from onetake.storage import read_lines
+from onetake.system.storage import read_lines
 
 QUICK = {"preset": "tiny", "steps": 3, "device": "cpu"}
 
@@ -71,11 +73,15 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
     )
     before, after = (onetake.load(each).generator for each in (base, run))
     adapted = {name for name in changed(before, after) if not name.startswith("condition.")}
-    assert adapted == {
-        f"{name}.weight"
-        for name, layer in before.named_modules()
-        if isinstance(layer, torch.nn.Linear) and "block" in name
+    # Attention and feed-forward layers adapt. Inputs, outputs, norms and biases do not.
+    wanted = {
+        "transformer": {"blocks.0.qkv.weight", "blocks.1.contract.weight"},
+        "unet": {"mid_block.attentions.0.transformer_blocks.0.attn1.to_v.weight"},
     }
+    assert wanted[backbone] <= adapted
+    assert not [name for name in adapted if re.search(r"^(patch|conv)_|^step|norm|bias", name)]
+    assert after.state_dict().keys() == before.state_dict().keys()
+    assert (onetake.load(run)().frames != onetake.load(base)().frames).any()
     for name in adapted:
         change = after.get_parameter(name) - before.get_parameter(name)
         assert torch.linalg.matrix_rank(change, atol=1e-6) <= 2

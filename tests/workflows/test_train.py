@@ -9,8 +9,8 @@ from diffusers import AutoencoderKL
 import onetake
 from onetake.errors import ConfigError, DataError
 from onetake.media import write_video
-from onetake.models.vae import CausalVAE
-from onetake.storage import read_lines
+from onetake.models.tokenizers.vae import CausalVAE
+from onetake.system.storage import read_lines
 
 QUICK = {"preset": "tiny", "steps": 2, "device": "cpu"}
 FP32 = {"precision": "fp32"}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from onetake.cli.commands import app
 from onetake.errors import OnetakeError
-from onetake.progress import speaks
+from onetake.system.progress import is_main_process
 
 INTERRUPTED = 130
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         sys.exit(f"Error: {error.filename}: {error.strerror}.")
     except KeyboardInterrupt as interruption:
-        if speaks():
+        if is_main_process():
             print(str(interruption) or "Stopped. Run the same command to continue.", file=sys.stderr)
         sys.exit(INTERRUPTED)
 
@@ -45,7 +45,7 @@ class _Warnings(logging.Handler):
         self.shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if speaks() and (text := record.getMessage()) not in self.shown:
+        if is_main_process() and (text := record.getMessage()) not in self.shown:
             self.shown.add(text)
             print(f"Warning: {text}", file=sys.stderr)
 

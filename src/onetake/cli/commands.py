@@ -10,8 +10,8 @@ from cyclopts import App, Parameter
 from onetake import __version__
 from onetake.cli import share
 from onetake.cli.evaluate import evaluate
-from onetake.progress import bar, speaks
-from onetake.workflows.options import SampleOptions, TrainOptions
+from onetake.config.options import SampleOptions, TrainOptions
+from onetake.system.progress import bar, is_main_process
 
 app = App(
     name="onetake",
@@ -81,7 +81,7 @@ def train(data: Path, /, *, out: Path, options: Training = None) -> None:
     from onetake.workflows.train import run_training
 
     run = run_training(data, out, options or TrainOptions(), Clock(started))
-    if speaks():
+    if is_main_process():
         print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
 
 
@@ -98,7 +98,7 @@ def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> No
     from onetake.workflows.train import run_tokenizer_training
 
     run = run_tokenizer_training(data, out, options or TrainOptions(), Clock(started))
-    if speaks():
+    if is_main_process():
         print(f"Tokenizer  {run / 'tokenizer'}\nReport     {run / 'report.html'}")
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from onetake.workflows.extras import require
-from onetake.workflows.options import ImportOptions
+from onetake.config.options import ImportOptions
+from onetake.system.extras import require
 
 Imported = Annotated[ImportOptions | None, Parameter(name="*")]
 

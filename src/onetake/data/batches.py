@@ -47,7 +47,7 @@ class BatchPlan:
         return [batches[index] for index in rng.permutation(len(batches))]
 
 
-class FilledPlan:
+class RepeatingBatchPlan:
     """A `BatchPlan` over several epochs at once, so that a small data set still fills its batches."""
 
     def __init__(self, shapes: Sequence[Shape], batch_size: int, seed: int) -> None:
@@ -70,6 +70,6 @@ def length_bucket(frames: int, window: int) -> int:
     return 1 if frames == 1 else half if frames <= half else window
 
 
-def evenly(items: Sequence[Item], most: int) -> list[Item]:
+def spread_evenly(items: Sequence[Item], most: int) -> list[Item]:
     count = min(len(items), most)
     return [items[index * len(items) // count] for index in range(count)]

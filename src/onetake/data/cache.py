@@ -14,7 +14,7 @@ from torch import Tensor
 
 from onetake.data.windows import CACHE_FORMAT_VERSION
 from onetake.errors import RunError
-from onetake.storage import atomic_file
+from onetake.system.storage import atomic_file
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,7 +55,7 @@ class Cache:
         return self.folder / f"{key}.safetensors"
 
 
-def work_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def prefetch(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map` in order, on threads that run only a little ahead, so that memory stays bounded."""
     if not threads:
         yield from map(function, items)

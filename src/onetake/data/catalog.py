@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from onetake.data.labels import find_table, label_clips
+from onetake.data.labels.matching import find_table, label_clips
 from onetake.data.probe_index import Probed, ProbeIndex, stamp
 from onetake.errors import DataError
 from onetake.media import ClipInfo, Skipped, Source, discover, probe
 from onetake.media.clip import UnreadableError
 from onetake.media.failures import reading
-from onetake.processors import cores
+from onetake.system.processors import cores
 
 __all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
 

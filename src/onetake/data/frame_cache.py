@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from onetake.config import DataSettings
-from onetake.data.cache import Cache, work_ahead
+from onetake.config.schema import DataSettings
+from onetake.data.cache import Cache, prefetch
 from onetake.data.windows import WindowedClip
-from onetake.hardware import check_fits
 from onetake.media import read_frames
-from onetake.processors import cores
-from onetake.progress import bar
+from onetake.system.hardware import check_fits
+from onetake.system.processors import cores
+from onetake.system.progress import bar
 
 
 class FrameCache(Cache):
@@ -37,7 +37,7 @@ class FrameCache(Cache):
             self.write(clip.key, {"frames": torch.from_numpy(frames).movedim(-1, 0)})
 
         with bar("Decoding") as advance:
-            for done, _ in enumerate(work_ahead(decode, missing, threads), start=1):
+            for done, _ in enumerate(prefetch(decode, missing, threads), start=1):
                 advance(done, len(missing))
         return len(missing)
 

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onetake.config import DataSettings
+from onetake.config.schema import DataSettings
 from onetake.data.cache import Cache
-from onetake.data.conditions import Labels
 from onetake.data.frame_cache import FrameCache
+from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizer import Tokenizer
-from onetake.progress import bar
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.system.progress import bar
 
 PIXELS_PER_PASS = 2**22
 MAX_VIEW_ZOOM = 1.15

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from onetake.data.tables import write_table
+from onetake.data.labels.tables import write_table
 from onetake.media import write_video
 
 SIZE = 64

@@ -13,7 +13,7 @@ from onetake.media import ClipInfo
 from onetake.media.discovery import peek_header
 from onetake.media.failures import reading
 from onetake.media.readers import Contents
-from onetake.storage import atomic_file
+from onetake.system.storage import atomic_file
 
 logger = logging.getLogger(__name__)
 

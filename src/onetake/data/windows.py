@@ -9,7 +9,7 @@ from statistics import median_low
 
 import numpy as np
 
-from onetake.config import DataSettings
+from onetake.config.schema import DataSettings
 from onetake.data.buckets import BucketConfig, buckets_for_data
 from onetake.data.catalog import Entry
 from onetake.data.randomness import rng_at

@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
-from onetake.config import FlowSettings, ObserveSettings
-from onetake.config_tree import read_tree
-from onetake.data.conditions import Condition, Schema
+from onetake.conditioning.labels import LabelColumn, LabelSchema
+from onetake.conditioning.observed import ObservedFrames
+from onetake.config.schema import FlowSettings
+from onetake.config.tree import read_tree
 from onetake.echolvfm.recipe import CONDITION, Recipe
 from onetake.echolvfm.translate import unet_from_weights
 from onetake.errors import ModelError
 from onetake.models.weights import read_pl_state_dict, torch_load
 from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.pipeline.folder import fetch, find_model
 
 FRAME_SIDE = 112  # of the videos that all their VAEs were made for
 # Their files do not say how the label was distributed. This is the range of living hearts.
-EJECTION_FRACTION = Schema(
-    conditions=[Condition(name=CONDITION, edges=[10, 85], mean=0, std=100)], cells=[[0, 1]]
+EJECTION_FRACTION = LabelSchema(
+    conditions=[LabelColumn(name=CONDITION, edges=[10, 85], mean=0, std=100)], cells=[[0, 1]]
 )
 
 
@@ -54,7 +56,7 @@ def import_model(weights: Path, config: Path) -> VideoPipeline:
     side = int(recipe.number("model.init.sample_size", FRAME_SIDE // int(factor if factor.isdigit() else 4)))
     spec = ModelSpec(
         flow=FlowSettings(**flow),
-        observe=ObserveSettings(**recipe.observe),
+        observe=ObservedFrames(**recipe.observe),
         labels=EJECTION_FRACTION,
         latent_channels=channels,
         time_factor=1,
@@ -64,6 +66,13 @@ def import_model(weights: Path, config: Path) -> VideoPipeline:
         lengths=[recipe.frames],
         fps=None,
         # A run says whether it used statistics. The published models all did.
-        decodable=bool(recipe.section("dataset")) and not recipe.get("dataset.normalise_latents"),
+        decodable=recipe.has("dataset") and not recipe.get("dataset.normalise_latents"),
     )
     return VideoPipeline(network.eval(), None, spec)
+
+
+def open_model(model: str | Path, revision: str | None = None) -> VideoPipeline:
+    """One of Onetake's models or one of EchoLVFM's, from a folder or the Hub."""
+    path = fetch(model, revision)
+    theirs = None if find_model(path) else find_files(path)
+    return import_model(*theirs) if theirs else VideoPipeline.from_pretrained(path)

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from onetake.config import FlowSettings
+from onetake.config.schema import FlowSettings
 from onetake.echolvfm.translate import flow_settings
+from onetake.echolvfm.unet import from_noise_at_zero
 from onetake.errors import ConfigError
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FlowLoss, build_flow
 from onetake.flows.samplers import Velocity, classifier_free, integrate
-from onetake.models.generators import joint_form
+from onetake.models.generators import Backbone
 
 
 class Flow(nn.Module):
@@ -57,11 +59,10 @@ class Flow(nn.Module):
             x,
             conditions={"context": context} | ({} if cond_image is None else {"cond_image": cond_image}),
             unlabelled={} if self.null_ehs is None else {"context": self.null_ehs},
-            counted=None if loss_mask is None else loss_mask.bool()[:, None, :, None, None],
+            loss_mask=None if loss_mask is None else loss_mask.bool()[:, None, :, None, None],
         )
-        moved = {name: value.to(x.device) for name, value in vars(draws).items() if value is not None}
-        joint = joint_form(self.model, self._network)
-        return build_flow(self.settings).loss(self._network, batch, replace(draws, **moved), joint=joint)
+        joint = self.model.joint_pass(self._network) if isinstance(self.model, Backbone) else None
+        return build_flow(self.settings).loss(self._network, batch, draws.to(x.device), joint=joint)
 
     def _start(self, noise: Tensor | None, batch_size: int, data_shape: Sequence[int] | None) -> Tensor:
         if noise is not None:
@@ -148,7 +149,9 @@ class LinearFlow(Flow):
     def _network(
         self, z: Tensor, t: Tensor, h: Tensor, context: Tensor, cond_image: Tensor | None = None
     ) -> Tensor:
-        return -self.model(z, 1 - t, encoder_hidden_states=context, cond_image=cond_image)
+        return from_noise_at_zero(
+            partial(self.model, z, encoder_hidden_states=context, cond_image=cond_image), t
+        )
 
     def forward(
         self,

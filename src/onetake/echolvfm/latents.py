@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from onetake.config import DataSettings
-from onetake.data.labels import find_table, label_clips
+from onetake.config.schema import DataSettings
+from onetake.data.labels.matching import find_table, label_clips
 from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError

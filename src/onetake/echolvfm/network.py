@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from onetake.echolvfm.translate import unet_shape
+from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.errors import ConfigError
-from onetake.models.unet import VideoUNet
 
 
-class UNet3D(VideoUNet):
+class UNet3D(EchoLVFMUNet):
     """`kwargs` are diffusers' block settings. It takes any size and frame count, not only these."""
 
     def __init__(
@@ -58,4 +58,4 @@ class UNet3D(VideoUNet):
             return time.to(x.device, torch.float32).reshape(-1).expand(len(x))
 
         h = None if cond_t is None else per_row(cond_t)
-        return self.run_imported(joined, per_row(timestep), h, encoder_hidden_states.reshape(-1, 1))
+        return self.run(joined, per_row(timestep), h, encoder_hidden_states.reshape(-1, 1))

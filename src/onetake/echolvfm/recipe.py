@@ -1,9 +1,13 @@
 """EchoLVFM's saved Hydra config as Onetake's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from onetake.config_tree import Tree, leaves, nested
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from onetake.config.tree import Tree, leaves, nested
 from onetake.echolvfm.translate import flow_settings, unet_shape
 from onetake.errors import ConfigError, known_names
 
@@ -18,25 +22,38 @@ def is_echolvfm_config(tree: Mapping[str, Any]) -> bool:
     )
 
 
+@contextmanager
+def _naming_the_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (OmegaConfBaseException, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfigError(
+            f"Cannot resolve EchoLVFM's {key} ({cause}). Write its value into the file."
+        ) from None
+
+
 class Recipe:
-    """Reads values by dotted key, following `${...}` references. One that dangles counts as absent."""
+    """Reads values by dotted key. OmegaConf resolves `${...}`, but only in the values that are read."""
 
     def __init__(self, tree: Mapping[str, Any]) -> None:
-        self.values = dict(leaves(tree))
+        with _naming_the_key("config"):
+            self.config = OmegaConf.create(dict(tree))
         if str(self.get("model.type")).lower() != "unet":
             raise ConfigError(f"EchoLVFM's model.type must be unet, not {self.get('model.type')}.")
 
     def get(self, key: str, default: Any = None) -> Any:
-        value, seen = self.values.get(key), {key}
-        while isinstance(value, str) and value.startswith("${") and value.endswith("}"):
-            key = value[2:-1].replace("${vae.resolution}", str(self.values.get("vae.resolution")))
-            value = None if key in seen else self.values.get(key)
-            seen.add(key)
+        with _naming_the_key(key):
+            value = OmegaConf.select(self.config, key)
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True)
         return default if value is None else value
 
+    def has(self, key: str) -> bool:
+        return key in self.config
+
     def section(self, name: str) -> Tree:
-        keys = [key for key in self.values if key.startswith(f"{name}.")]
-        return {key.removeprefix(f"{name}."): self.get(key) for key in keys if self.get(key) is not None}
+        return {key: value for key, value in self.get(name, {}).items() if value is not None}
 
     def number(self, key: str, default: float) -> float:
         try:

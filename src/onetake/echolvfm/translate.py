@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.errors import ConfigError, ModelError, known_names
-from onetake.models.unet import VideoUNet
 
 DOWN_ATTENDS = {"CrossAttnDownBlockSpatioTemporal": True, "DownBlockSpatioTemporal": False}
 UP_ATTENDS = {"CrossAttnUpBlockSpatioTemporal": True, "UpBlockSpatioTemporal": False}
@@ -70,7 +70,7 @@ def flow_settings(flow_type: str, flow_kwargs: Mapping[str, Any] | None) -> dict
 
 
 def unet_shape(model_kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `VideoUNet` from `widths` to `layers_per_block`."""
+    """The arguments of `EchoLVFMUNet` from `widths` to `layers_per_block`."""
     given = _with_defaults(model_kwargs, UNET_DEFAULTS, UNET_WITHOUT_EFFECT, "U-Net keyword")
     widths = list(given["block_out_channels"])
 
@@ -100,7 +100,7 @@ def unet_from_weights(
     state_dict: Mapping[str, Tensor],
     flow_type: str,
     null_ehs: Tensor | None = None,
-) -> VideoUNet:
+) -> EchoLVFMUNet:
     """`state_dict` is the U-Net's own, with keys such as `conv_in.weight`."""
     if not {"conv_in.weight", "conv_out.weight"} <= state_dict.keys():
         raise ModelError("These weights lack conv_in or conv_out, so they are not EchoLVFM's U-Net.")
@@ -110,7 +110,7 @@ def unet_from_weights(
             f"This U-Net takes {in_channels} channels, but its {channels} latent channels and their observed "
             f"frames make {2 * channels}, or one more with the padding mask. Call it through UNet3D instead."
         )
-    network = VideoUNet(
+    network = EchoLVFMUNet(
         latent_channels=channels,
         observed_channels=channels + 1,
         categories=[0],

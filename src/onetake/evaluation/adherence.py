@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from onetake.data.batches import evenly
-from onetake.data.conditions import Condition, Label, Labels, Schema
+from onetake.conditioning.labels import Label, LabelColumn, Labels, LabelSchema
+from onetake.data.batches import spread_evenly
 from onetake.errors import ConfigError
 from onetake.evaluation.features import layout
 from onetake.evaluation.predictor import predict, score
@@ -59,7 +59,7 @@ def usefulness(name: str, training: Examples, held_out: Examples, made: Examples
     if count < FEWEST_TO_LEARN:
         return None
     synthetic, real = (
-        score(each.teach(name, evenly(each.labelled(name), count), held_out), held_out.column(name))
+        score(each.teach(name, spread_evenly(each.labelled(name), count), held_out), held_out.column(name))
         for each in (made, training)
     )
     if not (synthetic and real):
@@ -69,7 +69,7 @@ def usefulness(name: str, training: Examples, held_out: Examples, made: Examples
 
 def measured_adherence(
     measure: Measure,
-    schema: Schema,
+    schema: LabelSchema,
     held_out: Iterable[tuple[np.ndarray, Labels]],
     made: Iterable[tuple[np.ndarray, Labels]],
 ) -> list[Adherence]:
@@ -90,7 +90,7 @@ def measured_adherence(
     return results
 
 
-def _read(answer: Any, schema: Schema) -> dict[str, Label]:
+def _read(answer: Any, schema: LabelSchema) -> dict[str, Label]:
     if isinstance(answer, Mapping):
         values = answer
     elif isinstance(answer, str) or hasattr(answer, "__float__"):
@@ -100,7 +100,7 @@ def _read(answer: Any, schema: Schema) -> dict[str, Label]:
     return {each.name: _as_label(values.get(each.name), each) for each in schema.conditions}
 
 
-def _as_label(value: Any, condition: Condition) -> Label:
+def _as_label(value: Any, condition: LabelColumn) -> Label:
     if value is None:
         return None
     if condition.categories:

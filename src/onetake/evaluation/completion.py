@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from onetake.evaluation.fidelity import psnr, ssim
 from onetake.evaluation.results import Completion, Fidelity
-from onetake.models.fidelity import psnr, ssim
 from onetake.models.pixels import from_pictures
 
 Complete = Callable[[int, dict[int, np.ndarray]], np.ndarray]

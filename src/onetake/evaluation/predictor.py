@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onetake.data.conditions import Label
+from onetake.data.labels import Label
 from onetake.evaluation.results import Score
 
 PENALTIES = np.logspace(-5, 1, 13)  # as shares of the largest eigenvalue

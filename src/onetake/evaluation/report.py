@@ -12,22 +12,22 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from onetake.config import RunConfig
-from onetake.config_tree import leaves
-from onetake.data.conditions import Labels
+from onetake.config.schema import LOCAL_PATHS, RunConfig
+from onetake.config.tree import leaves
+from onetake.data.labels import Labels
 from onetake.evaluation.results import Estimate, Evaluation, Pair
 from onetake.evaluation.tables import tables
 from onetake.media import tile, write_video
-from onetake.storage import write_text
+from onetake.system.storage import write_text
 
 Row = Mapping[str, Any]
 
-CURVES = (
-    ("Tokenizer: absolute error", "tokenizer", {"loss": "training", "val_loss": "held out"}),
-    ("Tokenizer: PSNR (dB)", "tokenizer", {"val_psnr": "held out"}),
-    ("Generator: squared error", "generator", {"loss": "training", "val_loss": "held out, at h = 0"}),
-)
-LOCAL_PATHS = ("data.path", "data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
+
+@dataclass(frozen=True)
+class Curve:
+    title: str
+    lines: Mapping[str, str]  # the legend of each metric
+    scale: str = "linear"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Findings:
 def write_report(
     path: Path,
     config: RunConfig,
-    metrics: Sequence[Row],
+    summary: Sequence[str],
+    curves: Sequence[tuple[str, Curve, Sequence[Row]]],  # each with its stage's name and metrics
     comparisons: Sequence[Comparison],
     held_out: bool,
     fps: float | None,
@@ -58,14 +59,14 @@ def write_report(
     environment.filters["video"] = lambda clips: _video_uri(tile(list(clips), len(clips)), fps)
     page = environment.get_template("report.html.jinja").render(
         title=path.absolute().parent.name,
-        summary=_summary(metrics),
+        summary=summary,
         findings=findings,
         found=found,
         tables=tables(found) if found else {},
         plots={"Realism and diversity": _realism_plots(found), "Steps": _steps_plots(found)} if found else {},
         comparisons=comparisons,
         held_out=held_out,
-        curves=[curve for each in CURVES if (curve := _curve(metrics, *each))],
+        curves=[plot for each in curves if (plot := _curve(*each))],
         settings={
             key: value for key, value in leaves(config.model_dump(mode="json")) if key not in LOCAL_PATHS
         },
@@ -73,36 +74,11 @@ def write_report(
     write_text(path, page)
 
 
-def _summary(metrics: Sequence[Row]) -> list[str]:
-    sentences = []
-    for stage in ("tokenizer", "generator"):
-        rows = [row for row in metrics if row["stage"] == stage]
-        if not rows:
-            continue
-        sentences.append(f"The {stage} trained for {rows[-1]['step']:,} steps.")
-        if not (scored := [row for row in rows if "val_loss" in row]):
-            continue
-        first, last, best = scored[0], scored[-1], min(row["val_loss"] for row in scored)
-        if stage == "tokenizer":
-            sentences.append(
-                f"It reconstructs held-out clips at {last['val_psnr']:.1f} dB, SSIM {last['val_ssim']:.3f}."
-            )
-            continue
-        sentences.append(f"Its held-out error went from {first['val_loss']:.3g} to {last['val_loss']:.3g}.")
-        if last["val_loss"] > 1.1 * best:
-            sentences.append(
-                f"That error was once {best:.3g}, so the generator is memorising its training clips."
-            )
-    return sentences
-
-
-def _curve(
-    metrics: Sequence[Row], title: str, stage: str, lines: Mapping[str, str]
-) -> tuple[str, str] | None:
+def _curve(stage: str, curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
     figure = Figure(figsize=(4.4, 3), layout="constrained")
     axes = figure.subplots()
-    for key, label in lines.items():
-        if points := [(row["step"], row[key]) for row in metrics if row["stage"] == stage and key in row]:
+    for key, label in curve.lines.items():
+        if points := [(row["step"], row[key]) for row in rows if key in row]:
             style = (
                 {"color": "C1", "marker": "o", "markersize": 3}
                 if key.startswith("val")
@@ -111,7 +87,7 @@ def _curve(
             axes.plot(*zip(*points, strict=True), label=label, **style)
     if not axes.lines:
         return None
-    axes.set(title=title, xlabel="step", yscale="log" if "loss" in lines else "linear")
+    axes.set(title=f"{stage.capitalize()}: {curve.title}", xlabel="step", yscale=curve.scale)
     axes.legend(frameon=False)
     return _picture(figure)
 

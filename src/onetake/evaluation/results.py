@@ -118,7 +118,7 @@ class Evaluation(BaseModel):
 def model_digest(pipe: VideoPipeline) -> str:
     """Changes with the weights of either network, and with the spec."""
     networks = [weights_digest(each.state_dict()) for each in pipe.components.values() if each]
-    return cache_key(networks, pipe.spec.model_dump_json())
+    return cache_key(networks, pipe.spec.fingerprint())
 
 
 def current_evaluation(run: Path, pipe: VideoPipeline) -> Evaluation | None:

@@ -1,7 +1,7 @@
 """What an objective is given: a network, data with its conditions, and the random draws."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ class FlowBatch:
     x: Tensor  # (B, ...)
     conditions: Conditions = field(default_factory=dict)
     unlabelled: Conditions = field(default_factory=dict)  # what stands in for a dropped condition
-    counted: Tensor | None = None  # boolean, broadcast to x: the elements that enter the loss
+    loss_mask: Tensor | None = None  # boolean, broadcast to x: the elements that enter the loss
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Draws:
     ) -> "Draws":
         dropped = torch.zeros_like(t, dtype=torch.bool) if dropped is None else dropped
         return cls(noise, t, h, dropped, guidance, h.nonzero()[:, 0])
+
+    def to(self, device: torch.device) -> "Draws":
+        return replace(self, **{k: v.to(device) for k, v in vars(self).items() if v is not None})
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from onetake.config import FlowSettings
+from onetake.config.schema import FlowSettings
+from onetake.errors import ConfigError, known_names
 from onetake.flows.batch import Conditions, Draws, FlowBatch, Network, drop_labels, per_row, take_rows
+from onetake.flows.samplers import Velocity, classifier_free
 
 MIN_TIME = 0.05  # u = (z - x) / t has no limit at t = 0
 
@@ -39,6 +41,9 @@ class LinearFlow:
     """Regress u(z, t, 0) on v."""
 
     UNIFORMS = 5  # per row: two times, h = 0 or not, label dropout, guidance
+    TITLE = "linear flow"
+    SOLVERS: tuple[str, ...] = ("euler", "midpoint", "heun")  # the first is the default
+    DEFAULT_STEPS = 25
 
     def __init__(self, settings: FlowSettings) -> None:
         self.settings = settings
@@ -46,6 +51,20 @@ class LinearFlow:
     def velocity(self, network: Network, z: Tensor, t: Tensor, h: Tensor, conditions: Conditions) -> Tensor:
         out = network(z, t, h, **conditions)
         return (z - out) / per_row(t.clamp(min=MIN_TIME), z) if self.settings.output == "clean" else out
+
+    def field(self, network: Network, conditions: Conditions) -> Velocity:
+        return lambda z, t, h: self.velocity(
+            network, z, z.new_full((len(z),), t), z.new_full((len(z),), h), conditions
+        )
+
+    def check_guidance(self, weight: float) -> None:
+        """Classifier-free guidance takes any weight."""
+
+    def guided_field(
+        self, network: Network, conditions: Conditions, unlabelled: Conditions, weight: float
+    ) -> Velocity:
+        plain = self.field(network, {**conditions, **unlabelled})
+        return classifier_free(self.field(network, conditions), plain, weight)
 
     def draw(self, noise: Tensor, uniforms: Tensor) -> Draws:
         """Turn unit noise and (B, UNIFORMS) uniform numbers into a step's draws, row by row."""
@@ -75,14 +94,14 @@ class LinearFlow:
         instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
         residual = instant - guided
-        error = stressed = _masked_mean(residual.square(), batch.counted)
+        error = emphasised = _masked_mean(residual.square(), batch.loss_mask)
         if settings.motion_weight and x.ndim == 5:
-            # Any fixed quadratic form has the same minimiser, so this moves effort and not the answer.
-            stressed = error + settings.motion_weight * _variance_in_time(residual, batch.counted)
-        weighted = stressed / (stressed.detach() + settings.weight_eps) ** settings.weight_power
+            # This reweights the error without changing its minimiser.
+            emphasised = error + settings.motion_weight * _variance_in_time(residual, batch.loss_mask)
+        weighted = emphasised / (emphasised.detach() + settings.weight_eps) ** settings.weight_power
         reconstruction = torch.zeros_like(error)
         if settings.reconstruction_weight:
-            reconstruction = _masked_mean((z - t * instant - x).square(), batch.counted)
+            reconstruction = _masked_mean((z - t * instant - x).square(), batch.loss_mask)
         total = weighted + settings.reconstruction_weight * reconstruction
         return FlowLoss(weighted, reconstruction, error.detach(), total)
 
@@ -118,6 +137,25 @@ class MeanFlow(LinearFlow):
     w is v (Geng et al. 2025) or the predicted u(z, t, 0) (improved MeanFlow). Guidance of weight W
     is trained in by adding (1 - 1/W) (u(z, t, 0 | label) - u(z, t, 0 | none)) to v.
     """
+
+    TITLE = "MeanFlow (one step)"
+    SOLVERS = ("jump", *LinearFlow.SOLVERS)
+    DEFAULT_STEPS = 1
+
+    def check_guidance(self, weight: float) -> None:
+        if not 1 <= weight <= self.settings.max_guidance:
+            raise ConfigError(
+                f"This model learned guidance from 1 to {self.settings.max_guidance:g}, not {weight:g}. "
+                "MeanFlow learns it in training: train with --set flow.max_guidance=8 to choose it here."
+            )
+
+    def guided_field(
+        self, network: Network, conditions: Conditions, unlabelled: Conditions, weight: float
+    ) -> Velocity:
+        """The weight is an input of the network, so guidance costs no further pass."""
+        return lambda z, t, h: self.field(network, {**conditions, "guidance": z.new_full((len(z),), weight)})(
+            z, t, h
+        )
 
     def velocity_and_derivative(
         self, network: Network, z: Tensor, t: Tensor, h: Tensor, along: Tensor, conditions: Conditions
@@ -201,19 +239,26 @@ class MeanFlow(LinearFlow):
         return v + per_row(1 - 1 / draws.guidance, v) * (predicted - without_label), predicted
 
 
+FLOWS = {"linear": LinearFlow, "mean": MeanFlow}
+
+
 def build_flow(settings: FlowSettings) -> LinearFlow:
-    return MeanFlow(settings) if settings.type == "mean" else LinearFlow(settings)
+    if settings.type not in FLOWS:
+        raise ConfigError(
+            f"The setting 'flow.type' cannot be '{settings.type}'. {known_names(settings.type, FLOWS)}"
+        )
+    return FLOWS[settings.type](settings)
 
 
-def _variance_in_time(values: Tensor, counted: Tensor | None) -> Tensor:
+def _variance_in_time(values: Tensor, loss_mask: Tensor | None) -> Tensor:
     """Of (B, C, T, H, W), averaged over all else."""
-    weights = torch.ones_like(values[:, :1, :, :1, :1]) if counted is None else counted.to(values.dtype)
+    weights = torch.ones_like(values[:, :1, :, :1, :1]) if loss_mask is None else loss_mask.to(values.dtype)
     still = (values * weights).sum(2, keepdim=True) / weights.sum(-3, keepdim=True).clamp(min=1)
-    return _masked_mean((values - still).square(), counted)
+    return _masked_mean((values - still).square(), loss_mask)
 
 
-def _masked_mean(values: Tensor, counted: Tensor | None) -> Tensor:
-    if counted is None:
+def _masked_mean(values: Tensor, loss_mask: Tensor | None) -> Tensor:
+    if loss_mask is None:
         return values.flatten(1).mean(1)
-    counted = counted.expand_as(values)
-    return values.where(counted, 0).flatten(1).sum(1) / counted.flatten(1).sum(1).clamp(min=1)
+    loss_mask = loss_mask.expand_as(values)
+    return values.where(loss_mask, 0).flatten(1).sum(1) / loss_mask.flatten(1).sum(1).clamp(min=1)

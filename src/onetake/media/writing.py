@@ -13,7 +13,7 @@ from PIL import Image
 
 from onetake.errors import ConfigError, known_names
 from onetake.media.fitting import as_video_frame, check_frames
-from onetake.storage import atomic_file
+from onetake.system.storage import atomic_file
 
 
 class _Encoding(NamedTuple):

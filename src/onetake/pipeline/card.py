@@ -10,7 +10,7 @@ from typing import NamedTuple
 from diffusers import ModelMixin
 from jinja2 import Environment, StrictUndefined
 
-from onetake.models.tokenizer import Tokenizer
+from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline.spec import ModelSpec
 
 CARD = "README.md"

@@ -1,10 +1,11 @@
 """The model folder, in diffusers' layout: `model_index.json` and a folder for each network.
 
-Classes come from a fixed list and weights from safetensors, so loading never runs code from a model.
+Classes come from registries and weights from safetensors, so loading never runs code from a model.
 """
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,23 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors.torch import save_file
 
 from onetake.errors import ModelError, OnetakeError, known_names
-from onetake.models.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
-from onetake.models.tokenizer import Tokenizer
-from onetake.models.transformer import VideoTransformer
-from onetake.models.unet import VideoUNet
-from onetake.models.vae import CausalVAE
+from onetake.models.generators.backbone import BACKBONES
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
+from onetake.models.tokenizers.vae import CausalVAE
 from onetake.models.weights import load_state_dict, torch_load
-from onetake.storage import check_version, whole_folder, write_json
+from onetake.system.storage import check_version, surviving_folder, write_json
 
 MODEL_FORMAT_VERSION = 1
 INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
-NETWORKS = {kind.__name__: kind for kind in (VideoTransformer, VideoUNet, CausalVAE, PretrainedTokenizer)}
+TOKENIZERS = {kind.__name__: kind for kind in (CausalVAE, PretrainedTokenizer)}
+
+
+def stored_class(config: Mapping[str, Any]) -> Any:
+    """The network that a `config.json` describes, or None if it is none of ours."""
+    backbones = (each for each in BACKBONES if each.matches_stored(config))
+    return next(backbones, TOKENIZERS.get(str(config.get("_class_name"))))
 
 
 def save_network(network: ModelMixin, folder: Path) -> None:
@@ -41,14 +47,14 @@ def load_network(folder: Path) -> Any:
     config = read_json(folder / "config.json")
     # diffusers' own save_pretrained on one of our networks writes no version, and is of the first.
     check_version(config.get("_format_version", 1), MODEL_FORMAT_VERSION, str(folder))
-    name = str(config.get("_class_name"))
-    if name not in NETWORKS:
-        raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, NETWORKS)}")
+    if (kind := stored_class(config)) is None:
+        name, known = str(config.get("_class_name")), [*TOKENIZERS, *(each.__name__ for each in BACKBONES)]
+        raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, known)}")
+    # Format 1 stored EchoLVFM's two arguments with every U-Net.
+    unused = () if config.get("echolvfm") else ("echolvfm", "valid_channel")
     try:
         with torch.random.fork_rng(devices=[]):
-            network = NETWORKS[name](
-                **{key: value for key, value in config.items() if not key.startswith("_")}
-            )
+            network = kind(**{k: v for k, v in config.items() if not k.startswith("_") and k not in unused})
     except OnetakeError:
         raise
     except (TypeError, ValueError, RuntimeError, ArithmeticError) as error:
@@ -74,8 +80,8 @@ def fetch(location: str | Path, revision: str | None = None, **hub_options: Any)
     path = Path(location).expanduser()
     if path.exists():
         return path
-    if whole_folder(path).exists():
-        return whole_folder(path)
+    if surviving_folder(path).exists():
+        return surviving_folder(path)
     if not is_hub_id(str(location)):
         raise ModelError(f"There is no {location}. Give a run, a model folder, or a Hub id as owner/name.")
     inner = path.parts[2:]
@@ -94,7 +100,7 @@ def fetch(location: str | Path, revision: str | None = None, **hub_options: Any)
 
 def find_model(path: Path) -> Path | None:
     """The model in a model folder or in a run."""
-    return next((each for each in (path, whole_folder(path / "model")) if (each / INDEX).is_file()), None)
+    return next((each for each in (path, surviving_folder(path / "model")) if (each / INDEX).is_file()), None)
 
 
 def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled: bool = True) -> Tokenizer:
@@ -111,10 +117,12 @@ def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled:
             if not _hub_has_our_tokenizer(str(location)):
                 raise error from None
     path = fetch(location)
-    for folder in (whole_folder(path / "model") / "tokenizer", whole_folder(path / "tokenizer"), path):
-        if (folder / "config.json").is_file() and read_json(folder / "config.json").get(
-            "_class_name"
-        ) in NETWORKS:
+    for folder in (
+        surviving_folder(path / "model") / "tokenizer",
+        surviving_folder(path / "tokenizer"),
+        path,
+    ):
+        if (folder / "config.json").is_file() and stored_class(read_json(folder / "config.json")):
             if not isinstance(tokenizer := load_network(folder), Tokenizer):
                 raise ModelError(f"{folder} holds a generator. Give the model's folder, or its tokenizer's.")
             return tokenizer
@@ -132,6 +140,6 @@ def _hub_has_our_tokenizer(location: str) -> bool:
             path = hf_hub_download(f"{owner}/{name}", "/".join([*subfolder, "config.json"]))
         except Exception:  # whatever the reason, the caller has a better message
             continue
-        if read_json(Path(path)).get("_class_name") in NETWORKS:
+        if stored_class(read_json(Path(path))):
             return True
     return False

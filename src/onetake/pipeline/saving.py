@@ -11,11 +11,11 @@ from huggingface_hub import HfApi
 from pydantic import ValidationError
 
 from onetake.errors import ConfigError, ModelError, known_names
-from onetake.models.tokenizer import Tokenizer
+from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
 from onetake.pipeline.card import CARD, model_card
 from onetake.pipeline.spec import ModelSpec
-from onetake.storage import atomic_folder, check_version, write_json, write_text
+from onetake.system.storage import atomic_folder, check_version, write_json, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def _check_replaceable(path: Path, names: list[str]) -> None:
         return (
             part.is_dir()
             and {file.name for file in part.iterdir()} == {"config.json", folder.WEIGHTS}
-            and folder.read_json(part / "config.json").get("_class_name") in folder.NETWORKS
+            and folder.stored_class(folder.read_json(part / "config.json")) is not None
         )
 
     if path.is_file():
@@ -81,6 +81,8 @@ def read_model(
     try:
         spec = ModelSpec.model_validate(index.get("spec"))
     except ValidationError as error:
+        if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), ConfigError):
+            raise ModelError(f"{path} needs code that is not loaded. {cause}") from None
         where = ".".join(map(str, ("spec", *error.errors()[0]["loc"])))
         raise ModelError(f"{path / folder.INDEX} is damaged at {where}. Copy the model again.") from None
     tokenizer = None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")

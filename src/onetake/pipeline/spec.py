@@ -1,20 +1,26 @@
 """All that sampling must know besides the weights. It holds no file name and no path."""
 
+from typing import Any
+
+from pydantic import SerializeAsAny, field_validator
 from torch import Tensor
 
-from onetake.config import FlowSettings, ObserveSettings, Settings
-from onetake.data.clusters import Clusters
-from onetake.data.conditions import Schema
-from onetake.models.tokenizer import LatentGrid
-
-LINEAR_FLOW_STEPS = 25
-CLUSTER_COLUMN = "(cluster)"
+from onetake.conditioning import Condition, InputBuilder
+from onetake.conditioning.clusters import Clusters
+from onetake.conditioning.condition import find_condition
+from onetake.conditioning.labels import LabelSchema
+from onetake.conditioning.observed import ObservedFrames
+from onetake.config.schema import FlowSettings, Settings
+from onetake.flows.objectives import FLOWS
+from onetake.models.generators import InputShape
+from onetake.models.generators.observed import ObservedLayout
+from onetake.models.tokenizers.base import LatentGrid
 
 
 class ModelSpec(Settings):
     flow: FlowSettings
-    observe: ObserveSettings
-    labels: Schema
+    observe: ObservedFrames
+    labels: LabelSchema
     clusters: Clusters | None = None
     latent_channels: int
     time_factor: int
@@ -30,6 +36,19 @@ class ModelSpec(Settings):
     """What training kept of each source frame: x, y, width, height."""
     decodable: bool = True
     """False for an imported model until its latent statistics are given."""
+    further: dict[str, SerializeAsAny[Condition]] = {}
+    """The conditions of `model.conditions`, by name."""
+
+    @field_validator("further", mode="before")
+    @classmethod
+    def _as_their_kinds(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        return {name: find_condition(name).model_validate(fields) for name, fields in stored.items()}
+
+    def fingerprint(self) -> str:
+        """A field that was added later counts only where it is used, so that stored digests still hold."""
+        return self.model_dump_json(exclude={name for name in ("further",) if not getattr(self, name)})
 
     @property
     def grid(self) -> LatentGrid:
@@ -37,10 +56,17 @@ class ModelSpec(Settings):
         return LatentGrid(self.latent_channels, self.latent_channels, self.time_factor, 1)
 
     @property
-    def columns(self) -> dict[str, int]:
-        """The generator's label inputs in order, each with its categories, or 0 for a number."""
-        cluster = {CLUSTER_COLUMN: self.clusters.most} if self.clusters else {}
-        return dict(zip(self.labels.names, self.labels.category_counts, strict=True)) | cluster
+    def layout(self) -> ObservedLayout:
+        return ObservedLayout(self.latent_channels, self.time_factor)
+
+    @property
+    def builder(self) -> InputBuilder:
+        conditions = (self.observe, self.labels, self.clusters, *self.further.values())
+        return InputBuilder([each for each in conditions if each is not None])
+
+    @property
+    def input_shape(self) -> InputShape:
+        return InputShape(self.latent_channels, self.layout.channels, [*self.builder.label_columns.values()])
 
     @property
     def window(self) -> int:
@@ -48,7 +74,7 @@ class ModelSpec(Settings):
 
     @property
     def default_steps(self) -> int:
-        return 1 if self.flow.type == "mean" else LINEAR_FLOW_STEPS
+        return FLOWS[self.flow.type].DEFAULT_STEPS
 
     def standardise(self, latents: Tensor) -> Tensor:
         """(..., C, T, H, W)"""

@@ -11,18 +11,19 @@ import torch
 from diffusers import DiffusionPipeline, ModelMixin
 from torch import Tensor
 
-from onetake.config import MAX_SIDE
-from onetake.data.conditions import Label
+from onetake.conditioning.observed import Stills
+from onetake.config.schema import MAX_SIDE
+from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError
-from onetake.hardware import autocast, check_fits, compute_dtype, pick_device
 from onetake.media import fit_frames
 from onetake.models.compiling import Compiled
 from onetake.models.pixels import from_pictures, to_pictures
-from onetake.models.tokenizer import Tokenizer
+from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
+from onetake.system.hardware import autocast, check_fits, compute_dtype, pick_device
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +84,7 @@ class VideoPipeline(DiffusionPipeline):
         observed: Mapping[int, np.ndarray] | None = None,
         solver: str | None = None,
         indices: Sequence[int] | None = None,
+        **further: Any,
     ) -> VideoOutput:
         """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
 
@@ -92,6 +94,7 @@ class VideoPipeline(DiffusionPipeline):
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
         indices: each clip's i, instead of 0, 1, 2... Repeat one to hold noise and drawn labels fixed.
+        further: the model's other conditions, by name.
         """
         sampler = Sampler.checked(self.spec, steps, solver, guidance)
         frames = self.spec.window if frames is None else frames
@@ -126,7 +129,9 @@ class VideoPipeline(DiffusionPipeline):
         batch, pieces = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, []
         for start in range(0, count, batch):
             rngs = [rng_at(int(seed), "noise", index) for index in indices[start : start + batch]]
-            clips = self._generate(sampler, rngs, labels[start : start + batch], frames, size, stills)
+            clips = self._generate(
+                sampler, rngs, labels[start : start + batch], frames, size, stills, further
+            )
             pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
         result = np.concatenate(pieces)
         if self.tokenizer:
@@ -141,6 +146,7 @@ class VideoPipeline(DiffusionPipeline):
         frames: int,
         size: tuple[int, int],
         stills: dict[int, Tensor],
+        further: Mapping[str, Any],
     ) -> Tensor:
         """Window by window. Each is shown the end of the one before, and fades in over it."""
         spec, cells = self.spec, [-(-side // self._cell) for side in size]
@@ -159,11 +165,10 @@ class VideoPipeline(DiffusionPipeline):
             }
             shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
             noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
+            observed = Stills(list(shown), torch.cat([*shown.values()], dim=2)) if shown else None
             with autocast(self.device, self.dtype):
-                given = torch.cat([noise[:, :, :0], *shown.values()], dim=2)
-                latents = sampler(
-                    self._compiled or self.generator, noise, encoded, length, list(shown), given
-                )
+                network = self._compiled or self.generator
+                latents = sampler(network, noise, length, observed, labels=encoded, **further)
             window = (
                 self.tokenizer.decode(latents, wanted, size) if self.tokenizer else latents[:, :, :wanted]
             )

@@ -10,14 +10,14 @@ from typing import Any
 
 import gradio as gr
 
-from onetake.data.conditions import Condition
+from onetake.conditioning.labels import LabelColumn
+from onetake.config.options import SampleOptions
 from onetake.errors import OnetakeError
-from onetake.hardware import is_out_of_memory
 from onetake.media import write_video
 from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.pipeline.requests import Observed, read_observed
 from onetake.playground.gate import MAX_UPLOAD, keep_newest
-from onetake.workflows.options import SampleOptions
-from onetake.workflows.requests import Observed, read_observed
+from onetake.system.hardware import is_out_of_memory
 
 KEPT_CLIPS = 64
 MAX_WINDOWS = 4  # the longest clip, in trained windows
@@ -95,7 +95,7 @@ def _message(text: str) -> gr.Error:
     return gr.Error(html.escape(text, quote=False), print_exception=False)
 
 
-def _label_control(condition: Condition) -> gr.Dropdown | gr.Slider:
+def _label_control(condition: LabelColumn) -> gr.Dropdown | gr.Slider:
     if condition.categories:
         choices = [*((name, name) for name in condition.categories), ("(unknown)", "")]
         return gr.Dropdown(choices, value=condition.categories[0], label=condition.name)

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from onetake.errors import RunError
-from onetake.storage import PARTIAL_PREFIX, atomic_file, check_version, write_json
+from onetake.system.storage import PARTIAL_PREFIX, atomic_file, check_version, write_json
 from onetake.training.devices import Devices, local
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Position(BaseModel):
     step: int = 0
     began: float = 0  # on the run's clock, as is `seconds`
     seconds: float = 0
-    percent: int = 0  # of the budget, at the last step
+    percent: float = 0  # of the budget, at the last step
     failures: int = 0  # non-finite steps in a row
     unlogged: list[dict[str, float]] = []
     best_step: int | None = None
@@ -70,8 +70,8 @@ class Checkpoints:
             )
         devices.on_first(lambda: self._commit(partial, position, devices.count if sharded else 1))
 
-    def newest_whole(self) -> Path | None:
-        return self.devices.on_first(self._find_whole)
+    def newest_intact(self) -> Path | None:
+        return self.devices.on_first(self._find_intact)
 
     def _commit(self, partial: Path, position: Position, shards: int) -> None:
         names = [f"shard-{rank}.safetensors" for rank in range(shards)]
@@ -85,11 +85,11 @@ class Checkpoints:
             if position.best_step is None or old != self._path(position.best_step):
                 _remove(old)
 
-    def _find_whole(self) -> Path | None:
+    def _find_intact(self) -> Path | None:
         candidates = _newest_first(self.folder)
         if not candidates:
             return None
-        found = next((path for path in candidates if _is_whole(path)), None)
+        found = next((path for path in candidates if _is_intact(path)), None)
         if not found:
             raise RunError(
                 f"Every checkpoint in {self.folder} is damaged. Remove that folder to start again."
@@ -103,6 +103,10 @@ class Checkpoints:
 
     def _path(self, step: int) -> Path:
         return self.folder / f"step-{step:08}"
+
+
+def has_checkpoint(run: Path, stage: str = "*") -> bool:
+    return any(run.glob(f"checkpoints/{stage}/step-*"))
 
 
 def read_position(checkpoint: Path) -> Position:
@@ -157,7 +161,7 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(doomed))
 
 
-def _is_whole(checkpoint: Path) -> bool:
+def _is_intact(checkpoint: Path) -> bool:
     try:
         state = json.loads((checkpoint / "state.json").read_bytes())
         version = int(state["format_version"])

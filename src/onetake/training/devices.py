@@ -1,6 +1,7 @@
-"""The processes of a run and their devices, on Accelerate. One process is the common case of many."""
+"""The processes of a run and their devices. One process is the common case of many."""
 
 import atexit
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,8 +10,6 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator, InitProcessGroupKwargs
-from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -18,10 +17,10 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from onetake.errors import OnetakeError, RunError
-from onetake.hardware import autocast, compute_dtype, pick_device
-from onetake.processors import keep_freed_memory
+from onetake.system.hardware import autocast, compute_dtype, pick_device
+from onetake.system.processors import keep_freed_memory
 
-PATIENCE = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
+TIMEOUT = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
 LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "Timed out waiting")  # gloo's words
 
 Value = TypeVar("Value")
@@ -29,17 +28,15 @@ Value = TypeVar("Value")
 
 class Devices:
     def __init__(self, device: str, precision: str) -> None:
-        wanted = pick_device(device)
-        if not dist.is_initialized():  # Accelerate would otherwise keep an earlier run's device
-            AcceleratorState._reset_state(reset_partial_state=True)
-        self.accelerator = Accelerator(
-            cpu=wanted.type == "cpu",
-            mixed_precision="no",  # its autocast would cache weights; see hardware.autocast
-            kwargs_handlers=[InitProcessGroupKwargs(backend=None, timeout=PATIENCE)],
-        )
-        self.rank, self.count = self.accelerator.process_index, self.accelerator.num_processes
+        self.device = pick_device(device)
+        # torchrun and `accelerate launch` both describe the processes in these variables.
+        self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         self.is_first = self.rank == 0
-        self.device = self.accelerator.device if self.count > 1 else wanted
+        if self.count > 1 and self.device.type != "cpu":
+            self.device = torch.device(self.device.type, int(os.environ.get("LOCAL_RANK", 0)))
+            torch.accelerator.set_device_index(self.device)
+        if self.count > 1 and not dist.is_initialized():
+            dist.init_process_group(dist.get_default_backend_for_device(self.device), timeout=TIMEOUT)
         self.dtype = compute_dtype(precision, self.device)
         if self.device.type == "cuda":
             torch.set_float32_matmul_precision("high")
@@ -61,13 +58,14 @@ class Devices:
                 "Run the same command to continue."
             ) from error
         # Not after a failure: NCCL's shutdown would wait for processes that never come.
-        atexit.register(self.accelerator.state.destroy_process_group)
+        atexit.register(_leave_process_group)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return autocast(self.device, self.dtype)
 
     def wait(self) -> None:
-        self.accelerator.wait_for_everyone()
+        if self.count > 1:
+            dist.barrier()
 
     def sum(self, values: Tensor) -> Tensor:
         if self.count > 1:
@@ -101,10 +99,7 @@ class Devices:
         return not self.total(int(not holds))
 
     def distribute(self, module: nn.Module, sharded: bool) -> nn.Module:
-        """The module through which the loss must pass for gradients to be averaged.
-
-        Not by Accelerate, which offers FSDP on GPUs only and would obey its launcher's config over ours.
-        """
+        """The module through which the loss must pass for gradients to be averaged."""
         if self.count == 1:
             return module.to(self.device)
         if not sharded:
@@ -122,7 +117,12 @@ class Devices:
         return wrapped.no_sync() if isinstance(wrapped, DistributedDataParallel) and not on else nullcontext()
 
 
-def whole(tensor: Tensor) -> Tensor:
+def _leave_process_group() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def gathered(tensor: Tensor) -> Tensor:
     """All of a tensor that may be sharded. Every process must call this together."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 

@@ -11,7 +11,7 @@ import numpy as np
 from accelerate.tracking import GeneralTracker, TensorBoardTracker, WandBTracker
 
 from onetake.errors import ConfigError
-from onetake.storage import read_lines, write_text
+from onetake.system.storage import read_lines, write_text
 
 METRICS_FORMAT_VERSION = 1
 

@@ -1,4 +1,4 @@
-"""A network with all that its training keeps: optimizers, schedules and the weights' average."""
+"""A network with all that its training keeps: optimizers, schedules and an EMA of the weights."""
 
 import copy
 from collections.abc import Mapping
@@ -8,19 +8,20 @@ import torch
 from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
 
-from onetake.config import TrainSettings
+from onetake.config.schema import TrainSettings
 from onetake.errors import ConfigError, known_names
+from onetake.models.network import Network, lies_in
 from onetake.models.surgery import freeze_module
-from onetake.training.devices import Devices, local, placed_like, whole
+from onetake.training.devices import Devices, gathered, local, placed_like
 from onetake.training.muon import Muon
 from onetake.training.schedules import lr_factor
 from onetake.training.tuning import adapter_targets, parameters_named
 
-FITTED_PACE = 0.1  # of the learning rate, for the parts that a network fits in closed form and lists
+FITTED_LR_SCALE = 0.1  # on the learning rate of `Network.FITTED`
 
 
 class Learner:
-    def __init__(self, module: nn.Module, settings: TrainSettings, devices: Devices, sharded: bool) -> None:
+    def __init__(self, module: Network, settings: TrainSettings, devices: Devices, sharded: bool) -> None:
         self.settings, self.devices, self.module = settings, devices, module.train()
         self.sharded = sharded and devices.count > 1
         self._plain = copy.deepcopy(module).cpu()
@@ -31,12 +32,12 @@ class Learner:
         self.weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         if not self.weights:
             raise ConfigError(f"Freezing {', '.join(settings.freeze)} leaves nothing to train.")
-        self.average = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        self.ema = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.optimizers = self._build_optimizers()
 
     def clip_gradients(self) -> Tensor:
         """Returns the norm before clipping."""
-        return whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip, foreach=True))
+        return gathered(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip, foreach=True))
 
     def set_rates(self, step: int, total_steps: float) -> dict[str, float]:
         rates = {}
@@ -44,7 +45,7 @@ class Learner:
             schedule = self.settings.schedules.get(name, self.settings.schedule)
             factor = lr_factor(schedule.model_dump() | {"total_iters": total_steps})(step)
             for group in optimizer.param_groups:
-                group["lr"] = self.settings.lr * factor * group.get("pace", 1)
+                group["lr"] = self.settings.lr * factor * group.get("lr_scale", 1)
             rates[f"lr_{name}"] = self.settings.lr * factor
         return rates
 
@@ -53,31 +54,29 @@ class Learner:
         """Take update number `step`, counted from 1."""
         for optimizer in self.optimizers.values():
             optimizer.step()
-        # A power-function average (Karras et al. 2024) spans the same share of any budget.
+        # A power-function EMA (Karras et al. 2024) spans the same share of any budget.
         decay = (1 - 1 / step) ** (1 / self.settings.ema) if self.settings.ema else 0
-        average, weights = (
-            [local(each) for each in group.values()] for group in (self.average, self.weights)
-        )
-        torch._foreach_lerp_(average, weights, 1 - decay)
+        ema, weights = ([local(each) for each in group.values()] for group in (self.ema, self.weights))
+        torch._foreach_lerp_(ema, weights, 1 - decay)
 
     def zero_gradients(self) -> None:
         for weight in self.weights.values():
             weight.grad = None
 
-    def averaged(self) -> nn.Module:
-        """A plain copy with the averaged weights, on the CPU. Every process must call this together."""
+    def ema_network(self) -> Network:
+        """A plain copy with the EMA weights, on the CPU. Every process must call this together."""
         module = copy.deepcopy(self._plain)
         with torch.random.fork_rng(devices=[]):
             adapters = self._adapt(module)
-        weights = {**self.module.state_dict(), **self.average}
-        module.load_state_dict({name: whole(each).cpu() for name, each in weights.items()})
+        weights = {**self.module.state_dict(), **self.ema}
+        module.load_state_dict({name: gathered(each).cpu() for name, each in weights.items()})
         if adapters:
             adapters.merge_and_unload()
         return module.requires_grad_().eval()
 
     def state(self) -> dict[str, Tensor]:
         state = {f"weights/{name}": weight for name, weight in self.module.state_dict().items()}
-        state |= {f"average/{name}": average for name, average in self.average.items()}
+        state |= {f"average/{name}": value for name, value in self.ema.items()}
         for kind, optimizer in self.optimizers.items():
             for name, weight in self.weights.items():
                 state |= {
@@ -88,7 +87,7 @@ class Learner:
     @torch.no_grad()
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         """From whole tensors, however many processes saved them."""
-        tensors = {"weights": self.module.state_dict(), "average": self.average}
+        tensors = {"weights": self.module.state_dict(), "average": self.ema}
         for key, value in state.items():
             kind, name, *part = key.split("/")
             if kind in self.optimizers:
@@ -102,15 +101,15 @@ class Learner:
             else:
                 tensors[kind][name].copy_(placed_like(value, tensors[kind][name]))
 
-    def _adapt(self, module: nn.Module) -> LoraModel | None:
-        """Add LoRA adapters in place, if asked. Labels' embeddings still learn, as they may be new."""
+    def _adapt(self, module: Network) -> LoraModel | None:
+        """Add LoRA adapters in place, if asked."""
         rank = self.settings.lora_rank
         if not rank:
             return None
         config = LoraConfig(r=rank, lora_alpha=rank, target_modules=adapter_targets(module))
         adapters = LoraModel(module, config, "default")
-        if hasattr(module, "condition"):
-            module.get_submodule("condition").requires_grad_()
+        for part in module.LABELS:
+            module.get_submodule(part).requires_grad_()
         return adapters
 
     def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
@@ -119,13 +118,15 @@ class Learner:
         fitted: list[Tensor] = []
         others: list[Tensor] = []
         for name, weight in self.weights.items():
-            if name.startswith(getattr(self.module, "FITTED", ())):
+            if lies_in(name, self.module.FITTED):
                 fitted.append(weight)
+            elif lies_in(name, self.module.HIDDEN) and _is_matrix(weight) and "lora_" not in name:
+                hidden.append(weight)
             else:
-                (hidden if _is_hidden_matrix(name, weight) else others).append(weight)
+                others.append(weight)
         groups: list[dict[str, Any]] = [
             {"params": others, "weight_decay": 0.0},
-            {"params": fitted, "weight_decay": 0.0, "pace": FITTED_PACE},
+            {"params": fitted, "weight_decay": 0.0, "lr_scale": FITTED_LR_SCALE},
         ]
         optimizers: dict[str, torch.optim.Optimizer] = {}
         if settings.optimizer == "adamw":
@@ -146,7 +147,5 @@ def check_schedules(settings: TrainSettings) -> None:
         lr_factor(schedule.model_dump() | {"total_iters": 1})
 
 
-def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
-    """Muon suits the layers inside a network, and not embeddings, outputs or thin adapters."""
-    inside = any(part in name for part in ("block", "stages", "patch_in", "observed_in", "position"))
-    return inside and weight.ndim > 1 and min(weight.shape[:2]) > 1 and "lora_" not in name
+def _is_matrix(weight: Tensor) -> bool:
+    return weight.ndim > 1 and min(weight.shape[:2]) > 1

@@ -14,19 +14,18 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from onetake.config import RunConfig
+from onetake.config.schema import RunConfig
 from onetake.data.batches import share_of
-from onetake.data.cache import work_ahead
+from onetake.data.cache import prefetch
 from onetake.errors import Interrupted, RunError
-from onetake.hardware import is_out_of_memory
 from onetake.media import write_video
-from onetake.progress import bar
+from onetake.system.hardware import is_out_of_memory
+from onetake.system.progress import bar
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import Checkpoints, Position, open_state, read_position
 from onetake.training.devices import Devices, local
 from onetake.training.history import History
 from onetake.training.learner import Learner
-from onetake.training.schedules import SamplerConductor
 from onetake.training.signals import noting_signals
 from onetake.training.task import Batch, Task
 
@@ -41,7 +40,7 @@ LOWER_RATE = (
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RunContext:
     """What the stages of one run share. `history` exists in the first process only."""
 
     folder: Path
@@ -52,7 +51,7 @@ class Surroundings:
 
 
 class Loop:
-    def __init__(self, task: Task, learner: Learner, budget: Budget, run: Surroundings) -> None:
+    def __init__(self, task: Task, learner: Learner, budget: Budget, run: RunContext) -> None:
         self.task, self.learner, self.budget, self.run, self.devices = task, learner, budget, run, run.devices
         self.checkpoints = Checkpoints(
             run.folder / "checkpoints" / task.name, run.devices, run.config.keep_checkpoints
@@ -62,7 +61,7 @@ class Loop:
         self.timed_since, self.timed_rows = time.monotonic(), 0
 
     def train(self) -> nn.Module:
-        """Go on from the newest checkpoint to the end of the budget. Returns the averaged network."""
+        """Go on from the newest checkpoint to the end of the budget. Returns the EMA network."""
         try:
             self._resume()
             with noting_signals() as signalled:
@@ -78,23 +77,23 @@ class Loop:
         return network
 
     def _resume(self) -> None:
-        if checkpoint := self.checkpoints.newest_whole():
+        if checkpoint := self.checkpoints.newest_intact():
             self.position = read_position(checkpoint)
             with open_state(checkpoint) as state:
                 self.learner.load_state(state)
         if self.run.history:
             self.run.history.rewind(self.task.name, self.position.step if checkpoint else -1)
         if not checkpoint:
-            self._inspect(validate=True, preview=False)
+            self._evaluate(validate=True, preview=False)
 
     def _progress(self) -> float:
         return self.budget.progress(self.position.step, self.position.began, self.position.seconds)
 
     def _take_steps(self, signalled: threading.Event) -> None:
         position, config = self.position, self.run.config
-        position.percent, saved_at = math.floor(100 * self._progress()), position.seconds
+        position.percent, saved_at = 100 * self._progress(), position.seconds
         workers = config.workers if config.workers is not None else 4 * (self.devices.device.type != "cpu")
-        batches = work_ahead(self._load, count(position.step), workers)
+        batches = prefetch(self._load, count(position.step), workers)
         with bar(self.task.name.capitalize()) as advance, closing(batches):  # type: ignore[type-var]
             while self._progress() < 1:
                 values, stopping = self._step(next(batches), signalled.is_set())
@@ -102,7 +101,7 @@ class Loop:
                 advance(progress, note=f"step {position.step}  loss {values['loss']:.4f}")
                 if position.step % config.log_every == 0 or progress == 1:
                     self._log()
-                is_best = self._inspect(*self._due(progress))
+                is_best = self._evaluate(*self._due(progress))
                 if config.checkpoint_every:
                     is_due = position.step % config.checkpoint_every == 0
                 else:
@@ -149,9 +148,9 @@ class Loop:
         sums["grad_norm"] = learner.clip_gradients() / devices.count
 
         # The step's one exchange with the host, after which all processes decide alike.
-        news = torch.tensor([self.run.clock() * devices.is_first, signalled], device=devices.device)
+        status = torch.tensor([self.run.clock() * devices.is_first, signalled], device=devices.device)
         *totals, position.seconds, stopping = devices.sum(
-            torch.cat([torch.stack([*sums.values()]), news])
+            torch.cat([torch.stack([*sums.values()]), status])
         ).tolist()
         values = dict(zip(sums, totals, strict=True))
         rates = learner.set_rates(position.step, self.budget.total_steps(position.step, progress))
@@ -191,27 +190,21 @@ class Loop:
         self.position.unlogged, self.timed_since, self.timed_rows = [], now, 0
 
     def _due(self, progress: float) -> tuple[bool, bool]:
-        """Whether to validate and whether to preview. The conductor's epoch is 1% of the budget."""
+        """Whether to validate and whether to preview: each time that a further 1/n of the budget is spent."""
         settings, before = self.task.settings, self.position.percent
-        self.position.percent = math.floor(100 * progress)
+        self.position.percent = 100 * progress
+        validate, preview = (
+            int(self.position.percent * n / 100 + 1e-9) > int(before * n / 100 + 1e-9)
+            for n in (settings.validations, settings.previews)
+        )
+        return validate, preview
 
-        def due(times: int, scheduler: str | None) -> bool:
-            trainer = {"kwargs": {"max_epochs": 100}, "lr_scheduler": scheduler}
-            conductor = SamplerConductor({"trainer": trainer, "sample": {"every_n_epochs": -(-100 // times)}})
-            passed = range(before + 1, self.position.percent + 1)
-            return any(conductor.is_sample_step(epoch, before, epoch == 100) for epoch in passed)
-
-        if self.position.percent == before:
-            return False, False
-        scheduler = "cosineannealing" if settings.schedule.lr_type.upper() == "COSINE" else None
-        return due(settings.validations, None), bool(settings.previews) and due(settings.previews, scheduler)
-
-    def _inspect(self, validate: bool, preview: bool) -> bool:
+    def _evaluate(self, validate: bool, preview: bool) -> bool:
         """The first process does it alone, so no count of clips can hang the others. True at a new best."""
         if not (validate or preview):
             return False
-        network, position = self.learner.averaged(), self.position
-        loss = self.devices.on_first(lambda: self._look_at(network, validate, preview))
+        network, position = self.learner.ema_network(), self.position
+        loss = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
         is_best = position.step > 0 and loss < (
             math.inf if position.best_loss is None else position.best_loss
         )
@@ -219,7 +212,7 @@ class Loop:
             position.best_step, position.best_loss = position.step, loss
         return is_best
 
-    def _look_at(self, network: nn.Module, validate: bool, preview: bool) -> float:
+    def _validate_and_preview(self, network: nn.Module, validate: bool, preview: bool) -> float:
         """Returns the held-out loss, or NaN if there is none."""
         task, step, history = self.task, self.position.step, self.run.history
         assert history is not None
@@ -241,7 +234,7 @@ class Loop:
         self.checkpoints.save(self.position, state, self.learner.sharded)
 
     def _publish(self) -> nn.Module:
-        network = self.learner.averaged()
+        network = self.learner.ema_network()
 
         def write() -> None:
             try:

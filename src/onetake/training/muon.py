@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onetake.training.devices import placed_like, whole
+from onetake.training.devices import gathered, placed_like
 
 MOMENTUM = 0.95
 QUINTIC = (3.4445, -4.7750, 2.0315)  # steep at 0, and leaves singular values in about [0.7, 1.2]
@@ -60,7 +60,7 @@ class Muon(torch.optim.Optimizer):
                     self._update(weights[start : start + count], group["lr"], group["weight_decay"])
 
     def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
-        updates = torch.stack([whole(self._look_ahead(weight)).flatten(1) for weight in weights])
+        updates = torch.stack([gathered(self._look_ahead(weight)).flatten(1) for weight in weights])
         rows, columns = updates.shape[1:]
         updates = orthogonalise(updates) if rows <= columns else orthogonalise(updates.mT).mT
         for weight, update in zip(weights, updates.to(weights[0].dtype), strict=True):

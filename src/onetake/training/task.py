@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from onetake.config import TrainSettings
+from onetake.config.schema import TrainSettings
 from onetake.training.learner import Learner
 
 Batch = dict[str, Tensor]

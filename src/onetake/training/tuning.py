@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onetake.errors import ConfigError, known_names
+from onetake.models.network import Network, lies_in
 from onetake.models.weights import load_state_dict
 
 
@@ -68,12 +69,11 @@ def parameters_named(module: nn.Module, patterns: Sequence[str]) -> list[Tensor]
     return list(chosen)
 
 
-def adapter_targets(module: nn.Module) -> list[str]:
-    """The linear layers inside the blocks that learn."""
+def adapter_targets(module: Network) -> list[str]:
     return [
         name
         for name, layer in module.named_modules()
-        if isinstance(layer, nn.Linear) and "block" in name and layer.weight.requires_grad
+        if isinstance(layer, nn.Linear) and lies_in(name, module.ADAPTED) and layer.weight.requires_grad
     ]
 
 

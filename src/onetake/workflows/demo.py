@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from onetake.config.options import SampleOptions, TrainOptions
 from onetake.data import phantom
-from onetake.data.labels import label_clips
+from onetake.data.labels.matching import label_clips
 from onetake.errors import ConfigError
 from onetake.media import read_video
-from onetake.progress import say
-from onetake.storage import atomic_folder
+from onetake.system.progress import say
+from onetake.system.storage import atomic_folder
 from onetake.training.budget import Clock
-from onetake.workflows.options import SampleOptions, TrainOptions
 from onetake.workflows.sample import sample
 from onetake.workflows.train import run_training
 

@@ -8,18 +8,19 @@ import torch
 from onetake.data.frame_cache import FrameCache
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.adherence import Measure
+from onetake.evaluation.folders import compare_folders, open_folders
+from onetake.evaluation.judge import RunJudge, time_steps
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.realism import FEWEST, describe_kinds
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation, model_digest
 from onetake.evaluation.summary import summarise
-from onetake.hardware import pick_device
-from onetake.storage import write_json
-from onetake.workflows.evaluate_clips import clips_of_run, read_run_config
-from onetake.workflows.evaluate_folders import compare_folders, open_folders
-from onetake.workflows.evaluate_run import RunJudge, time_steps
+from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.folder import cache_folder
+from onetake.run.report import report_run
+from onetake.system.hardware import pick_device
+from onetake.system.storage import write_json
 from onetake.workflows.load import load
-from onetake.workflows.opening import cache_folder
-from onetake.workflows.report import report_run
+from onetake.workflows.train import STAGES
 
 logger = logging.getLogger(__name__)
 
@@ -80,9 +81,11 @@ def _evaluate_run(
     write_json(run / EVALUATION_FILE, _conclude(found).model_dump(mode="json"))
     if real:
         real.cache.fill(shown := real.split("train", "val"), real.data)
-        report_run(run, config, shown, real.cache, pipe.tokenizer, pipe)
+        report_run(run, config, STAGES, shown, real.cache, pipe.tokenizer, pipe)
     else:
-        report_run(run, config, [], FrameCache(cache_folder(config, run) / "frames"), None, pipe)
+        report_run(
+            run, config, STAGES, [], FrameCache(cache_folder(config.cache, run) / "frames"), None, pipe
+        )
     return found
 
 
@@ -94,7 +97,7 @@ def _load_features(
         try:
             network = NetworkFeatures(str(name), device)
         except ModelError as error:
-            logger.warning("%s A first use needs the internet. --features also takes a folder.", error)
+            logger.warning("%s --features also takes a folder.", error)
             found.notes.append("The feature model could not be loaded, so texture and motion stand alone.")
     found.features = describe_kinds(network)
     return network

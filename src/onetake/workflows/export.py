@@ -9,10 +9,10 @@ from onetake.evaluation.results import EVALUATION_FILE, Evaluation, current_eval
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.card import CARD, model_card
 from onetake.pipeline.folder import fetch
-from onetake.storage import atomic_folder, write_json, write_text
-from onetake.workflows.extras import require
+from onetake.run.folder import Record
+from onetake.system.extras import require
+from onetake.system.storage import atomic_folder, write_json, write_text
 from onetake.workflows.load import load
-from onetake.workflows.run_folder import Record
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def export(
     with atomic_folder(out.resolve()) as folder:
         graph = None
         if format == "onnx":
-            from onetake.workflows.export_onnx import write_graph
+            from onetake.pipeline.onnx import write_graph
 
             graph = write_graph(pipe, folder, steps)
         pipe.save_pretrained(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from onetake.config_tree import checked
+from onetake.config.tree import checked
 from onetake.data.catalog import Catalog, Entry, build_catalog
 from onetake.data.windows import plan_windows
 from onetake.errors import ConfigError

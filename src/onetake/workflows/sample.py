@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from safetensors.torch import save_file
 
-from onetake.data.cache import work_ahead
-from onetake.data.tables import write_table
+from onetake.config.options import SampleOptions
+from onetake.data.cache import prefetch
+from onetake.data.labels.tables import write_table
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
+from onetake.evaluation.copy_filter import CopyFilter, Make
 from onetake.evaluation.results import model_digest
 from onetake.media import WRITE_FORMATS, tile, write_video
 from onetake.pipeline import VideoOutput
-from onetake.progress import bar, say
-from onetake.storage import atomic_file, read_lines
-from onetake.workflows.evaluate_copies import CopyFilter, Make
+from onetake.pipeline.requests import parse_conditions, parse_size, read_observed
+from onetake.run.clips import screen_of_run
+from onetake.run.folder import MARKER
+from onetake.system.progress import bar, say
+from onetake.system.storage import atomic_file, read_lines
 from onetake.workflows.load import load
-from onetake.workflows.options import SampleOptions
-from onetake.workflows.requests import parse_conditions, parse_size, read_observed
-from onetake.workflows.run_folder import MARKER
 
 logger = logging.getLogger(__name__)
 
@@ -61,9 +62,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     journal = _Journal(out, fingerprint)
     suffix = options.format if pipe.tokenizer else "safetensors"
     make: Make = partial(pipe, observed=source.observed, **request)
-    copies = (
-        CopyFilter.of_run(Path(model), pipe, make, together=len(sweep) > 1) if options.no_copies else None
-    )
+    copies = CopyFilter(screen_of_run(Path(model), pipe), make, len(sweep) > 1) if options.no_copies else None
 
     def batches() -> Iterator[tuple[range, VideoOutput]]:
         """A sweep is one batch, whose clips share their noise."""
@@ -88,7 +87,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
 
     total = options.count * len(sweep)
     with bar("Sampling") as advance:
-        for done in work_ahead(write, batches(), threads=1):  # files are encoded while the next batch is made
+        for done in prefetch(write, batches(), threads=1):  # files are encoded while the next batch is made
             advance(done, total)
     if copies:
         say(f"Screened {copies.tried:,} clips, and dropped {copies.flagged:,} that looked like copies.")

@@ -1,38 +1,28 @@
 """The verbs `train` and `train-tokenizer`."""
 
-import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onetake.config_tree import leaves
+from onetake.config.layers import flag_settings
+from onetake.config.options import TrainOptions
+from onetake.config.tree import leaves
 from onetake.data.catalog import Catalog
-from onetake.data.windows import playback_rate
+from onetake.data.windows import plan_windows
 from onetake.errors import ConfigError
-from onetake.models.tokenizer import LatentGrid
-from onetake.progress import say
-from onetake.storage import read_lines
-from onetake.training.budget import Budget, Clock
-from onetake.workflows.generator_stage import cluster_clips, describe_model, encode_clips, fit_generator
-from onetake.workflows.load import check_fit
-from onetake.workflows.opening import Run, open_run
-from onetake.workflows.options import TrainOptions
-from onetake.workflows.plan import describe_plan
-from onetake.workflows.report import report_run
-from onetake.workflows.settings import given_settings
-from onetake.workflows.tokenizer_stage import (
-    decode_clips,
-    fit_tokenizer,
-    keep_inherited,
-    notice_tokenizer,
-    obtain_tokenizer,
-    plan_clips,
-)
+from onetake.run.opening import Run, open_run
+from onetake.run.plan import describe_plan
+from onetake.run.report import report_run
+from onetake.run.stage import Products, Stage
+from onetake.system.progress import say
+from onetake.training.budget import Clock
+from onetake.workflows.stages.frames import FRAMES
+from onetake.workflows.stages.generator import GENERATOR
+from onetake.workflows.stages.latents import LATENTS
+from onetake.workflows.stages.tokenizer import TOKENIZER, describe_training, fit_tokenizer
 
-logger = logging.getLogger(__name__)
-
-SECONDS_FOR_REPORT = 4
-FEWEST_UPDATES = 100
+STAGES = [FRAMES, TOKENIZER, LATENTS, GENERATOR]
 
 
 def train(data: str | Path, out: str | Path, **options: Any) -> Path:
@@ -50,30 +40,8 @@ def train_tokenizer(data: str | Path, out: str | Path, **options: Any) -> Path:
 
 
 def run_training(data: str | Path, out: Path, options: TrainOptions, clock: Clock) -> Path:
-    with open_run(data, out, options, clock, generator=True) as run:
-        config, clips, fps, tokenizer = run.config, [], None, run.tokenizer
-        if isinstance(run.data, Catalog):
-            clips = plan_clips(run, run.data.entries)
-            say(describe_plan(run, clips, generator=True))
-            decode_clips(run, clips)
-            budget = Budget(config.tokenizer.train.steps, _deadline(run), config.tokenizer.time_share)
-            tokenizer = obtain_tokenizer(run, clips, budget)
-            notice_tokenizer(run, tokenizer)
-            latents = encode_clips(run, clips, tokenizer)
-            grid, fps = tokenizer.grid, playback_rate(config.data, clips)
-        else:
-            latents, grid = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1)
-            say(describe_plan(run, latents, generator=True))
-            if tokenizer:
-                check_fit(tokenizer.to(run.devices.device), grid.latent_channels, grid.time_factor)
-                keep_inherited(run, tokenizer)
-        spec = describe_model(run, latents, grid, tokenizer, fps)
-        run.record.spec = spec = cluster_clips(run, latents, spec)
-        run.save_record()
-        pipe = fit_generator(run, latents, spec, tokenizer, Budget(config.train.steps, _deadline(run)))
-        if run.devices.is_first:
-            report_run(out, config, clips, run.frames, tokenizer, pipe)
-            _warn_if_barely_trained(run)
+    with open_run(flag_settings(data, options), options.config, out, clock, generator=True) as run:
+        _run_stages(run, STAGES, run.config.train.steps)
     return out
 
 
@@ -82,39 +50,34 @@ def run_tokenizer_training(data: str | Path, out: Path, options: TrainOptions, c
         raise ConfigError("To start from another tokenizer, give it as --init.")
     if options.tokenizer_steps is not None and options.minutes is None:
         options = replace(options, steps=options.tokenizer_steps)
-    options = replace(options, tokenizer_steps=options.steps or options.tokenizer_steps)
-    with open_run(data, out, options, clock, generator=False) as run:
+    flags = flag_settings(data, replace(options, tokenizer_steps=options.steps or options.tokenizer_steps))
+    with open_run(flags, options.config, out, clock, generator=False) as run:
         if run.record.spec or not isinstance(run.data, Catalog):
-            problem = (
-                f"{out} has a generator that needs its tokenizer as it is"
-                if run.record.spec
-                else "DATA is latents"
+            needed = f"{out} has a generator that needs its tokenizer as it is"
+            raise ConfigError(
+                f"{needed if run.record.spec else 'DATA is latents'}. Give videos and a new --out."
             )
-            raise ConfigError(f"{problem}. Give videos and a new --out.")
-        clips = plan_clips(run, run.data.entries)
-        say(describe_plan(run, clips, generator=False))
-        decode_clips(run, clips)
         steps = run.config.tokenizer.train.steps or run.config.train.steps
         if run.config.minutes:  # stored steps would end a run that is being given more time
-            steps = dict(leaves(given_settings(data, options))).get("tokenizer.train.steps")
-        tokenizer = fit_tokenizer(run, clips, Budget(steps, _deadline(run)))
-        if run.devices.is_first:
-            report_run(out, run.config, clips, run.frames, tokenizer.to(run.devices.device), None)
+            steps = dict(leaves(flags)).get("tokenizer.train.steps")
+
+        def fit(run: Run, products: Products) -> None:
+            products.tokenizer = fit_tokenizer(run, products.clips, run.budget(steps)).to(run.devices.device)
+
+        _run_stages(run, [FRAMES, replace(TOKENIZER, run=fit, plan=describe_training)], steps)
     return out
 
 
-def _warn_if_barely_trained(run: Run) -> None:
-    """Reading and encoding come out of a budget in minutes, and can leave almost none."""
-    rows = read_lines(run.folder / "metrics.jsonl")
-    updates = max((row["step"] for row in rows if row["stage"] == "generator"), default=0)
-    if run.config.minutes and updates < FEWEST_UPDATES:
-        logger.warning(
-            "The budget ended at the generator's update %d, which is too early for good clips. "
-            "Run the same command with more --minutes to continue.",
-            updates,
+def _run_stages(run: Run, stages: Sequence[Stage], steps: int | None) -> None:
+    products = Products([], run.tokenizer)
+    if isinstance(run.data, Catalog):
+        factor = run.tokenizer.grid.space_factor if run.tokenizer else run.config.tokenizer.space_factor
+        entries = [entry for entry in run.data.entries if entry.split != "test"]
+        products.clips = plan_windows(entries, run.config.data, factor)
+    say(describe_plan(run, products.clips, stages, steps))
+    for stage in stages:
+        stage.run(run, products)
+    if run.devices.is_first:
+        report_run(
+            run.folder, run.config, stages, products.clips, run.frames, products.tokenizer, products.pipe
         )
-
-
-def _deadline(run: Run) -> float | None:
-    minutes = run.config.minutes
-    return None if minutes is None else 60 * minutes - SECONDS_FOR_REPORT

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
-from onetake.models.tangent.products import compute_dtype, differentiable_product
+from onetake.models.kernels.products import compute_dtype, differentiable_product
 
 _CONSTANT_TANGENTS = ContextVar("constant_tangents", default=False)
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from onetake.models.tangent import long_attention
+from onetake.models.kernels import long_attention
 from onetake.models.tangent.rules import dual, tangents_need_gradients
 
 SCORES_PER_THREAD = 2**18  # to stay in cache

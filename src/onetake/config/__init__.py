@@ -1,0 +1,1 @@
+"""Settings: their schema, the presets, the options that set them, and plain trees of them. No torch."""

@@ -1,0 +1,297 @@
+"""Typed settings. An unknown key or a value out of range is refused at construction."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+RUN_FORMAT_VERSION = 1
+MAX_SIDE = 16_384
+
+LOCAL_PATHS = ("data.path", "data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
+
+Share = Annotated[float, Field(ge=0, le=1)]
+LossWeight = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
+"""A number, or (share of the budget, weight) points joined by straight lines."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class DataSettings(Settings):
+    path: str = ""
+    """The folder or file of clips."""
+    labels: str | None = None
+    """The label table. By default `labels.csv` or `metadata.csv` among the clips."""
+    condition: list[str] = []
+    """Columns of the table that steer the generator."""
+    group: str | None = None
+    """A column, such as the patient, whose clips stay on one side of the split."""
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
+    """Share held out when the table has no `split` column."""
+    size: int = Field(default=64, ge=8, le=MAX_SIDE)
+    """Side of a square of the wanted area. Aspect ratios are kept."""
+    buckets: str | None = None
+    """A bucket preset to use instead of buckets built from `size`."""
+    frames: PositiveInt = 17
+    """The longest window trained on."""
+    fps: float | None = Field(default=None, gt=0)
+    """Clips are resampled to this rate. Null keeps each clip's own frames."""
+    crop: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
+    """x, y, width and height of the part to keep, in the source's pixels."""
+    channels: Literal[1, 3] = 3
+    """1 for grey, 3 for colour. Chosen from the clips unless given."""
+    max_windows: PositiveInt = 32
+    """The most windows taken from one clip, spread over its length."""
+    views: NonNegativeInt = 0
+    """Extra zoomed and shifted views of each training clip for the generator, encoded from pixels."""
+    flip_views: bool = False
+    """Mirror half of those views."""
+    reverse_views: bool = False
+    """Reverse time in half of those views."""
+    latent_stats: str | None = None
+    """For a folder of EchoLVFM latents: their scaling file. By default they are measured."""
+    latent_scale: float = Field(default=1.0, gt=0)
+    """The generator sees standardised latents times this."""
+    standardise: Literal["jointly", "per_channel", "off"] = "jointly"
+    """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
+    sample_posterior: bool = False
+    """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
+
+
+class ScheduleSettings(Settings):
+    lr_type: str = "LINEAR"
+    """`FIXED`, `STEP`, `EXPSTEP`, `COSINE` or `LINEAR`. The last two reach 0 at the end of the budget."""
+    warmup_type: str | Literal[False] = "LINEAR"
+    """`NO`, `CONST`, `LINEAR` or `EXP`."""
+    warmup_iters: NonNegativeInt = 50
+    """Updates of warm-up."""
+    warmup_factor: NonNegativeFloat = 0.1
+    """The factor on the rate at which warm-up starts."""
+    decay_factor: NonNegativeFloat = 0.1
+    """For the step types: the factor of each decay."""
+    decay_step: PositiveInt | list[PositiveInt] | None = None
+    """For the step types: the period of decays, or the updates at which they happen."""
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt | None = None
+    """Budget in updates."""
+    batch_size: PositiveInt = 32
+    """Clips per update at the largest shape, over all devices. Smaller shapes get more."""
+    accumulate: PositiveInt = 1
+    """Passes that each device splits its share of a batch into. Saves memory, and changes no result."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
+    lr: float = Field(default=5e-3, gt=0)
+    """Peak learning rate."""
+    betas: tuple[Share, Share] = (0.9, 0.95)
+    """AdamW's betas."""
+    weight_decay: NonNegativeFloat = 0.01
+    """Decoupled decay of the hidden matrices."""
+    schedule: ScheduleSettings = ScheduleSettings()
+    """The schedule of each optimizer that has none in `schedules`."""
+    schedules: dict[str, ScheduleSettings] = {}
+    """Schedules by optimizer name: `muon`, `adamw`."""
+    clip: float = Field(default=1.0, gt=0)
+    """Limit on the gradient's norm."""
+    ema: Share = 0.03
+    """The saved weights average about this last share of the updates. 0 is off."""
+    freeze: list[str] = []
+    """Parts that do not learn, by name or pattern, such as `encoder` or `blocks.[01]`."""
+    lora_rank: NonNegativeInt = 0
+    """Above 0, learn LoRA adapters of this rank instead of the weights loaded by `init`."""
+    validations: PositiveInt = 10
+    """Validations over the budget."""
+    previews: NonNegativeInt = 4
+    """Previews over the budget."""
+
+
+class TokenizerSettings(Settings):
+    source: str | None = None
+    """A folder or Hub id to load instead of training."""
+    scaled: bool = True
+    """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
+    time_factor: Literal[1, 4, 8] = 4
+    """Compression in time."""
+    space_factor: Literal[4, 8, 16] = 8
+    """Compression of each side."""
+    latent_channels: PositiveInt = 16
+    """Numbers per latent cell."""
+    width: int = Field(default=96, ge=16, multiple_of=16)
+    """Channels at the latent level. Each finer level has half as many."""
+    depth: NonNegativeInt = 2
+    """Blocks at the latent level, in the encoder and in the decoder."""
+    fine_depth: NonNegativeInt = 1
+    """Blocks at each finer level."""
+    crop: int = Field(default=32, ge=16, multiple_of=16)
+    """Long side of the training crops."""
+    crop_frames: PositiveInt = 9
+    """Frames of the training crops."""
+    l1_weight: LossWeight = 1.0
+    """Weight of the absolute error. Each weight is a number or a list of [share of budget, weight]."""
+    flicker_weight: LossWeight = 0.5
+    """Weight of the absolute error of frame differences."""
+    kl_weight: LossWeight = 1e-6
+    """Weight of the KL divergence."""
+    perceptual_weight: LossWeight = 0.0
+    """Weight of the perceptual loss. Above 0 it downloads `perceptual_model`."""
+    perceptual_model: str = "facebook/dinov2-small"
+    """The frozen network of the perceptual loss."""
+    time_share: float = Field(default=0.25, gt=0, lt=1)
+    """The tokenizer's share of a budget in minutes."""
+    train: TrainSettings = TrainSettings()
+    """Its training. Without `minutes` or `init`, `steps` defaults to the generator's, up to 20,000."""
+
+
+class UNetSettings(Settings):
+    widths: list[PositiveInt]
+    """Channels of each level, finest first."""
+    heads: list[PositiveInt]
+    """Attention heads of each level."""
+    transformer_layers: list[PositiveInt]
+    """Transformer layers in each attention block of each level."""
+    down_attention: list[bool]
+    """Which levels attend on the way down."""
+    up_attention: list[bool]
+    """Which levels attend on the way up, coarsest first."""
+    layers_per_block: PositiveInt = 2
+    """Residual blocks of each level."""
+    echolvfm: Literal["mean", "linear"] | None = None
+    """Set by `init` for a network imported from EchoLVFM."""
+    valid_channel: bool = False
+    """Whether that network has EchoLVFM's padding channel."""
+
+
+class ModelSettings(Settings):
+    type: str = "transformer"
+    """The generator's backbone: `transformer` or `unet`."""
+    conditions: list[str] = []
+    """Names of [further kinds of condition](architecture.md#a-condition) that your own code registers."""
+    width: int = Field(default=128, ge=32, multiple_of=32)
+    """The size dial. Depth, heads and the U-Net's levels follow from it."""
+    depth: PositiveInt | None = None
+    """The transformer's blocks, if not the dial's."""
+    patch: PositiveInt = 4
+    """Latent cells on a side of the transformer's patches."""
+    grain: bool = True
+    """The transformer adds learned Gaussian grain, such as speckle, if `flow.output` is `clean`."""
+    unet: UNetSettings | None = None
+    """The U-Net's levels, if not the dial's."""
+    clusters: NonNegativeInt = 32
+    """The most clusters of similar clips. Each clip's cluster becomes one more label. 0 is off."""
+    recompute_activations: bool = False
+    """Activation checkpointing: less memory for about a third more time."""
+
+
+class ObserveSettings(Settings):
+    share: Share = 0.3
+    """Share of training rows that are shown some of their frames."""
+    frames: Literal["mixed", "uniform", "geometric", "one"] = "mixed"
+    """Which ones. `mixed` is one frame, every nth, a prefix or a random set; the others are EchoLVFM's."""
+    loss: Literal["valid", "hidden"] = "valid"
+    """Whether the loss counts all valid frames or the hidden ones only."""
+
+
+class FlowSettings(Settings):
+    type: str = "mean"
+    """`mean` is MeanFlow, which samples in one step. `linear` is flow matching, which needs many."""
+    output: Literal["clean", "velocity"] = "clean"
+    """What the network predicts: the clean latent or the velocity."""
+    tangent: Literal["predicted", "sample"] = "predicted"
+    """MeanFlow differentiates along the predicted velocity (improved MeanFlow) or the sample's."""
+    times: Literal["logit_normal", "uniform"] = "logit_normal"
+    """The distribution of training times."""
+    time_mean: float = 0.8
+    """Mean of the times' logit. Higher is nearer to noise."""
+    time_std: float = Field(default=1.0, gt=0)
+    """Standard deviation of the times' logit."""
+    instant_share: float = Field(default=0.5, ge=0, le=1)
+    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
+    weight_power: float = Field(default=1.0, ge=0)
+    """p in each row's weight 1 / (error + weight_eps)^p."""
+    weight_eps: float = Field(default=1e-3, gt=0)
+    """See `weight_power`."""
+    motion_weight: float = Field(default=8.0, ge=0)
+    """Extra weight on the part of the error that changes over time, which still anatomy would drown."""
+    reconstruction_weight: float = Field(default=0.0, ge=0)
+    """Weight of EchoLVFM's extra error on the implied clean latent."""
+    label_dropout: float = Field(default=0.1, ge=0, le=1)
+    """Share of rows trained without labels."""
+    max_guidance: float = Field(default=1.0, ge=1)
+    """MeanFlow learns guidance weights from 1 to this. 1 is off, and saves up to two passes a step."""
+    unlabelled_blend: float = 0.0
+    """Share of the unlabelled prediction mixed into labelled rows' velocity (EchoLVFM's 1 - w)."""
+    noise_std: float = Field(default=1.0, gt=0)
+    """Standard deviation of the noise."""
+
+
+class RunConfig(Settings):
+    format_version: int = RUN_FORMAT_VERSION
+    """Version of the run's stored format."""
+    preset: str = "cpu"
+    """The preset that supplied what was not given."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Fixes the initial weights and every draw."""
+    minutes: float | None = Field(default=None, gt=0)
+    """Budget for the whole command, counting the time already trained."""
+    init: str | None = None
+    """A model to start from."""
+    device: str = "auto"
+    """`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """`auto` becomes bf16 where the hardware has it natively."""
+    compile: bool = False
+    """Run the generator's gradient pass through `torch.compile`, checked against the plain one."""
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    """How several devices share the generator: a copy each, or a shard each."""
+    workers: NonNegativeInt | None = None
+    """Threads that prepare batches ahead. By default 4 beside an accelerator, and none on the CPU."""
+    cache: str | None = None
+    """A cache folder to share between runs, instead of the run's own."""
+    checkpoint_every: PositiveInt | None = None
+    """Updates between checkpoints. By default there is one every two minutes."""
+    keep_checkpoints: int = Field(default=2, ge=2)
+    """How many of the newest checkpoints stay. The best one stays too."""
+    log_every: PositiveInt = 10
+    """Updates averaged into each line of `metrics.jsonl`."""
+    trackers: list[Literal["tensorboard", "wandb"]] = []
+    """Where else metrics and previews go."""
+    data: DataSettings = DataSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    model: ModelSettings = ModelSettings()
+    flow: FlowSettings = FlowSettings()
+    observe: ObserveSettings = ObserveSettings()
+    train: TrainSettings = TrainSettings()
+
+    @property
+    def trainings(self) -> dict[str, TrainSettings]:
+        """Each stage's training, by its dotted name."""
+        inner = {f"{name}.train": section.train for name, section in self if hasattr(section, "train")}
+        return {"train": self.train, **inner}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.minutes is None and self.train.steps is None:
+            raise ValueError("there is no budget: set minutes or train.steps")
+        if self.flow.max_guidance > 1 and not self.flow.label_dropout:
+            raise ValueError("guidance needs unlabelled rows: set flow.label_dropout above 0")
+        if len({column.casefold() for column in self.data.condition}) < len(self.data.condition):
+            raise ValueError(f"a condition is named twice: {', '.join(self.data.condition)}")
+        if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
+            raise ValueError("there are no views to flip or reverse: set data.views above 0")
+        if self.model.unet and self.model.type != "unet":
+            raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
+        if self.train.lora_rank and not self.init:
+            raise ValueError("LoRA adapts an existing model: give --init")
+        if self.tokenizer.train.lora_rank:
+            raise ValueError("LoRA serves the generator only: use tokenizer.train.freeze instead")
+        return self

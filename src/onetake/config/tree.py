@@ -1,0 +1,141 @@
+"""Settings as plain nested dicts: read from YAML, merged, compared, and checked into a `RunConfig`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from onetake.config.schema import RunConfig
+from onetake.errors import ConfigError, known_names
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+
+Tree = dict[str, Any]
+
+
+def read_tree(path: Path) -> Tree:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than 1 MB, the limit for a config.")
+        tree = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error
+    if not isinstance(tree, dict | None):
+        raise ConfigError(f"{path} must hold settings as `name: value` lines.")
+    return tree or {}
+
+
+def parse_yaml(text: str | bytes, where: str) -> Any:
+    """Only plain data is built, and only after its expanded size is known to be small."""
+    try:
+        _check_extent(text, where)
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _check_extent(text: str | bytes, where: str) -> None:
+    """Add up size and depth over the parser's events, an alias counting as all that it stands for."""
+    anchors: dict[str | None, tuple[int, int]] = {}
+    open_nodes: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # anchor, size, depth so far
+    for event in yaml.parse(text, Loader=yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, 1, 0))
+            anchors[event.anchor] = (MAX_BYTES + 1, 0)  # a node that holds itself has no end
+        elif isinstance(event, yaml.CollectionEndEvent | yaml.ScalarEvent | yaml.AliasEvent):
+            if isinstance(event, yaml.AliasEvent):
+                size, depth = anchors.get(event.anchor, (0, 0))
+            elif isinstance(event, yaml.ScalarEvent):
+                size, depth = anchors[event.anchor] = (len(event.value) + 1, 0)
+            else:
+                anchor, size, inner = open_nodes.pop()
+                size, depth = anchors[anchor] = (size, inner + 1)
+            parent, parent_size, parent_depth = open_nodes[-1]
+            open_nodes[-1] = (parent, parent_size + size, max(parent_depth, depth))
+        _, size, depth = open_nodes[-1]
+        if size > MAX_BYTES or len(open_nodes) - 1 + depth > MAX_DEPTH:
+            raise ConfigError(f"{where} expands beyond 1 MB or {MAX_DEPTH} levels, the limits for a config.")
+
+
+def nested(dotted: Mapping[str, Any]) -> Tree:
+    """{"a.b": 1} to {"a": {"b": 1}}."""
+    trees = []
+    for key, value in dotted.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        trees.append(value)
+    return merge(*trees)
+
+
+def merge(*trees: Mapping[str, Any]) -> Tree:
+    """Later trees win, section by section."""
+    result: Tree = {}
+    for tree in trees:
+        for key, value in tree.items():
+            below = result.get(key)
+            is_section = isinstance(value, Mapping)
+            result[key] = merge(below if isinstance(below, dict) else {}, value) if is_section else value
+    return result
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def checked(tree: Mapping[str, Any]) -> RunConfig:
+    try:
+        return RunConfig.model_validate(tree)
+    except ValidationError as error:
+        raise _refusal(error.errors()) from None
+
+
+def check_each_value(tree: Mapping[str, Any]) -> None:
+    """For one layer of settings: what it lacks, or what conflicts in it, another layer may mend."""
+    try:
+        RunConfig.model_validate(tree)
+    except ValidationError as error:
+        if problems := [each for each in error.errors() if each["loc"] and each["type"] != "missing"]:
+            raise _refusal(problems) from None
+
+
+def _refusal(problems: Iterable[Mapping[str, Any]]) -> ConfigError:
+    sentences: dict[str, str] = {}
+    for problem in problems:
+        sentences.setdefault(*_explain(problem))
+    return ConfigError("\n".join(sentences.values()))
+
+
+def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:
+    """The setting's dotted name, and a sentence about it."""
+    section: type[BaseModel] | None = RunConfig
+    names: list[str] = []
+    for part in map(str, problem["loc"]):
+        if section is None:  # the rest names a position or a branch of a union
+            break
+        names.append(part)
+        if part in section.model_fields:
+            section = settings_in(section.model_fields[part].annotation)
+        elif problem["type"] == "extra_forbidden" and part == str(problem["loc"][-1]):
+            key = ".".join(names)
+            return key, f"There is no setting '{key}'. {known_names(part, section.model_fields)}"
+    key, message = ".".join(names), problem["msg"].removeprefix("Value error, ")
+    if not key:
+        return key, f"The settings conflict: {message}."
+    if problem["type"] == "missing":
+        return key, f"The setting '{key}' is incomplete or missing."
+    return key, f"The setting '{key}' cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
+
+
+def settings_in(annotation: Any) -> type[BaseModel] | None:
+    """The settings class that a field holds, if it holds one."""
+    candidates = (annotation, *get_args(annotation))
+    return next((kind for kind in candidates if isinstance(kind, type) and issubclass(kind, BaseModel)), None)

@@ -1,0 +1,274 @@
+"""Label tables as rows of text, whichever program saved them. `matching` gives the text its meaning."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bs4.dammit import UnicodeDammit
+
+from onetake.errors import DataError
+from onetake.system.storage import atomic_file
+
+MAX_TABLE_BYTES = 256 * 2**20
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".txt")
+FILE_COLUMNS = ("path", "file_path", "video_path", "file", "file_name", "video_name", "video")
+UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that was saved without its result
+
+_HEADER_SEARCH_ROWS = 50
+_FORMULA_START = re.compile(r"'*[=+\-@]")
+_ODD_SPACE = re.compile("[\xa0\u2009\u202f\u3000]")
+_BLANKS = " \t\r\n\v\f\xa0\u2009\u202f\u3000\u200b\u200e\u200f\ufeff\x1a\x00"
+
+
+class Row(NamedTuple):
+    number: int  # as an editor or a spreadsheet shows it
+    cells: list[str]  # one for each column; more if the row overflows the header
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    file_column: int
+    rows: list[Row]
+    delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)  # what was assumed or repaired in reading
+
+
+def read_table(path: Path) -> Table:
+    """Read the rows below the header, which is the first row that names a file column."""
+    try:
+        _check_size(path, path.stat().st_size)
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read the label table {path}: {error.strerror}. Check its path.") from error
+    if content.startswith(b"PK\x03\x04"):
+        return _read_workbook(path, content)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
+    # Tried in this order. Statistical detectors misread tables, which have too few accents to go by.
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    is_json = path.suffix.lower() == ".jsonl" or re.match(r'\s*\{\s*"', text)
+    table = _read_json_lines(path, text) if is_json else _read_delimited(path, text)
+    if not encoding.startswith("utf"):
+        table.notes.append(f"{path} is read as {encoding}. If letters look wrong, save it as UTF-8.")
+    return table
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, float | int | str | None]]) -> None:
+    """Write a CSV file. Text that a spreadsheet would run gets an apostrophe, which `read_table` removes."""
+    columns = list(dict.fromkeys(chain.from_iterable(rows)))
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(map(_escape, columns))
+    writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
+    text = buffer.getvalue()
+    with atomic_file(path) as partial:
+        # Excel garbles accents without a byte-order mark. Scripts trip over one, so ASCII goes without.
+        partial.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig", "surrogateescape"))
+
+
+def plain_text(text: str) -> str:
+    """One spelling for text that looks the same: accents composed, and no-break spaces as spaces."""
+    return text if text.isascii() else _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", text))
+
+
+def header_key(name: str) -> str:
+    """What `FileName`, `file_name` and `File name` have in common."""
+    return re.sub(r"[\s_-]", "", plain_text(name).casefold())
+
+
+def _escape(value: float | int | str | None) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = value.strip(_BLANKS)
+    return f"'{text}" if _FORMULA_START.match(text) else text
+
+
+def _clean(cell: str) -> str:
+    text = plain_text(cell.strip(_BLANKS))
+    return text[1:] if text.startswith("'") and _FORMULA_START.match(text) else text
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise DataError(
+            f"{path} holds {size / 2**20:,.0f} MB, and a label table may hold {MAX_TABLE_BYTES // 2**20} MB. "
+            "Remove the rows and columns that training does not need."
+        )
+
+
+def _file_column(cells: Iterable[str]) -> int | None:
+    keys = [header_key(_clean(cell)) for cell in cells]
+    return next((keys.index(key) for key in map(header_key, FILE_COLUMNS) if key in keys), None)
+
+
+def _find_header(top: Sequence[Row]) -> Row | None:
+    def filled(row: Row) -> int:
+        return sum(bool(cell.strip()) for cell in row.cells)
+
+    candidates = [row for row in top if _file_column(row.cells) is not None]
+    # A title such as "Video" looks like a file column too, but stands alone in its row.
+    return next((row for row in candidates if filled(row) > 1), candidates[0] if candidates else None)
+
+
+def _no_header(path: Path, top: Sequence[Row]) -> DataError:
+    first = next((", ".join(row.cells) for row in top if any(row.cells)), None)
+    found = "It is empty." if first is None else f"It starts with {first[:200]!r}."
+    return DataError(
+        f"{path} has no file column. {found} Name the clips in a column headed {', '.join(FILE_COLUMNS)}."
+    )
+
+
+def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str | None = None) -> Table:
+    columns = [_clean(cell) for cell in header.cells]
+    width, body = len(columns), []
+    for number, raw in rows:
+        if number <= header.number:
+            continue
+        cells = [_clean(cell) for cell in raw]
+        if not any(cells) or cells == columns:  # joined files repeat their header
+            continue
+        if delimiter is None or not any(cells[width:]):
+            cells = cells[:width] + [""] * (width - len(cells))
+        body.append(Row(number, cells))
+    return Table(path, columns, _file_column(columns) or 0, body, delimiter)
+
+
+def _delimited_rows(text: io.StringIO, delimiter: str) -> Iterator[Row]:
+    text.seek(0)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    for cells in reader:
+        yield Row(number, cells)
+        number = reader.line_num + 1
+
+
+def _read_delimited(path: Path, text: str) -> Table:
+    # The added blank line comes back as an empty row unless an open quote swallows it.
+    lines = io.StringIO(text + "\n\n", newline="")
+    quote_cure = "Close the quote, or save the table again from a spreadsheet."
+    try:
+        tops = {mark: list(islice(_delimited_rows(lines, mark), _HEADER_SEARCH_ROWS)) for mark in ",;\t|"}
+        headers = {mark: header for mark, top in tops.items() if (header := _find_header(top))}
+        if not headers:
+            raise _no_header(path, tops[","])
+        delimiter = min(headers, key=lambda mark: (len(headers[mark].cells) == 1, headers[mark].number))
+        rows = list(_delimited_rows(lines, delimiter))
+    except csv.Error as error:
+        raise DataError(f"{path} has an open quote or is no table ({error}). {quote_cure}") from error
+    if rows[-1].cells:
+        raise DataError(f"{path}, row {rows[-1].number}: a quote is never closed. {quote_cure}")
+    header = headers[delimiter]
+    lines.seek(0)
+    repaired = dict(_rejoin_prose(rows, header, lines.readlines(), delimiter))
+    table = _below_header(path, header, (Row(n, repaired.get(n, cells)) for n, cells in rows), delimiter)
+    if repaired:
+        table.notes.append(
+            f"{path}, row {', '.join(map(str, list(repaired)[:10]))}: {len(repaired):,} with too many cells. "
+            f"Each '{delimiter}' before a space is read as part of the text. Quote such text to be sure."
+        )
+    return table
+
+
+def _rejoin_prose(rows: Iterable[Row], header: Row, lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    """The rows that overflow because of unquoted prose, split only at delimiters with no space after them."""
+    is_tight = f"{delimiter} " not in lines[header.number - 1]
+    for row in rows:
+        line = lines[row.number - 1]
+        if is_tight and any(row.cells[len(header.cells) :]) and '"' not in line:
+            cells = re.split(f"{re.escape(delimiter)}(?! )", line)
+            if len(cells) == len(header.cells):
+                yield Row(row.number, cells)
+
+
+def _read_json_lines(path: Path, text: str) -> Table:
+    records: dict[int, dict[str, str]] = {}
+    spellings: dict[str, str] = {}
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip(_BLANKS):
+            continue
+        try:
+            record = json.loads(line.strip(_BLANKS), parse_int=str, parse_float=str, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{path}, row {number}: not JSON ({error}). Write one object a line.") from error
+        if not isinstance(record, dict):
+            raise DataError(f'{path}, row {number}: not an object. Write lines like {{"path": "a.mp4"}}.')
+        records[number] = {
+            spellings.setdefault(key.strip(), key): _json_text(value) for key, value in record.items()
+        }
+    header = Row(0, list(spellings.values()))
+    if _file_column(header.cells) is None:
+        raise _no_header(path, [header])
+    rows = (Row(number, [record.get(key, "") for key in header.cells]) for number, record in records.items())
+    return _below_header(path, header, rows)
+
+
+def _json_text(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _read_workbook(path: Path, content: bytes) -> Table:
+    import openpyxl
+
+    tops: list[Row] = []
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles and extensions, which hold no labels
+            closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True)) as formulas,
+            closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as results,
+        ):
+            for sheet in sorted(formulas.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
+                rows = _sheet_rows(sheet, results[sheet.title])
+                top = list(islice(rows, _HEADER_SEARCH_ROWS))
+                if header := _find_header(top):
+                    return _below_header(path, header, chain(top, rows))
+                tops += top
+    except DataError:
+        raise
+    except Exception as error:  # openpyxl lets the errors of zipfile, zlib and its XML parser through
+        raise DataError(f"{path} is no readable workbook ({error}). Save it as .xlsx or CSV.") from error
+    raise _no_header(path, tops)
+
+
+def _sheet_rows(formulas: Any, results: Any) -> Iterator[Row]:
+    # Some writers state a wrong extent, by which openpyxl would cut the sheet off.
+    formulas.reset_dimensions()
+    results.reset_dimensions()
+    result_rows = enumerate(results.iter_rows(), 1)  # parsed only as far as there are formulas
+    for number, cells in enumerate(formulas.iter_rows(), 1):
+        texts = [_cell_text(cell) for cell in cells]
+        if computed := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
+            values = next(row for at, row in result_rows if at == number)
+            for index in computed:
+                is_missing = values[index].value is None and values[index].data_type == "n"
+                texts[index] = UNCALCULATED if is_missing else _cell_text(values[index])
+        yield Row(number, texts)
+
+
+def _cell_text(cell: Any) -> str:
+    """The cell as the sheet shows it, but unrounded: 0.55 shown as 55% is "55%", 1 shown as 001 is "001"."""
+    value = cell.value
+    if value is None:
+        return ""
+    if cell.data_type != "n":
+        return str(value).removesuffix(" 00:00:00") if cell.data_type == "d" else str(value)
+    style = re.sub(r'"[^"]*"|\\.', "", cell.number_format)  # a quoted % is a unit, and scales nothing
+    if "%" in style:
+        return f"{value * 100:.15g}%"
+    if float(value).is_integer():
+        return str(int(value)).zfill(len(style) if set(style) == {"0"} else 0)
+    return str(value)

@@ -1,0 +1,192 @@
+"""The stages of judging a run."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onetake.data.batches import spread_evenly
+from onetake.data.labels import Labels
+from onetake.data.windows import WindowedClip
+from onetake.evaluation.adherence import (
+    Examples,
+    Measure,
+    measured_adherence,
+    predicted_adherence,
+    usefulness,
+)
+from onetake.evaluation.completion import score_completion
+from onetake.evaluation.network_features import NetworkFeatures
+from onetake.evaluation.real_clips import RealClips, find_copies
+from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
+from onetake.evaluation.results import Evaluation, Steps
+from onetake.models.pixels import from_pictures, to_pictures
+from onetake.pipeline import VideoPipeline
+from onetake.system.hardware import check_fits
+from onetake.system.progress import bar
+
+STEP_COUNTS = (1, 2, 4, 16)
+PREDICTOR_CLIPS = 1024
+FEWEST_PER_STAGE = 4
+
+
+class RunJudge:
+    """Fills in `found`. What cannot be measured on this run becomes a note that says why."""
+
+    def __init__(
+        self,
+        found: Evaluation,
+        pipe: VideoPipeline,
+        real: RealClips,
+        count: int,
+        network: NetworkFeatures | None,
+    ) -> None:
+        self.found, self.pipe, self.real, self.count, self.network = found, pipe, real, count, network
+        self.training = real.split("train")
+        self.held_out = spread_evenly(real.split("test") or real.split("val"), count)
+        if len(self.held_out) >= FEWEST:
+            found.reference = "test" if real.split("test") else "val"
+            self.reference, self.others = self.held_out, spread_evenly(self.training, count)
+        else:
+            some = spread_evenly(self.training, 2 * count)
+            found.reference, self.reference, self.others = "train", some[::2], some[1::2]
+        found.real_clips, found.generated_clips = len(self.reference), count
+
+    def judge(self, measure: Measure | None) -> None:
+        self.found.notes += self.real.doubts()
+        if self.pipe.spec.observe.share == 1:
+            self._note("This model always saw a real frame in training. Only completion gives it one here.")
+        largest = max(clip.frames * clip.size[0] * clip.size[1] for clip in self.reference)
+        check_fits(self.count * largest * self.real.data.channels, "That many clips", "Lower --count.")
+        with bar("Evaluating") as advance:
+            advance(0, 10, "sampling")
+            made, labels = self._generate(self.count)
+            advance(1, 10, "labels")
+            self._labels(made, labels, measure)
+            advance(2, 10, "realism")
+            reference = extract(self.real.pictures(self.reference), self.network)
+            self._realism(made, reference)
+            advance(6, 10, "completion and copies")
+            self._completion()
+            self._copies(made)
+            advance(7, 10, "steps")
+            self.found.steps = [self._at_steps(steps, reference) for steps in STEP_COUNTS]
+            advance(10, 10)
+
+    def _note(self, text: str) -> None:
+        self.found.notes.append(text)
+
+    def _size(self, clip: WindowedClip) -> tuple[int, int]:
+        """The trained size nearest to its shape, which is its own unless no training clip had that."""
+        ratio = clip.size[0] / clip.size[1]
+        return min(
+            self.pipe.sizes, key=lambda size: (size != clip.size, abs(np.log(size[0] / size[1] / ratio)))
+        )
+
+    def _generate(self, count: int, steps: int | None = None) -> tuple[list[np.ndarray], list[Labels]]:
+        """With the real clips' sizes and lengths, or those alone would tell the sets apart."""
+        shapes = defaultdict(list)
+        for index in range(count):
+            like = self.reference[index * len(self.reference) // count]
+            shapes[min(like.frames, self.pipe.spec.window), self._size(like)].append(index)
+        made: dict[int, tuple[np.ndarray, Labels]] = {}
+        for (frames, size), indices in shapes.items():
+            output = self.pipe(frames=frames, size=size, seed=self.found.seed, steps=steps, indices=indices)
+            assert output.frames is not None
+            made |= dict(zip(indices, zip(output.frames, output.conditions, strict=True), strict=True))
+        return [made[index][0] for index in range(count)], [made[index][1] for index in range(count)]
+
+    def _reconstructions(self) -> Iterator[np.ndarray]:
+        """Of other clips than the reference: a set that held its originals would seem too near."""
+        tokenizer = self.pipe.tokenizer
+        for clip in self.real.pictures(self.others):
+            latents = tokenizer.encode(from_pictures(clip)[None].to(self.pipe.device))
+            yield to_pictures(tokenizer.decode(latents, len(clip), clip.shape[1:3])[0])
+
+    def _realism(self, made: Sequence[np.ndarray], reference: Features) -> None:
+        sets = {
+            "generated": extract(made, self.network),
+            "reconstructed": extract(self._reconstructions(), self.network),
+            "real": extract(self.real.pictures(self.others), self.network),
+        }
+        self.found.realism = compare(sets, reference, self.found.seed)
+        if not self.found.realism:
+            self._note("Realism and diversity need more real clips than this run has.")
+        elif "motion" not in self.found.realism:
+            self._note("Motion is not judged, since the real clips are stills.")
+
+    def _labels(self, made: Sequence[np.ndarray], labels: Sequence[Labels], measure: Measure | None) -> None:
+        schema, found = self.pipe.spec.labels, self.found
+        if not schema.conditions:
+            self._note("This model takes no labels, so adherence and usefulness are not measured.")
+            return
+        training, held_out = (
+            Examples.of(self.real.pictures(clips), [clip.entry.labels for clip in clips])
+            for clips in (spread_evenly(self.training, PREDICTOR_CLIPS), self.held_out)
+        )
+        sets = (training, held_out, Examples.of(made, labels))
+        for name in schema.names:
+            if adherence := predicted_adherence(name, *sets):
+                found.adherence.append(adherence)
+            else:
+                self._note(f"Too few clips have the label '{name}' for a predictor to learn it.")
+            if useful := usefulness(name, *sets):
+                found.usefulness.append(useful)
+            elif adherence:
+                self._note(f"Usefulness for '{name}' needs more generated clips, or held-out ones with it.")
+        if measure:
+            real = zip(self.real.pictures(self.held_out), held_out.labels, strict=True)
+            found.adherence += measured_adherence(measure, schema, real, zip(made, labels, strict=True))
+
+    def _completion(self) -> None:
+        spec = self.pipe.spec
+        usable = [clip for clip in self.held_out if clip.frames > 1 and clip.size in self.pipe.sizes]
+        if not spec.observe.share:
+            self._note("Completion is not measured, since this model was trained without observed frames.")
+            return
+        if not usable:
+            self._note("Completion is not measured: it needs held-out clips of several frames.")
+            return
+        clips = spread_evenly(usable, max(self.count // 8, FEWEST_PER_STAGE))
+
+        def complete(place: int, observed: dict[int, np.ndarray]) -> np.ndarray:
+            clip = clips[place]
+            output = self.pipe(
+                frames=clip.frames,
+                conditions=spec.labels.within_range(clip.entry.labels),
+                seed=self.found.seed,
+                size=clip.size,
+                observed=observed,
+                indices=[place],
+            )
+            assert output.frames is not None
+            return output.frames[0]
+
+        self.found.completion = score_completion(list(self.real.pictures(clips)), complete)
+
+    def _copies(self, made: Sequence[np.ndarray]) -> None:
+        if screen := self.real.screen(self.training, self.real.split("val", "test")):
+            self.found.copies = find_copies(screen, self.training, made, range(len(made)))
+        else:
+            self._note("A model trained on one clip can only copy it, so copies were not screened.")
+
+    def _at_steps(self, steps: int, reference: Features) -> Steps:
+        count = min(max(self.count // 4, FEWEST_PER_STAGE), self.count)
+        started = time.perf_counter()
+        made, _ = self._generate(count, steps)
+        seconds = (time.perf_counter() - started) / count
+        kernel = kernel_distances(extract(made, self.network), reference, self.found.seed)
+        return Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel=kernel)
+
+
+def time_steps(pipe: VideoPipeline, seed: int, count: int) -> list[Steps]:
+    """For a model whose quality cannot be judged."""
+    pipe(seed=seed, steps=1)  # the first call is slow
+    timed = []
+    for steps in STEP_COUNTS:
+        started = time.perf_counter()
+        pipe(count, seed=seed, steps=steps)
+        seconds = (time.perf_counter() - started) / count
+        timed.append(Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel={}))
+    return timed

@@ -1,0 +1,77 @@
+"""What a generator's network declares, and the registry of all of them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+from torch import Tensor
+
+from onetake.config.schema import FlowSettings, ModelSettings
+from onetake.errors import ConfigError, known_names
+from onetake.models.network import Network
+
+
+class InputShape(NamedTuple):
+    latent_channels: int
+    observed_channels: int
+    categories: list[int]  # of each label column; 0 for a number
+
+
+class Backbone(Network):
+    """forward(z, t, h, *, labels, observed=None, valid=None, guidance=None) gives fp32 of z's shape.
+
+    z: (B, C, T, H, W). t, h, guidance: (B,). labels: (B, L), NaN if unknown. observed: see `ObservedLayout`.
+    valid: (B, T), false for padded frames, which must not change the others.
+    A backbone that takes another condition has a keyword with that condition's name.
+    """
+
+    NAME: ClassVar[str]
+    """Its value of the setting `model.type`."""
+    LABELS: ClassVar[tuple[str, ...]] = ("condition",)
+    recompute_activations = False
+
+    @classmethod
+    def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """The `model` settings, besides `type`, from which `build` makes this network again."""
+        raise NotImplementedError
+
+    @classmethod
+    def matches_settings(cls, settings: ModelSettings) -> bool:
+        return settings.type == cls.NAME
+
+    @classmethod
+    def matches_stored(cls, config: Mapping[str, Any]) -> bool:
+        return config.get("_class_name") == cls.__name__
+
+    def joint_pass(self, call: Callable[..., Tensor]) -> Callable[..., Tensor] | None:
+        """`call`, which runs this network, changed to give the result and its tangent in one trained pass.
+
+        None if MeanFlow should take two passes, which is faster for a narrow network.
+        """
+        return None
+
+
+BACKBONES: list[type[Backbone]] = []
+Registered = TypeVar("Registered", bound=type[Backbone])
+
+
+def register_backbone(backbone: Registered) -> Registered:
+    BACKBONES.insert(0, backbone)  # so that a subclass is asked before its parent
+    return backbone
+
+
+def find_backbone(settings: ModelSettings) -> type[Backbone]:
+    if found := next((each for each in BACKBONES if each.matches_settings(settings)), None):
+        return found
+    names = sorted({each.NAME for each in BACKBONES})
+    raise ConfigError(
+        f"The setting 'model.type' cannot be '{settings.type}'. {known_names(settings.type, names)}"
+    )
+
+
+def build_generator(settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Backbone:
+    network = find_backbone(settings).build(settings, flow, shape)
+    network.recompute_activations = settings.recompute_activations
+    return network

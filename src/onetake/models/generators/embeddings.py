@@ -1,0 +1,84 @@
+"""Times, labels and guidance as one vector per row."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
+
+from onetake.models.tangent import Linear, add_constant, dual
+
+
+def sinusoidal_embedding(x: Tensor, frequencies: Tensor) -> Tensor:
+    """(...) to (..., 2 F): the cosine and sine of x at each frequency."""
+    x, dx = unpack_dual(x)
+    angles = x[..., None] * frequencies
+    cos, sin = angles.cos(), angles.sin()
+    if dx is None:
+        return torch.cat([cos, sin], dim=-1)
+    rate = dx[..., None] * frequencies
+    return dual(torch.cat([cos, sin], dim=-1), torch.cat([-sin * rate, cos * rate], dim=-1))
+
+
+def log_spaced(lowest: float, highest: float, count: int, device: torch.device) -> Tensor:
+    return torch.logspace(math.log10(lowest), math.log10(highest), count, device=device)
+
+
+class LabelEmbedding(nn.Module):
+    """One condition. `categories` is 0 for a number, which arrives standardised. NaN means unknown."""
+
+    FREQUENCIES = 4
+
+    def __init__(self, categories: int, width: int) -> None:
+        super().__init__()
+        self.categories = categories
+        self.unknown = nn.Parameter(torch.zeros(width))
+        # Zero at first, so that a column added for fine-tuning leaves the model as it was.
+        self.table = nn.Parameter(torch.zeros(categories or 1 + 2 * self.FREQUENCIES, width))
+
+    def forward(self, value: Tensor) -> Tensor:
+        known = value.nan_to_num()
+        if self.categories:
+            embedded = self.table[known.long()]
+        else:
+            # Low frequencies only: neighbouring values should give neighbouring clips.
+            slow = sinusoidal_embedding(known, log_spaced(0.5, 2, self.FREQUENCIES, value.device))
+            embedded = torch.cat([known[:, None], slow], dim=-1) @ self.table
+        return torch.where(value.isnan()[:, None], self.unknown, embedded)
+
+
+class ConditionEmbedding(nn.Module):
+    """The sum of all labels' embeddings and the guidance weight's: (B, L), (B,) to (B, width)."""
+
+    def __init__(self, categories: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.labels = nn.ModuleList(LabelEmbedding(count, width) for count in categories)
+        self.guidance = nn.Parameter(torch.zeros(width))
+
+    def randomise(self, column: int) -> None:
+        nn.init.normal_(self.labels.get_parameter(f"{column}.table"))
+
+    def forward(self, labels: Tensor, guidance: Tensor | None) -> Tensor:
+        # The guided velocity is linear in 1 - 1/W, which is 0 without guidance.
+        strength = labels.new_zeros(len(labels)) if guidance is None else 1 - 1 / guidance
+        total = strength[:, None] * self.guidance
+        for column, embed in enumerate(self.labels):
+            total = total + embed(labels[:, column])
+        return total
+
+
+class StepEmbedding(nn.Module):
+    """(t, h) and an embedded condition to (B, width). Frequencies are low to keep the derivative small."""
+
+    FREQUENCIES = 16
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.times = Linear(4 * self.FREQUENCIES, width)
+        self.mix = nn.Sequential(nn.SiLU(), Linear(width, width), nn.SiLU())
+
+    def forward(self, t: Tensor, h: Tensor, condition: Tensor) -> Tensor:
+        frequencies = log_spaced(0.5, 16, self.FREQUENCIES, t.device)
+        times = self.times(sinusoidal_embedding(torch.stack([t, h], dim=-1), frequencies).flatten(1))
+        return self.mix(add_constant(times, condition))

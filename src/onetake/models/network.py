@@ -1,0 +1,22 @@
+"""What the trainer needs to know of any network, tokenizer or generator."""
+
+from typing import ClassVar
+
+from diffusers import ConfigMixin, ModelMixin
+
+
+class Network(ModelMixin, ConfigMixin):
+    """Each tuple names parts of the network, as `named_modules` does."""
+
+    HIDDEN: ClassVar[tuple[str, ...]] = ()
+    """Their matrices get Muon and weight decay. Neither suits embeddings or outputs."""
+    ADAPTED: ClassVar[tuple[str, ...]] = ()
+    """Their linear layers get LoRA adapters."""
+    FITTED: ClassVar[tuple[str, ...]] = ()
+    """They start from a closed-form fit, which the full learning rate would undo."""
+    LABELS: ClassVar[tuple[str, ...]] = ()
+    """They embed the labels, and go on learning beside LoRA, since a label may be new."""
+
+
+def lies_in(name: str, parts: tuple[str, ...]) -> bool:
+    return f"{name}.".startswith(tuple(f"{part}." for part in parts))

@@ -1,0 +1,1 @@
+"""Pixels to latents and back: our own VAEs, and those of diffusers."""

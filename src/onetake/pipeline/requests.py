@@ -1,0 +1,83 @@
+"""The small languages of `sample`'s options: `--with`, `--size`, and `--from` with `--keep`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onetake.config.options import SampleOptions
+from onetake.errors import ConfigError
+from onetake.media import read_video
+from onetake.pipeline import ModelSpec
+
+MAX_SWEEP = 64
+_NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
+
+
+@dataclass(frozen=True)
+class Observed:
+    observed: dict[int, np.ndarray]
+    frames: int | None
+    fps: float | None = None
+
+
+def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]:
+    """The labels of one clip, or of each clip of a sweep."""
+    sweep: list[dict[str, str | float]] = [{}]
+    for assignment in assignments:
+        column, equals, value = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--with takes COLUMN=VALUE or COLUMN=FIRST:LAST:N, not '{assignment}'.")
+        values: list[str | float] = [value]
+        if span := re.fullmatch(rf"{_NUMBER}:{_NUMBER}:\s*(\d+)", value):
+            if len(sweep) > 1 or not 2 <= int(span[3]) <= MAX_SWEEP:
+                raise ConfigError(f"A sweep runs over one column, with 2 to {MAX_SWEEP} values: ef=20:70:6.")
+            values = np.linspace(float(span[1]), float(span[2]), int(span[3])).round(10).tolist()
+        sweep = [{**labels, column.strip(): each} for labels in sweep for each in values]
+    return sweep
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text.strip())):
+        raise ConfigError(f"--size takes HxW in pixels, such as 64x96, not '{text}'.")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def parse_keep(text: str, frames: int) -> list[int]:
+    """Indices into a clip of `frames` frames."""
+    if pattern := re.fullmatch(r"(first|every):([1-9]\d*)|first", text):
+        number = int(pattern[2] or 1)
+        indices = list(range(0, frames, number) if pattern[1] == "every" else range(min(number, frames + 1)))
+    elif re.fullmatch(r"\d+(\s*,\s*\d+)*", text):
+        indices = sorted({int(index) for index in text.split(",")})
+    else:
+        raise ConfigError(f"--keep takes first, first:N, every:N or I,J,K, not '{text}'.")
+    if indices[-1] >= frames:
+        raise ConfigError(f"--keep {text} goes beyond the clip, whose frames are 0 to {frames - 1}.")
+    return indices
+
+
+def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
+    if options.from_ is None:
+        if options.keep:
+            raise ConfigError("--keep picks frames of a clip. Give that clip as --from.")
+        return Observed({}, options.frames)
+    clip, keep = read_video(options.from_), options.keep or "first"
+    pictures = clip.frames
+    if spec.crop:  # as in training, unless the clip is too small to be of that kind
+        x, y, width, height = spec.crop
+        if y + height <= pictures.shape[1] and x + width <= pictures.shape[2]:
+            pictures = pictures[:, y : y + height, x : x + width]
+    if keep.startswith("every"):
+        frames = options.frames or len(pictures)
+        indices = parse_keep(keep, min(frames, len(pictures)))
+    else:
+        indices = parse_keep(keep, len(pictures))
+        frames = options.frames or max(spec.window, indices[-1] + 1)
+    # Several frames set the pace of the motion, so the result plays at their rate.
+    return Observed(
+        {index: pictures[index] for index in indices}, frames, clip.fps if len(indices) > 1 else None
+    )

@@ -1,0 +1,105 @@
+"""A run's folder: who may use it, and the record of what it was trained on."""
+
+import logging
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
+from onetake.data.catalog import Entry
+from onetake.data.latent_cache import LatentClip
+from onetake.data.windows import cache_key
+from onetake.errors import ConfigError, DataError, RunError
+from onetake.pipeline import ModelSpec
+from onetake.pipeline.folder import read_json
+from onetake.system.storage import PARTIAL_PREFIX, check_version, write_json, write_text
+
+logger = logging.getLogger(__name__)
+
+MARKER = ".onetake"  # also keeps a run inside DATA from being read as clips
+NAMED = 5
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the run's lock. The system releases it when its holder dies, so none is ever stale."""
+    ours = (folder / MARKER).exists() or (folder / "record.json").exists()
+    if folder.exists() and not ours and (not folder.is_dir() or any(folder.iterdir())):
+        raise ConfigError(f"{folder} holds other files, and is not a run. Give --out a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RunError(f"Another process is training {folder}. Wait for it, or give another --out.") from None
+    try:
+        # What a killed process was writing. The cache is left alone, since other runs may share it.
+        for leftover in [*folder.glob(f"{PARTIAL_PREFIX}*"), *folder.glob(f"previews/{PARTIAL_PREFIX}*")]:
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def cache_folder(shared: str | None, run: Path) -> Path:
+    return Path(shared) if shared else run / "cache"
+
+
+def write_config(folder: Path, config: RunConfig) -> None:
+    write_text(folder / "config.yaml", yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
+
+
+def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, str]]:
+    """By name, digests of the content and of the labels and split."""
+    return {clip.name: (clip.digest, cache_key(clip.labels, clip.split)) for clip in clips}
+
+
+class Record(BaseModel):
+    """`record.json`. The tokenizer and the spec are fixed once the generator starts."""
+
+    format_version: int = RUN_FORMAT_VERSION
+    clips: dict[str, tuple[str, str]] = {}  # from `clip_digests`
+    encoder: str | None = None
+    tokenizer: str | None = None
+    spec: ModelSpec | None = None
+    clusters: dict[str, int] = {}  # by latent cache key
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        path = folder / "record.json"
+        if not path.exists():
+            return cls()
+        content = read_json(path)
+        check_version(content.get("format_version"), RUN_FORMAT_VERSION, str(path))
+        return cls.model_validate(content)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "record.json", self.model_dump(mode="json"))
+
+    def notice_clips(self, clips: Mapping[str, tuple[str, str]], folder: Path) -> None:
+        """Name what changed since the last command. Other data altogether is refused."""
+        before, self.clips = self.clips, dict(clips)
+        if not before:
+            return
+        if not {content for content, _ in before.values()} & {content for content, _ in clips.values()}:
+            raise DataError(
+                f"None of these clips is among those that {folder} was trained on. Give another --out "
+                f"(with --init {folder} to start from its weights)."
+            )
+        kept = [name for name in clips if name in before]
+        changes = {
+            "added": [name for name in clips if name not in before],
+            "removed": [name for name in before if name not in clips],
+            "changed": [name for name in kept if clips[name][0] != before[name][0]],
+            "relabelled or in another split": [name for name in kept if clips[name][1] != before[name][1]],
+        }
+        for change, names in changes.items():
+            if names:
+                listed = ", ".join(names[:NAMED]) + ", ..." * (len(names) > NAMED)
+                logger.warning("The data changed under this run: %d %s (%s).", len(names), change, listed)

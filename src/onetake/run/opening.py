@@ -1,0 +1,219 @@
+"""Open a run: lock its folder, look at its data, settle its settings, and load what it starts from."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from onetake.conditioning.condition import find_condition
+from onetake.config.layers import Layers, layer
+from onetake.config.schema import DataSettings, RunConfig
+from onetake.config.tree import Tree, leaves, merge, read_tree
+from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.frame_cache import FrameCache
+from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.data.windows import cache_key
+from onetake.echolvfm.files import open_model
+from onetake.echolvfm.latents import LatentFolder, is_latent_folder
+from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
+from onetake.errors import DataError, RunError
+from onetake.flows.objectives import build_flow
+from onetake.models.generators.backbone import find_backbone
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline import VideoPipeline
+from onetake.pipeline.folder import load_tokenizer
+from onetake.run import settings
+from onetake.run.folder import Record, cache_folder, clip_digests, locked, write_config
+from onetake.system.hardware import is_out_of_memory
+from onetake.system.progress import bar
+from onetake.system.storage import surviving_folder
+from onetake.training.budget import Budget, Clock
+from onetake.training.checkpoints import has_checkpoint, seconds_trained
+from onetake.training.devices import Devices
+from onetake.training.history import History, check_trackers
+from onetake.training.learner import check_schedules
+from onetake.training.loop import RunContext
+
+logger = logging.getLogger(__name__)
+
+NAMED_SKIPS = 20
+SECONDS_FOR_REPORT = 4
+
+Data = Catalog | LatentFolder
+Initial = Callable[[], VideoPipeline | None]
+
+
+@dataclass(frozen=True)
+class Run(RunContext):
+    record: Record
+    data: Data
+    initial: Initial  # the model that `init` names. It is read on first use, so a run can outlive it
+    tokenizer: Tokenizer | None  # the one to use, or to start from
+
+    @property
+    def frames(self) -> FrameCache:
+        return FrameCache(cache_folder(self.config.cache, self.folder) / "frames")
+
+    @property
+    def latents(self) -> LatentCache:
+        return LatentCache(cache_folder(self.config.cache, self.folder) / "latents")
+
+    def budget(self, steps: int | None, share: float = 1) -> Budget:
+        """For a stage: its steps, and its share of the minutes that are left when it begins."""
+        minutes = self.config.minutes
+        return Budget(steps, None if minutes is None else 60 * minutes - SECONDS_FOR_REPORT, share)
+
+    def save_record(self) -> None:
+        if self.devices.is_first:
+            self.record.write(self.folder)
+
+
+@contextmanager
+def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, generator: bool) -> Iterator[Run]:
+    """`file` is a config that lies under the flags. `generator` is false if only the tokenizer is trained."""
+    if not Path(flags["data"]["path"]).exists():
+        raise DataError(f"There is no folder or file {flags['data']['path']}. Check the path.")
+    from_file = read_tree(Path(file).expanduser()) if file else {}
+    recipe = Recipe(from_file) if is_echolvfm_config(from_file) else None
+    layers = Layers(recipe.settings(training_clips=1) if recipe else from_file, flags)
+
+    # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
+    config, record = None, Record()
+    if has_checkpoint(folder) or surviving_folder(folder / "model").exists():
+        stored, record = settings.read_stored(folder / "config.yaml"), Record.read(folder)
+        config = settings.continued(stored, flags if recipe else layers.given, folder, bool(record.spec))
+        layers.facts = config.model_dump()
+    check_trackers(layers["trackers"])
+    initial = cache(lambda: open_model(layers["init"]) if generator and layers["init"] else None)
+
+    devices = Devices(layers["device"], layers["precision"])
+    with ExitStack() as stack, devices.together(), _naming_memory_settings():
+        devices.on_first(lambda: stack.enter_context(locked(folder)))
+        is_new = config is None
+        model = initial() if is_new else None
+        inherited = settings.settings_from_model(model) if model else {}
+        layers.derive(inherited)
+        found = devices.on_first(lambda: _find_data(layers.data, cache_folder(layers["cache"], folder)))
+        clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
+        if is_new:
+            if recipe:
+                layers.file = layer(recipe.settings(sum(clip.split == "train" for clip in clips)))
+            layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
+            layers.derive(merge(_settings_from_data(found, layers.data), inherited))
+            if not (layers.data.condition or layers["model.conditions"]):
+                layers.derive({"flow": {"max_guidance": 1.0}})
+        tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)
+        if config is None:
+            layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
+            config = layers.settle()
+        config = _runnable(config, devices)
+
+        def take_note() -> None:
+            _warn_of(found)
+            _warn_of_unused(layers.given, config, model)
+            record.notice_clips(clip_digests(clips), folder)
+            write_config(folder, config)
+            record.write(folder)
+            if is_new:
+                (folder / "metrics.jsonl").unlink(missing_ok=True)
+
+        devices.on_first(take_note)
+        history = stack.enter_context(closing(History(folder, config.trackers))) if devices.is_first else None
+        clock.earlier = seconds_trained(folder / "checkpoints")
+        yield Run(folder, config, devices, clock, history, record, found, initial, tokenizer)
+
+
+def _runnable(config: RunConfig, devices: Devices) -> RunConfig:
+    """Refuse the names that only code above the schema knows, and state the precision that is used."""
+    find_backbone(config.model)
+    build_flow(config.flow)
+    for name in config.model.conditions:
+        find_condition(name)
+    for training in config.trainings.values():
+        check_schedules(training)
+    if config.precision != "auto":
+        return config
+    return config.model_copy(update={"precision": "bf16" if devices.dtype == torch.bfloat16 else "fp32"})
+
+
+@contextmanager
+def _naming_memory_settings() -> Iterator[None]:
+    """For the work around the training loops, which name their own."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RunError) or not is_out_of_memory(error):
+            raise
+        raise RunError(
+            "Ran out of memory. Start a run with a lower --size, --frames, data.max_windows, "
+            "model.width or tokenizer.width."
+        ) from error
+
+
+def _find_data(data: DataSettings, cache: Path) -> Data:
+    if is_latent_folder(Path(data.path)):
+        return LatentFolder(data, LatentCache(cache / "latents"))
+    return read_catalog(data, cache)
+
+
+def read_catalog(data: DataSettings, cache: Path) -> Catalog:
+    with bar("Reading") as advance:
+        return build_catalog(
+            Path(data.path),
+            labels=Path(data.labels) if data.labels else None,
+            columns=data.condition,
+            group=data.group,
+            val_fraction=data.val_fraction,
+            index=cache / f"catalog-{cache_key(data.path)}.json",
+            on_progress=advance,
+        )
+
+
+def _warn_of(found: Data) -> None:
+    for note in found.notes:
+        logger.warning("%s", note)
+    for file in found.skipped[:NAMED_SKIPS]:
+        logger.warning("Skipped %s: %s", file.path, file.reason)
+    if found.skipped:
+        logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(found.skipped))
+
+
+def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | None) -> None:
+    given, used = dict(leaves(asked)), dict(leaves(config.model_dump()))
+    for key in settings.TOKENIZER_FACTS:
+        if given.get(key, used[key]) != used[key]:
+            logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
+    if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
+        logger.warning("model.width has no effect, since model.unet gives the levels.")
+    if initial and initial.spec.crop and not config.data.crop:
+        crop = ",".join(map(str, initial.spec.crop))
+        logger.warning("%s was trained with --crop %s, and this run has no crop.", config.init, crop)
+
+
+def _settings_from_data(found: Data, data: DataSettings) -> Tree:
+    if isinstance(found, Catalog):
+        return settings.settings_from_clips([entry.info for entry in found.entries], data)
+    statistics = str(found.statistics[0]) if len(found.statistics) == 1 else None
+    return {"data": {"standardise": "per_channel", "latent_stats": statistics}}
+
+
+def _find_tokenizer(
+    layers: Layers, folder: Path, record: Record, initial: Initial, found: Data, generator: bool
+) -> Tokenizer | None:
+    source, init, channels = layers["tokenizer.source"], layers["init"], layers.data.channels
+    is_latents, own = isinstance(found, LatentFolder), surviving_folder(folder / "tokenizer")
+    if source and is_latents:  # theirs are the VAE's own latents, unscaled
+        return load_tokenizer(source, scaled=False)
+    if source:
+        return load_tokenizer(source, channels=channels, scaled=layers["tokenizer.scaled"])
+    if record.spec:
+        return load_tokenizer(own) if own.exists() or not is_latents else None
+    if init and not generator:
+        return load_tokenizer(init, channels=channels)
+    if (model := initial()) and not model.tokenizer and not is_latents:
+        raise DataError(f"{init} has no tokenizer to encode videos with. Give --tokenizer.")
+    return model.tokenizer if model else None

@@ -1,0 +1,109 @@
+"""The settings that a run derives from its clips, hardware and initial model, and which may change."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from onetake.config.layers import with_tokenizer_budget
+from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
+from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
+from onetake.data.windows import common_rate
+from onetake.echolvfm.imported import settings_to_measure_statistics
+from onetake.errors import ConfigError
+from onetake.media import ClipInfo, frame_count
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.models.tokenizers.vae import CausalVAE
+from onetake.pipeline import VideoPipeline
+from onetake.system.storage import check_version
+
+CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
+
+TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in CausalVAE.SHAPE))
+
+# What may change when a run continues: none of it changes what is being learned.
+ADJUSTABLE = {
+    *("minutes", "data.path", "data.labels"),
+    *("device", "precision", "compile", "parallel", "workers", "cache", "trackers"),
+    *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
+}
+ADJUSTABLE_IN_TRAINING = ("steps", "accumulate", "validations", "previews")
+
+
+def pick_preset(device: torch.device, clips: int) -> str:
+    if device.type == "cpu":
+        return "cpu"
+    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    return "base" if clips >= CLIPS_FOR_BASE and memory >= MEMORY_FOR_BASE else "small"
+
+
+def settings_from_clips(infos: Sequence[ClipInfo], data: DataSettings) -> Tree:
+    """Never more frames or pixels than the clips have."""
+    fps = data.fps or common_rate(infos, data.frames)
+    area = data.crop[2] * data.crop[3] if data.crop else median(info.height * info.width for info in infos)
+    frames = min(data.frames, max(frame_count(info, fps) for info in infos))
+    return {
+        "observe": {"share": 0.0} if frames == 1 else {},
+        "data": {
+            "fps": fps,
+            "channels": max(info.channels for info in infos),
+            "frames": frames,
+            "size": min(data.size, max(16, math.isqrt(int(area)) // 16 * 16)),
+        },
+    }
+
+
+def settings_from_model(initial: VideoPipeline) -> Tree:
+    spec, generator, tokenizer = initial.spec, initial.generator, initial.tokenizer
+    data: Tree = {"condition": spec.labels.names, "frames": spec.window}
+    if tokenizer:
+        data["size"] = max(16, round(math.prod(initial.sizes[0]) ** 0.5 / 16) * 16)
+    model = {"type": generator.NAME, "conditions": list(spec.further), **generator.settings()}
+    tree = {
+        "model": model | {"clusters": spec.clusters.most if spec.clusters else 0},
+        "flow": spec.flow.model_dump(),
+        "observe": spec.observe.model_dump(),
+        "data": data,
+        "tokenizer": {"scaled": bool(tokenizer and tokenizer.config.get("scaled", True))},
+    }
+    return merge(tree, settings_to_measure_statistics(spec))
+
+
+def settings_from_tokenizer(tokenizer: Tokenizer) -> Tree:
+    shape = {name: tokenizer.config[name] for name in CausalVAE.SHAPE if name in tokenizer.config}
+    return {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape}
+
+
+def read_stored(path: Path) -> RunConfig:
+    tree = read_tree(path)
+    check_version(tree.get("format_version"), RUN_FORMAT_VERSION, str(path))
+    return checked(tree)
+
+
+def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: bool) -> RunConfig:
+    """The stored config with a new budget or other hardware. Any other change is refused."""
+    if given.get("init") and str(Path(given["init"]).expanduser().absolute()) == stored.init:
+        given = {**given, "init": stored.init}  # a folder that is gone by now reads as a Hub id
+    if stored.tokenizer.source or stored.init:  # a loaded tokenizer decided these, whatever was given
+        given = merge(given, nested({k: v for k, v in leaves(stored.model_dump()) if k in TOKENIZER_FACTS}))
+    tree = merge(stored.model_dump(), given)
+    config = checked(tree if tokenizer_is_final else with_tokenizer_budget(tree))
+    adjustable = ADJUSTABLE | {
+        f"{part}.{name}" for part in config.trainings for name in ADJUSTABLE_IN_TRAINING
+    }
+    if tokenizer_is_final:
+        adjustable.remove("tokenizer.train.steps")
+    before, after = (dict(leaves(each.model_dump(mode="json"))) for each in (stored, config))
+    conflicts = [
+        f"  {key}: {before.get(key)} in the run, {value} now"
+        for key, value in after.items()
+        if key not in adjustable and value != before.get(key)
+    ]
+    if conflicts:
+        advice = (
+            f"Leave them out to continue it, or give another --out (with --init {run} to keep its weights)."
+        )
+        raise ConfigError("\n".join([f"{run} was started with other settings:", *conflicts, advice]))
+    return config

@@ -1,0 +1,36 @@
+"""What a stage of training declares, and what the stages hand on to one another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onetake.data.latent_cache import LatentClip
+from onetake.data.windows import WindowedClip
+from onetake.evaluation.report import Curve
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.run.opening import Run
+
+
+@dataclass
+class Products:
+    """Each stage reads what earlier ones left here, and adds its own."""
+
+    clips: list[WindowedClip]  # none if the data is latents
+    tokenizer: Tokenizer | None
+    latents: list[LatentClip] = field(default_factory=list)
+    spec: ModelSpec | None = None
+    pipe: VideoPipeline | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """It names the stage's checkpoints and metrics, and seeds its randomness, so it must never change."""
+    run: Callable[[Run, Products], None]
+    """Does what is left to do. After a stop, every stage is run again."""
+    plan: Callable[[Run], str] | None = None
+    """Its line in the plan that is printed at the start."""
+    curves: Sequence[Curve] = ()
+    summary: Callable[[Sequence[Mapping[str, Any]]], list[str]] | None = None
+    """Sentences for the report, from its rows of metrics that have held-out figures."""

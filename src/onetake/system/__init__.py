@@ -1,0 +1,1 @@
+"""What any program needs of its machine: hardware, atomic files, progress bars and optional extras."""

@@ -1,0 +1,72 @@
+"""Batches of cached latents with their conditions and noise, as a flow trains on them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from onetake.conditioning import Example
+from onetake.conditioning.builder import VALID
+from onetake.conditioning.observed import pad_in_time
+from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.data.randomness import normal
+from onetake.flows.batch import Draws, FlowBatch
+from onetake.flows.objectives import LinearFlow
+from onetake.pipeline import ModelSpec
+from onetake.training.task import Batch
+
+CACHED_NUMBERS = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
+PREFIX = "condition/"  # of the conditions' values in a batch
+
+
+class Examples:
+    def __init__(self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool) -> None:
+        self.spec, self.builder, self.cache, self.sample_posterior = (
+            spec,
+            spec.builder,
+            cache,
+            sample_posterior,
+        )
+        largest = 2 * spec.latent_channels * spec.window * max(rows * columns for rows, columns in spec.cells)
+        self._window = lru_cache(CACHED_NUMBERS // largest)(cache.window)
+
+    def load(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
+        """A random window of each clip, on the host. The clips have one size, and any lengths."""
+        latents, values, noises, uniforms = [], [], [], []
+        for clip, rng in rows:
+            example = self._example(clip, rng)
+            latents.append(example.latents)
+            values.append(self.builder.of_example(example, rng))
+            noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))
+            uniforms.append(torch.from_numpy(rng.random(LinearFlow.UNIFORMS, dtype=np.float32)))
+        lengths = [each.shape[1] for each in latents]
+        x, noise = (
+            torch.stack([pad_in_time(row, max(lengths)) for row in each]) for each in (latents, noises)
+        )
+        conditions = {PREFIX + name: value for name, value in self.builder.collate(values, lengths).items()}
+        return {"x": x, "noise": noise, "uniforms": torch.stack(uniforms), **conditions}
+
+    def on_device(self, batch: Batch, flow: LinearFlow, device: torch.device) -> tuple[FlowBatch, Draws]:
+        # Only pinned memory is safe to copy without waiting.
+        moved = {name: each.to(device, non_blocking=each.is_pinned()) for name, each in batch.items()}
+        values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
+        observed = self.spec.observe
+        loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
+        data = FlowBatch(moved["x"], *self.builder.inputs(values), loss_mask[:, None, :, None, None])
+        return data, flow.draw(moved["noise"], batch["uniforms"]).to(device)
+
+    def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
+        spec, view, window = self.spec, int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
+        if self.sample_posterior:
+            latents, stills = self.cache.window(clip, view, window, rng)
+        else:
+            latents, stills = self._window(clip, view, window)
+        return Example(
+            clip,
+            clip.keys[view],
+            spec.standardise(latents),
+            lambda shown: spec.standardise(stills[:, shown]),
+            spec.layout,
+            spec.flow.label_dropout,
+        )

@@ -1,0 +1,167 @@
+"""The stage that trains the generator on the cached latents, under a flow."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
+from onetake.data.buckets import Shape
+from onetake.data.randomness import rng_at
+from onetake.evaluation.report import Curve
+from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
+from onetake.media import tile
+from onetake.models.compiling import Compiled
+from onetake.models.generators import build_generator
+from onetake.pipeline import VideoPipeline
+from onetake.run.opening import Run
+from onetake.run.stage import Products, Stage
+from onetake.system.progress import say
+from onetake.system.storage import atomic_folder
+from onetake.training.checkpoints import has_checkpoint
+from onetake.training.examples import Examples
+from onetake.training.learner import Learner
+from onetake.training.loop import Loop
+from onetake.training.task import Batch
+from onetake.training.tuning import transfer_weights
+
+logger = logging.getLogger(__name__)
+
+VALIDATION_ROWS = 64
+PREVIEW_CLIPS = 8
+FEWEST_UPDATES = 100
+
+
+class GeneratorTask:
+    name = "generator"
+    memory_settings = (
+        "Raise train.accumulate or set model.recompute_activations=true, which this run allows, or start "
+        "a run with a lower train.batch_size, --size, --frames or model.width."
+    )
+
+    def __init__(self, run: Run, products: Products) -> None:
+        assert products.spec is not None
+        config, spec, clips = run.config, products.spec, products.latents
+        self.config, self.settings, self.spec, self.tokenizer = config, config.train, spec, products.tokenizer
+        self.examples = Examples(spec, run.latents, config.data.sample_posterior)
+        self.devices, self.destination = run.devices, run.folder / "model"
+        self.flow = build_flow(spec.flow)
+        self.compiled: Compiled | None = None
+        if config.compile and run.devices.count > 1:
+            logger.warning("torch.compile serves one process only, so the work goes on without it.")
+        self.clips = [clip for clip in clips if clip.split == "train"]
+        self.held_out = spread_evenly([clip for clip in clips if clip.split == "val"], VALIDATION_ROWS)
+        for clip in self.clips:  # a label that the run cannot take is refused now, and not hours in
+            spec.labels.encode(clip.labels)
+        shapes = [Shape(length_bucket(clip.frames, spec.window), *clip.cells) for clip in self.clips]
+        self.plan = RepeatingBatchPlan(shapes, self.settings.batch_size, config.seed)
+
+    def rows(self, step: int) -> int:
+        return len(self.plan.batch(step))
+
+    def load(self, step: int, rows: range) -> Batch:
+        members = self.plan.batch(step)
+        position = (self.config.seed, self.name, step)
+        return self.examples.load([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+
+    def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
+        data, draws = self.examples.on_device(batch, self.flow, self.devices.device)
+        if learner.sharded and not len(draws.jumping):
+            # Each pass gathers shards, so all processes make the same passes. At h = 0 this one adds 0.
+            draws = replace(draws, jumping=draws.jumping.new_zeros(1))
+        if self.config.compile and self.devices.count == 1:
+            self.compiled = self.compiled or Compiled(learner.module)
+        # A compiled graph drops tangents, and shards need the same passes in every process.
+        joint = None if self.compiled or learner.sharded else learner.module.joint_pass(learner.wrapped)
+        loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
+        return {"objective": loss.total, "loss": loss.error}
+
+    @torch.no_grad()
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        """The instantaneous velocity's error on fixed draws. MeanFlow's own target moves with the network."""
+        if not self.held_out:
+            return {}
+        flow, errors = LinearFlow(self.spec.flow), []
+        repeats = max(1, min(VALIDATION_ROWS, 4 * self.settings.batch_size) // len(self.held_out))
+        rows = sorted(enumerate(self.held_out * repeats), key=lambda row: row[1].cells)
+        most = max(1, self.settings.batch_size // (self.devices.count * self.settings.accumulate))
+        for _, group in groupby(rows, key=lambda row: (row[1].cells, row[0] // most)):
+            batch = self.examples.load(
+                [(clip, rng_at(self.config.seed, "validation", i)) for i, clip in group]
+            )
+            with self.devices.autocast():
+                errors.append(
+                    flow.loss(network, *self.examples.on_device(batch, flow, self.devices.device)).error
+                )
+        return {"val_loss": torch.cat(errors).mean().item()}
+
+    def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
+        if self.tokenizer is None:
+            return None
+        spec = self.spec.model_copy(update={"observe": self.spec.observe.model_copy(update={"share": 0})})
+        clips = VideoPipeline(network, self.tokenizer, spec)(PREVIEW_CLIPS, seed=self.config.seed).frames
+        assert clips is not None
+        return tile(list(clips), PREVIEW_CLIPS // 2), self.spec.fps
+
+    def publish(self, network: nn.Module) -> None:
+        with atomic_folder(self.destination) as partial:
+            VideoPipeline(network, self.tokenizer, self.spec).save_pretrained(partial)
+
+
+def fit_generator(run: Run, products: Products) -> None:
+    config, task = run.config, GeneratorTask(run, products)
+    spec, columns = task.spec, list(task.spec.builder.label_columns)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config.seed)
+        network = build_generator(config.model, config.flow, spec.input_shape)
+        spec.builder.check_taken_by(network)
+        if spec.clusters:  # unlike a label's categories, clusters must differ from the start
+            network.condition.randomise(columns.index(spec.clusters.COLUMN))
+        if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
+            moved = transfer_weights(
+                initial.generator, network, list(initial.spec.builder.label_columns), columns
+            )
+            say(f"Generator from {config.init}. {moved}")
+        learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
+    learning = sum(weight.numel() for weight in learner.weights.values())
+    say(f"Training {learning:,} parameters of the generator.")
+    loop = Loop(task, learner, run.budget(config.train.steps), run)
+    products.pipe = VideoPipeline(loop.train().to(run.devices.device), task.tokenizer, spec)
+    if (
+        config.minutes and loop.position.step < FEWEST_UPDATES
+    ):  # reading and encoding can leave almost no time
+        logger.warning(
+            "The budget ended at the generator's update %d, which is too early for good clips. "
+            "Run the same command with more --minutes to continue.",
+            loop.position.step,
+        )
+
+
+def _plan(run: Run) -> str:
+    config = run.config
+    conditions = ", ".join([*config.data.condition, *config.model.conditions]) or "none"
+    return f"{config.model.type}, {FLOWS[config.flow.type].TITLE}; conditions: {conditions}"
+
+
+def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    errors = [row["val_loss"] for row in rows]
+    sentences = [f"Its held-out error went from {errors[0]:.3g} to {errors[-1]:.3g}."]
+    if errors[-1] > 1.1 * min(errors):
+        sentences.append(
+            f"That error was once {min(errors):.3g}, so the generator is memorising its training clips."
+        )
+    return sentences
+
+
+GENERATOR = Stage(
+    GeneratorTask.name,
+    fit_generator,
+    _plan,
+    [Curve("squared error", {"loss": "training", "val_loss": "held out, at h = 0"}, "log")],
+    _summary,
+)

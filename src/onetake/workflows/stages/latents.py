@@ -1,0 +1,134 @@
+"""The stage that caches the latents, and describes the model that will learn them."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from onetake.conditioning.clusters import Clusters, assign_clusters
+from onetake.conditioning.condition import find_condition
+from onetake.conditioning.labels import LabelSchema
+from onetake.conditioning.observed import ObservedFrames
+from onetake.data.latent_cache import LatentClip, plan_latents
+from onetake.data.windows import WindowedClip, playback_rate
+from onetake.echolvfm.imported import inherited_labels
+from onetake.echolvfm.latents import LatentFolder, read_statistics
+from onetake.errors import ConfigError, RunError
+from onetake.models.tokenizers.base import LatentGrid, Tokenizer
+from onetake.pipeline import ModelSpec
+from onetake.run.opening import Run
+from onetake.run.stage import Products, Stage
+from onetake.system.progress import say
+
+logger = logging.getLogger(__name__)
+
+
+def prepare_latents(run: Run, products: Products) -> None:
+    tokenizer = products.tokenizer and products.tokenizer.to(run.devices.device)
+    if isinstance(run.data, LatentFolder):
+        clips, grid, fps = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1), None
+        if tokenizer:
+            tokenizer.check_fit(grid.latent_channels, grid.time_factor)
+    else:
+        assert tokenizer is not None
+        _notice_tokenizer(run, tokenizer)
+        clips, grid = _encode_clips(run, products.clips, tokenizer), tokenizer.grid
+        fps = playback_rate(run.config.data, products.clips)
+    run.record.spec = _with_clusters(run, clips, _describe_model(run, clips, grid, tokenizer, fps))
+    run.save_record()
+    products.latents, products.spec = clips, run.record.spec
+
+
+def _notice_tokenizer(run: Run, tokenizer: Tokenizer) -> None:
+    """Refuse another encoder than the run began with: the generator has learned that one's latents."""
+    record, name = run.record, run.config.tokenizer.source or run.folder / "tokenizer"
+    encoder, whole = tokenizer.digest(with_decoder=False), tokenizer.digest(with_decoder=True)
+    if record.encoder not in (None, encoder):
+        raise RunError(
+            f"The tokenizer {name} changed since this run began. Restore it, or give another --out."
+        )
+    if record.tokenizer not in (None, whole):
+        logger.warning(
+            "The decoder of the tokenizer %s changed since this run began. The new one is used.", name
+        )
+    record.encoder, record.tokenizer = encoder, whole
+
+
+def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer) -> list[LatentClip]:
+    devices = run.devices
+    planned = plan_latents(clips, tokenizer, run.config.data)
+    own = list(zip(clips, planned, strict=True))[devices.rank :: devices.count]
+    encoded = run.latents.fill(own, run.frames, tokenizer, run.config.data)
+    say(f"Encoded {devices.total(encoded):,} of {sum(len(clip.keys) for clip in planned):,} clips.")
+    return planned
+
+
+def _describe_model(
+    run: Run, clips: Sequence[LatentClip], grid: LatentGrid, tokenizer: Tokenizer | None, fps: float | None
+) -> ModelSpec:
+    """From the training split alone. The scales of labels and latents never change once they are set."""
+    config, clips = run.config, [clip for clip in clips if clip.split == "train"]
+    shapes: dict[str, Any] = {
+        "cells": [cells for cells, _ in Counter(clip.cells for clip in clips).most_common()],
+        "lengths": sorted({clip.frames for clip in clips}),
+    }
+    if run.record.spec:
+        return run.record.spec.model_copy(update=shapes)
+    mean, std = run.devices.on_first(lambda: _latent_scales(run, clips, grid, tokenizer))
+    initial = run.initial()
+    earlier = inherited_labels(initial, config.data.condition) if initial else None
+    return ModelSpec(
+        flow=config.flow,
+        observe=ObservedFrames(**config.observe.model_dump()),
+        further={name: find_condition(name).fit(config, clips) for name in config.model.conditions},
+        labels=LabelSchema.of_columns(config.data.condition, [clip.labels for clip in clips], earlier),
+        latent_channels=grid.latent_channels,
+        time_factor=grid.time_factor,
+        latent_mean=list(mean),
+        latent_std=list(std),
+        fps=fps,
+        crop=config.data.crop,
+        **shapes,
+    )
+
+
+def _latent_scales(
+    run: Run, clips: Sequence[LatentClip], grid: LatentGrid, tokenizer: Tokenizer | None
+) -> tuple[Sequence[float], Sequence[float]]:
+    data, initial = run.config.data, run.initial()
+    if initial and initial.spec.decodable and initial.spec.latent_channels == grid.latent_channels:
+        digests = {each.digest(with_decoder=False) for each in (tokenizer, initial.tokenizer) if each}
+        if len(digests) <= 1:  # the same latents, so the initial weights keep their meaning
+            return initial.spec.latent_mean, initial.spec.latent_std
+    mean: Tensor = torch.zeros(grid.latent_channels)
+    std: Tensor = torch.ones(grid.latent_channels)
+    if data.standardise != "off":
+        mean, std = (
+            read_statistics(Path(data.latent_stats)) if data.latent_stats else run.latents.statistics(clips)
+        )
+    if len(mean) != grid.latent_channels:
+        raise ConfigError(f"{data.latent_stats} is for {len(mean)} channels, not {grid.latent_channels}.")
+    if data.standardise == "jointly":
+        std = std.square().mean().sqrt().expand_as(std)
+    return mean.tolist(), (std / data.latent_scale).tolist()
+
+
+def _with_clusters(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> ModelSpec:
+    """Only rows without observed frames get a cluster, so there are none if every row has some."""
+    most, record = run.config.model.clusters, run.record
+    if not most or spec.observe.share == 1:
+        return spec
+    record.clusters = run.devices.on_first(
+        lambda: assign_clusters(clips, run.latents, spec.labels, most, record.clusters)
+    )
+    training = [clip for clip in clips if clip.split == "train"]
+    return spec.model_copy(
+        update={"clusters": Clusters.describe(most, training, record.clusters, spec.labels)}
+    )
+
+
+LATENTS = Stage("latents", prepare_latents)

@@ -1,0 +1,100 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onetake.config.presets import preset
+from onetake.config.schema import FlowSettings, ModelSettings
+from onetake.flows.batch import Draws, FlowBatch
+from onetake.flows.objectives import MeanFlow
+from onetake.models.generators import InputShape, build_generator
+from onetake.system.hardware import autocast
+
+
+def network(dtype=torch.float32, **settings):
+    """With random weights throughout, since the real start has zeros that would hide faults."""
+    torch.manual_seed(0)
+    built = build_generator(
+        ModelSettings(**{"width": 64, "patch": 2} | settings), FlowSettings(), InputShape(3, 4, [0, 2])
+    ).to(dtype)
+    for weight in built.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    return built
+
+
+def inputs(frames=4, height=5, width=6):
+    torch.manual_seed(1)
+    conditions = {
+        "labels": torch.tensor([[0.3, 1], [torch.nan, torch.nan]]),
+        "observed": torch.randn(2, 4, frames, height, width),
+        "valid": torch.arange(frames) < torch.tensor([[frames], [max(frames - 2, 1)]]),
+        "guidance": torch.tensor([2.0, 1.0]),
+    }
+    return (
+        torch.randn(2, 3, frames, height, width),
+        torch.tensor([0.7, 0.4]),
+        torch.tensor([0.5, 0.1]),
+        conditions,
+    )
+
+
+@pytest.mark.parametrize("output", ["clean", "velocity"])
+@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@torch.no_grad()
+def test_the_tangent_agrees_with_finite_differences(output, backbone):
+    net, flow, (z, t, h, conditions) = network(type=backbone), MeanFlow(FlowSettings(output=output)), inputs()
+    along, step = torch.randn_like(z), 2e-3
+    ahead, behind = (flow.velocity(net, z + d * along, t + d, h + d, conditions) for d in (step, -step))
+    difference = (ahead - behind) / (2 * step)
+    error = flow.velocity_and_derivative(net, z, t, h, along, conditions)[1] - difference
+    assert error.norm() / difference.norm() < 2e-3
+
+
+@torch.no_grad()
+def test_padding_changes_no_valid_frame_and_no_valid_tangent():
+    net, flow, (z, t, h, conditions) = network(), MeanFlow(FlowSettings()), inputs()
+    z[1, :, 2:] = 50
+    alone = {name: value[1:] for name, value in conditions.items() if name != "valid"}
+    alone["observed"] = alone["observed"][:, :, :2]
+    short = (z[1:, :, :2], t[1:], h[1:])
+    torch.testing.assert_close(net(z, t, h, **conditions)[1:, :, :2], net(*short, **alone))
+    padded_tangent = flow.velocity_and_derivative(net, z, t, h, z, conditions)[1][1:, :, :2]
+    torch.testing.assert_close(
+        padded_tangent, flow.velocity_and_derivative(net, *short, short[0], alone)[1], atol=1e-4, rtol=1e-4
+    )
+
+
+@given(st.integers(1, 6), st.integers(1, 9), st.integers(1, 9))
+def test_any_frame_count_and_aspect_ratio_keeps_its_shape(frames, height, width):
+    z, t, h, conditions = inputs(frames, height, width)
+    assert network(width=32)(z, t, h, **conditions).shape == z.shape
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_parameter_gets_a_gradient_after_the_target_pass(dtype):
+    net, (z, t, h, conditions) = network(), inputs()
+    with autocast(z.device, dtype):
+        loss = MeanFlow(FlowSettings()).loss(
+            net, FlowBatch(z, conditions), Draws.of(torch.randn_like(z), t, h)
+        )
+    loss.total.sum().backward()
+    assert [
+        name for name, weight in net.named_parameters() if weight.grad is None or not weight.grad.any()
+    ] == []
+
+
+def test_recomputing_activations_gives_the_same_gradients():
+    z, t, h, conditions = inputs()
+    nets = [network(recompute_activations=recompute) for recompute in (False, True)]
+    for net in nets:
+        net(z, t, h, **conditions).square().sum().backward()
+    torch.testing.assert_close(*([weight.grad for weight in net.parameters()] for net in nets))
+
+
+@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+def test_the_base_preset_is_near_77_million_parameters(backbone):
+    with torch.device("meta"):
+        built = build_generator(
+            ModelSettings(**preset("base")["model"], type=backbone), FlowSettings(), InputShape(16, 71, [0])
+        )
+    assert sum(weight.numel() for weight in built.parameters()) == pytest.approx(77e6, rel=0.06)

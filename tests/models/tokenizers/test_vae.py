@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+from einops import rearrange
+
+from onetake.errors import DataError
+from onetake.models.tokenizers.vae import CausalVAE, haar_matrix
+from onetake.workflows.stages.tokenizer import reconstruction_terms
+
+KINDS = [(1, 1, 4), (3, 4, 8), (1, 8, 16)]  # channels, time factor, space factor
+
+
+def vae(channels=1, time_factor=4, space_factor=8, random=True):
+    torch.manual_seed(0)
+    built = CausalVAE(channels, 6, time_factor, space_factor, width=16, depth=2, fine_depth=1)
+    for weight in built.parameters() if random else ():
+        weight.data += 0.03 * torch.randn_like(weight)
+    return built
+
+
+def video(channels, frames, height=32, width=48):
+    return torch.rand(2, channels, frames, height, width, generator=torch.Generator().manual_seed(1)) * 2 - 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_length_from_1_to_18_and_any_size_round_trips(kind):
+    tokenizer = vae(*kind)
+    for frames in range(1, 19):
+        clip = video(kind[0], frames, 19, 35)
+        latents = tokenizer.encode(clip)
+        assert latents.shape[2] == 1 + np.ceil((frames - 1) / kind[1])
+        assert tokenizer.decode(latents, frames=frames, size=(19, 35)).shape == clip.shape
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_later_frames_never_change_earlier_latents_nor_later_latents_earlier_frames(kind):
+    tokenizer, clip = vae(*kind), video(kind[0], 17)
+    other = torch.cat([clip[:, :, :9], -clip[:, :, 9:]], dim=2)
+    first, second = tokenizer.encode(clip), tokenizer.encode(other)
+    earlier = 1 + 8 // kind[1]
+    assert torch.equal(first[:, :, :earlier], second[:, :, :earlier])
+    assert not torch.allclose(first[:, :, earlier], second[:, :, earlier])
+    assert torch.equal(tokenizer.decode(first)[:, :, :9], tokenizer.decode(second)[:, :, :9])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("limit", [{"cells_per_chunk": 1}, {"tile_side": 32}])
+def test_chunks_and_tiles_equal_the_whole(kind, limit):
+    whole, pieces, clip = vae(*kind), vae(*kind), video(kind[0], 19, 48, 144)
+    whole.cells_per_chunk = 10**9
+    vars(pieces).update(limit)
+    latents = whole.encode(clip)
+    torch.testing.assert_close(pieces.encode(clip), latents, atol=1e-4, rtol=0)
+    torch.testing.assert_close(pieces.decode(latents), whole.decode(latents), atol=1e-4, rtol=0)
+
+
+def test_the_start_is_block_pca():
+    tokenizer, clip = vae(time_factor=1, space_factor=4, random=False), video(1, 5).cumsum(-1) / 20
+    tokenizer.fit_linear_code([clip])
+    blocks = rearrange(clip, "b 1 t (h p) (w q) -> (b t h w) (p q)", p=4, q=4).numpy()
+    left_over = np.linalg.svd(blocks - blocks.mean(0), compute_uv=False)[6:]
+    error = (tokenizer.decode(tokenizer.encode(clip)) - clip).square().sum()
+    assert error == pytest.approx(np.square(left_over).sum(), rel=1e-3)
+
+
+def test_the_haar_matrix_is_orthonormal_and_starts_with_the_mean():
+    matrix = haar_matrix(8)
+    torch.testing.assert_close(matrix @ matrix.T, torch.eye(8))
+    torch.testing.assert_close(matrix[0], torch.full((8,), 8**-0.5))
+
+
+def test_only_the_encoder_decides_the_cache_key():
+    tokenizer = vae()
+    before = tokenizer.digest(with_decoder=False)
+    tokenizer.decoder.out.bias.data += 1
+    assert tokenizer.digest(with_decoder=False) == before
+    tokenizer.encoder.out.bias.data += 1
+    assert tokenizer.digest(with_decoder=False) != before
+
+
+def test_losses_leave_padded_pixels_out():
+    result = torch.tensor([[0.1, 9], [0.4, 9], [9, 9]]).view(1, 1, 3, 1, 2)
+    terms = reconstruction_terms(result, torch.zeros_like(result), result < 9)
+    assert {name: term.item() for name, term in terms.items()} == pytest.approx({"l1": 0.25, "flicker": 0.3})
+
+
+def test_the_wrong_layout_is_named():
+    with pytest.raises(DataError, match=r"\(B, 1, T, H, W\)"):
+        vae().encode(torch.zeros(5, 32, 32, 1))
