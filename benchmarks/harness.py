@@ -18,7 +18,6 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from onetake.models.kernels.products import product
 from onetake.system.hardware import has_native_bf16
 
 Work = Callable[[], object]
@@ -141,7 +140,7 @@ def _proc_field(file: str, name: str) -> str | None:
 
 @torch.no_grad()
 def best_product_rate(dtype: torch.dtype, device: torch.device) -> float:
-    """FLOP/s of the fastest run among matrix products and convolutions, through any library."""
+    """FLOP/s of the fastest run among matrix products and convolutions."""
     side = 1024 if device.type == "cpu" else 8192
     a, b = (torch.randn(rows, side, dtype=dtype, device=device) for rows in (2 * side, side))
     images, kernels = (
@@ -150,7 +149,6 @@ def best_product_rate(dtype: torch.dtype, device: torch.device) -> float:
     )
     candidates = [
         (partial(torch.mm, a, b), 2 * a.numel() * side),
-        (partial(product, a, b), 2 * a.numel() * side),
         (partial(F.conv2d, images, kernels, padding=1), 2 * images.numel() * kernels[0].numel()),
     ]
     return max(flops / seconds(work, device) for work, flops in candidates for _ in range(10))

@@ -1,7 +1,10 @@
-"""A condition, a backbone, a stage and an objective from outside, added as docs/architecture.md says."""
+"""A condition, a backbone, a stage, an objective and a reader, added as docs/architecture.md says."""
 
+import sys
+from contextlib import contextmanager
 from typing import ClassVar
 
+import numpy as np
 import pytest
 import torch
 from diffusers.configuration_utils import register_to_config
@@ -10,8 +13,11 @@ from torch import nn
 import onetake
 from onetake.conditioning import Condition, register_condition
 from onetake.conditioning.condition import CONDITIONS
+from onetake.data.catalog import build_catalog
 from onetake.errors import ConfigError, ModelError
 from onetake.flows.objectives import FLOWS, LinearFlow
+from onetake.media import readers
+from onetake.media.readers.stack import Stack
 from onetake.models.generators import Backbone, register_backbone
 from onetake.run.stage import Stage
 from onetake.workflows import train
@@ -126,3 +132,20 @@ def test_a_stage_runs_in_its_place_and_an_objective_brings_its_own_sampler(
     assert "Census     on" in plan and "three-step flow" in plan
     assert (run / "weights.txt").read_text() == str(pipe.generator.num_parameters())
     assert (pipe().frames == pipe(steps=3, solver="heun").frames).all()
+
+
+@contextmanager
+def open_stack(path, index):
+    """A reader of text files that hold one grey level for each frame."""
+    levels = [int(word) for word in path.read_text().split()]
+    yield Stack(
+        len(levels), 16, 24, lambda indices: (np.full((16, 24), levels[i], np.uint8) for i in indices)
+    )
+
+
+def test_a_reader_needs_a_module_and_a_line(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onetake.media.readers.levels_text", sys.modules[__name__])
+    monkeypatch.setattr(readers, "FORMATS", [*readers.FORMATS, readers.Format("levels_text", "levels")])
+    (tmp_path / "ramp.levels").write_text("0 100 255")
+    assert onetake.read_video(tmp_path / "ramp.levels").frames[:, 0, 0, 0].tolist() == [0, 100, 255]
+    assert [entry.name for entry in build_catalog(tmp_path, columns=[]).entries] == ["ramp.levels"]

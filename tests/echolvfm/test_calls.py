@@ -134,7 +134,7 @@ def test_channel_counts_come_from_the_weights():
         weights = UNet3D(in_channels=in_channels, out_channels=2, **BLOCKS).state_dict()
         return unet_from_weights(BLOCKS, weights, "mean", null_ehs=torch.ones(1, 1))
 
-    assert [translated(count).valid_channel for count in (4, 5)] == [False, True]
+    assert [translated(count).config.valid_channel for count in (4, 5)] == [False, True]
     assert translated(4).null_ehs.item() == 1
     with pytest.raises(ModelError, match="takes 7 channels"):
         translated(7)

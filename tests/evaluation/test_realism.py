@@ -104,5 +104,5 @@ def test_a_video_model_sees_the_order_of_frames(phantoms, tmp_path):
 
 
 def test_other_networks_are_refused(tmp_path):
-    with pytest.raises(ModelError, match="not a vision transformer"):
+    with pytest.raises(ModelError, match="not a plain vision transformer"):
         NetworkFeatures(saved(tmp_path, "Bert", vocab_size=8, intermediate_size=8), CPU)

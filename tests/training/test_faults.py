@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import onetake
 from onetake.errors import DataError, ModelError, RunError
-from onetake.run.folder import claimed
+from onetake.run.folder import locked
 from scripts.kill_and_resume import Child, differences, train
 from tests.training.harness import (
     command,
@@ -169,7 +169,7 @@ def test_a_rate_far_too_high_stops_with_the_reason(clips, tmp_path):
 
 
 def test_a_second_process_is_refused_and_a_dead_one_is_no_obstacle(clips, run):
-    with claimed(run):
+    with locked(run):
         assert_refused(command(clips, run, "--steps=6"), "Another process is training")
     assert saved_steps(run)[-1] == 4
     holder = Child(train_until, clips, run, "generator", "", signal.SIGKILL, 0, "--steps=6").wait()

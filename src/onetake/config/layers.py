@@ -7,7 +7,7 @@ from typing import Any
 from onetake.config.options import TrainOptions
 from onetake.config.presets import preset
 from onetake.config.schema import LOCAL_PATHS, DataSettings, RunConfig
-from onetake.config.tree import Tree, check_each_value, checked, leaves, merge, nested, parse_yaml
+from onetake.config.tree import Tree, check_each_value, checked, leaves, merge, nested, parse_yaml, value_at
 from onetake.errors import ConfigError
 
 MAX_DEFAULT_TOKENIZER_STEPS = 20_000
@@ -44,10 +44,7 @@ class Layers:
 
     def __getitem__(self, key: str) -> Any:
         """A setting as the layers so far give it, for the steps that find further layers."""
-        value: Any = merge(RunConfig.model_construct().model_dump(), self._merged())
-        for part in key.split("."):
-            value = value[part]
-        return value
+        return value_at(merge(RunConfig.model_construct().model_dump(), self._merged()), key)
 
     @property
     def data(self) -> DataSettings:

@@ -91,6 +91,13 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield f"{prefix}{key}", value
 
 
+def value_at(config: Any, dotted_key: str) -> Any:
+    """Of mappings or attributes; None if absent. One key at a time, so no other `${...}` is resolved."""
+    for key in dotted_key.split("."):
+        config = config.get(key) if isinstance(config, Mapping) else getattr(config, key, None)
+    return config
+
+
 def checked(tree: Mapping[str, Any]) -> RunConfig:
     try:
         return RunConfig.model_validate(tree)

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from onetake.config.tree import value_at
 from onetake.echolvfm.flows import LinearFlow, RMMFlow
 from onetake.echolvfm.network import UNet3D
 from onetake.echolvfm.translate import flow_kind, load_strictly
@@ -32,14 +33,14 @@ def load_model(cfg: Config, dummy_data: Mapping[str, Tensor], device: Device) ->
 
 def load_flow(cfg: Config, model: nn.Module) -> LinearFlow | RMMFlow:
     flow_class = RMMFlow if flow_kind(_required(cfg, "flow.type")) == "mean" else LinearFlow
-    flow = flow_class(model=model, **_optional(cfg, "flow.kwargs") or {})
-    if flow.null_ehs is None and (share := _optional(cfg, "trainer.uncond_prob")):
+    flow = flow_class(model=model, **value_at(cfg, "flow.kwargs") or {})
+    if flow.null_ehs is None and (share := value_at(cfg, "trainer.uncond_prob")):
         flow.add_null_context(share)
     return flow
 
 
 def load_vae_processor(cfg: Config, device: Device) -> tuple[AutoencoderKL, VaeImageProcessor]:
-    repo_id, subfolder = str(_required(cfg, "vae.repo_id")), _optional(cfg, "vae.subfolder")
+    repo_id, subfolder = str(_required(cfg, "vae.repo_id")), value_at(cfg, "vae.subfolder")
     try:
         vae = AutoencoderKL.from_pretrained(repo_id, subfolder=subfolder)
     except (OSError, ValueError) as error:
@@ -71,7 +72,7 @@ def _build_model(cfg: Config, sizes: Mapping[str, Any]) -> UNet3D:
     model_type = _required(cfg, "model.type")
     if str(model_type).lower() != "unet":
         raise ConfigError(f"Unknown model type '{model_type}'. Set model.type to unet.")
-    return UNet3D(**sizes, **_optional(cfg, "model.kwargs") or {})
+    return UNet3D(**sizes, **value_at(cfg, "model.kwargs") or {})
 
 
 def _find_file(repo_id: str | Path, subfolder: str | None, name: str, revision: str | None) -> Path:
@@ -92,16 +93,8 @@ def _find_file(repo_id: str | Path, subfolder: str | None, name: str, revision: 
         ) from error
 
 
-def _optional(cfg: Config, dotted_key: str) -> Any:
-    # One key at a time: entries elsewhere in a saved config may refer to things that are gone.
-    value: Any = cfg
-    for key in dotted_key.split("."):
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
-
-
 def _required(cfg: Config, dotted_key: str) -> Any:
-    value = _optional(cfg, dotted_key)
+    value = value_at(cfg, dotted_key)
     if value is None:
         raise ConfigError(f"The config has no {dotted_key}. Add it.")
     return value

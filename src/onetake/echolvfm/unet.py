@@ -13,9 +13,9 @@ from onetake.errors import ConfigError
 from onetake.models.generators import InputShape, register_backbone
 from onetake.models.generators.unet.attention import Projections
 from onetake.models.generators.unet.design import MAX_GROUPS, Conditioning, Design
-from onetake.models.generators.unet.layers import LayerNorm, SinusoidEmbedding, silu
+from onetake.models.generators.unet.layers import LayerNorm, SinusoidEmbedding
 from onetake.models.generators.unet.network import UNetBody
-from onetake.models.tangent import linear_map
+from onetake.models.tangent import linear_map, silu
 
 
 class ContextAttention(Projections):

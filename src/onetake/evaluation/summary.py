@@ -63,7 +63,7 @@ def _diversity(found: Evaluation) -> Iterator[str]:
 
 
 def _labels(found: Evaluation) -> Iterator[str]:
-    # The user's function comes later in the list, and so is_main_process for a label that both have judged.
+    # Where both have judged a label, the user's function is later in the list and replaces the predictor.
     for each in {each.label: each for each in found.adherence}.values():
         yield _adherence(each)
 

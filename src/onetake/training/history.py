@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from accelerate.tracking import GeneralTracker, TensorBoardTracker, WandBTracker
 
 from onetake.errors import ConfigError
 from onetake.system.storage import read_lines, write_text
@@ -29,14 +29,13 @@ class History:
 
     def __init__(self, run: Path, trackers: Sequence[str]) -> None:
         self.path = run / "metrics.jsonl"
-        self.trackers: list[GeneralTracker] = []
+        self.tensorboard: Any = None
+        self.wandb: Any = None
         if "tensorboard" in trackers:
-            self.trackers.append(TensorBoardTracker("tensorboard", logging_dir=run))
+            self.tensorboard = import_module("torch.utils.tensorboard").SummaryWriter(run / "tensorboard")
         if "wandb" in trackers:
             project, name = os.environ.get("WANDB_PROJECT", "onetake"), run.absolute().name
-            self.trackers.append(WandBTracker(project, name=name, group=name, dir=str(run)))
-        for tracker in self.trackers:
-            tracker.start()
+            self.wandb = import_module("wandb").init(project=project, name=name, group=name, dir=str(run))
 
     def rewind(self, stage: str, step: int) -> None:
         """Forget what came after the checkpoint that training goes on from."""
@@ -47,16 +46,19 @@ class History:
         row = {"format_version": METRICS_FORMAT_VERSION, "stage": stage, "step": step, **values}
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
-        for tracker in self.trackers:
-            named = {f"{stage}/{name}": value for name, value in (values | tracked_only).items()}
-            tracker.log(named | {f"{stage}/step": step}, **_step_for(tracker, step))
+        named = {f"{stage}/{name}": value for name, value in (values | tracked_only | {"step": step}).items()}
+        for name, value in named.items() if self.tensorboard else ():
+            self.tensorboard.add_scalar(name, value, step)
+        if self.wandb:  # without a step: W&B drops steps that go backwards, as they do between stages
+            self.wandb.log(named)
 
     def show(self, stage: str, step: int, clip: np.ndarray) -> None:
         """Send a few frames of a uint8 (T, H, W, C) preview."""
         frames = clip[:: max(1, len(clip) // 4)].repeat(3 // clip.shape[-1], axis=-1)
-        for tracker in self.trackers:
-            layout = {"dataformats": "NHWC"} if tracker.name == "tensorboard" else {}
-            tracker.log_images({f"{stage}/preview": frames}, **_step_for(tracker, step), **layout)
+        if self.tensorboard:
+            self.tensorboard.add_images(f"{stage}/preview", frames, step, dataformats="NHWC")
+        if self.wandb:
+            self.wandb.log({f"{stage}/preview": list(map(import_module("wandb").Image, frames))})
 
     def flush(self) -> None:
         """Before a checkpoint, so that after a power cut the file reaches at least as far as it does."""
@@ -64,10 +66,7 @@ class History:
             os.fsync(file.fileno())
 
     def close(self) -> None:
-        for tracker in self.trackers:
-            tracker.finish()
-
-
-def _step_for(tracker: GeneralTracker, step: int) -> dict[str, Any]:
-    # W&B drops steps that go backwards, as they do between stages and after a resume.
-    return {} if tracker.name == "wandb" else {"step": step}
+        if self.tensorboard:
+            self.tensorboard.close()
+        if self.wandb:
+            self.wandb.finish()

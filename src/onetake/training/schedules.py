@@ -8,6 +8,7 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
+from onetake.config.tree import value_at
 from onetake.errors import ConfigError, known_names
 
 WARMUP_TYPES = ("NO", "CONST", "LINEAR", "EXP")
@@ -29,7 +30,7 @@ def lr_factor(config: Mapping[str, Any]) -> Callable[[float], float]:
 def _warmup(config: Mapping[str, Any]) -> Callable[[float], float]:
     """The factor as a function of the share p of the warm-up that has passed."""
     # YAML reads a bare NO as false.
-    kind = _choice("warmup_type", _setting(config, "warmup_type") or "NO", WARMUP_TYPES)
+    kind = _choice("warmup_type", value_at(config, "warmup_type") or "NO", WARMUP_TYPES)
     start = _number(config, "warmup_factor", default=0.1)
     if kind == "CONST":
         return lambda p: start
@@ -41,7 +42,7 @@ def _warmup(config: Mapping[str, Any]) -> Callable[[float], float]:
 
 
 def _decay(config: Mapping[str, Any], warmup_iters: float) -> Callable[[float], float]:
-    kind = _choice("lr_type", _setting(config, "lr_type"), LR_TYPES)
+    kind = _choice("lr_type", value_at(config, "lr_type"), LR_TYPES)
     if kind == "FIXED":
         return lambda i: 1.0
     if kind in ("STEP", "EXPSTEP"):
@@ -60,7 +61,7 @@ def _decay(config: Mapping[str, Any], warmup_iters: float) -> Callable[[float], 
 
 def _step_decay(config: Mapping[str, Any], smooth: bool) -> Callable[[float], float]:
     factor = _number(config, "decay_factor", default=0.1)
-    steps = _setting(config, "decay_step")
+    steps = value_at(config, "decay_step")
     if isinstance(steps, Sequence) and not isinstance(steps, str):
         milestones = sorted({_checked("decay_step", step) for step in steps})
         return lambda i: factor ** bisect_right(milestones, i)
@@ -74,7 +75,7 @@ class SamplerConductor:
     def __init__(self, run_cfg: Mapping[str, Any]) -> None:
         self.max_epochs = _number(run_cfg, "trainer.kwargs.max_epochs", positive=True)
         self.period = _number(run_cfg, "sample.every_n_epochs", default=self.max_epochs, positive=True)
-        self.cosine = str(_setting(run_cfg, "trainer.lr_scheduler")).lower() == "cosineannealing"
+        self.cosine = str(value_at(run_cfg, "trainer.lr_scheduler")).lower() == "cosineannealing"
 
     def is_sample_step(self, epoch: int, last_sample_epoch: int | None, last_step: bool) -> bool:
         if last_step:
@@ -83,13 +84,6 @@ class SamplerConductor:
         if self.cosine and 0.4 <= epoch / self.max_epochs <= 0.55:
             period = max(period // 2, 1)
         return epoch % period == 0 and epoch != last_sample_epoch
-
-
-def _setting(config: Any, dotted_key: str) -> Any:
-    """The value, or None if it or a section above it is absent."""
-    for key in dotted_key.split("."):
-        config = config.get(key) if isinstance(config, Mapping) else getattr(config, key, None)
-    return config
 
 
 def _choice(key: str, value: object, known: tuple[str, ...]) -> str:
@@ -103,7 +97,7 @@ def _choice(key: str, value: object, known: tuple[str, ...]) -> str:
 def _number(
     config: Mapping[str, Any], key: str, *, default: float | None = None, positive: bool = False
 ) -> float:
-    value = _setting(config, key)
+    value = value_at(config, key)
     return _checked(key, default if value is None else value, positive=positive)
 
 

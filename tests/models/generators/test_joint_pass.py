@@ -59,6 +59,6 @@ def test_the_graph_keeps_nothing_for_the_tangent():
     assert kept_bytes(net) > 1.5 * two_passes
 
 
-def test_recomputing_networks_and_foreign_ones_keep_to_two_passes():
-    for net in (network(type="unet", recompute_activations=True), torch.nn.Linear(2, 2)):
+def test_recomputing_networks_and_the_transformer_keep_to_two_passes():
+    for net in (network(type="unet", recompute_activations=True), network(type="transformer")):
         assert net.joint_pass(net) is None

@@ -188,7 +188,7 @@ def test_an_unknown_label_is_the_null_context():
 def test_saving_keeps_outputs_and_what_is_trainable(kind, tmp_path):
     network = build(kind)
     network.save_pretrained(tmp_path)
-    loaded = VideoUNet.from_pretrained(tmp_path)
+    loaded = type(network).from_pretrained(tmp_path)
     primals, conditions = inputs()
     assert torch.equal(loaded(*primals, **conditions), network(*primals, **conditions))
     assert gradients(loaded, primals, conditions).keys() == gradients(network, primals, conditions).keys()

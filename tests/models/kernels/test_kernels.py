@@ -3,13 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
 from onetake.models.generators.unet.feed_forward import FeedForward
-from onetake.models.generators.unet.layers import FrameConv
-from onetake.models.kernels import products, winograd
+from onetake.models.kernels import long_attention
 from onetake.models.tangent import attention, linear, with_constant_tangents
 
 PRECISIONS = [(torch.float32, 3e-5), (torch.bfloat16, 3e-2)]
@@ -27,7 +24,7 @@ def seed_and_one_thread():
 @pytest.fixture(params=["Intel", "AMD"])
 def either_maker(request, monkeypatch):
     """With AVX-512, the processor's maker decides which library multiplies."""
-    monkeypatch.setattr(products, "IS_INTEL", request.param == "Intel")
+    monkeypatch.setattr(long_attention, "IS_INTEL", request.param == "Intel")
 
 
 def value_tangent_gradients(function, primals, directions, by_result):
@@ -86,7 +83,7 @@ def test_short_bf16_attention_ignores_invalid_keys():
 
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 @pytest.mark.parametrize(("inputs", "outputs"), [(64, 200), (200, 64)])
-def test_linear(inputs, outputs, dtype, tolerance, either_maker):
+def test_linear(inputs, outputs, dtype, tolerance):
     x = torch.randn(2, inputs, 300).to(dtype).mT
     weight, bias = (torch.randn(shape).to(dtype).requires_grad_() for shape in [(outputs, inputs), outputs])
 
@@ -104,7 +101,7 @@ def test_linear(inputs, outputs, dtype, tolerance, either_maker):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 @pytest.mark.parametrize("tokens", [5, 1100])
-def test_feed_forward(tokens, dtype, tolerance, either_maker):
+def test_feed_forward(tokens, dtype, tolerance):
     layer, x = FeedForward(96), torch.randn(2, tokens, 96).to(dtype)
 
     def reference(x):
@@ -126,33 +123,3 @@ def test_a_gradient_passes_through_the_tangent_unless_that_is_declared_constant(
     function = FeedForward(8).double() if kind == "feed-forward" else lambda x: attention(x, x.sin(), x.cos())
     x, along = torch.randn(2, 1, 2, 3, 8, dtype=torch.double)
     assert torch.autograd.gradcheck(lambda x: torch.func.jvp(function, (x,), (along,))[1], x.requires_grad_())
-
-
-def direct_convolution(x, weight, bias):
-    return F.conv2d(x.movedim(-1, 1), weight, bias, padding=1).movedim(1, -1)
-
-
-@settings(max_examples=25)
-@given(count=st.integers(1, 30), height=st.integers(1, 13), width=st.integers(1, 13))
-def test_winograd_and_its_gradients_are_the_direct_convolution_at_any_size(count, height, width):
-    torch.manual_seed(0)
-    leaves = [
-        torch.randn(shape, requires_grad=True) for shape in [(count, height, width, 5), (3, 5, 3, 3), 3]
-    ]
-    ours, exact = winograd.Convolution.apply(*leaves), direct_convolution(*(x.double() for x in leaves))
-    by_result = torch.randn_like(ours)
-    found, wanted = ([y, *torch.autograd.grad(y, leaves, by_result.to(y.dtype))] for y in (ours, exact))
-    for each, truth in zip(found, wanted, strict=True):
-        assert (each - truth).norm() < 1e-5 * truth.norm()
-
-
-def test_a_wide_convolution_in_tiles(monkeypatch):
-    monkeypatch.setattr(products, "IS_INTEL", True)
-    layer, x = FrameConv(128, 160, 3), torch.randn(2, 5, 14, 17, 128)
-    assert winograd.suits(x.flatten(0, 1), layer.weight)
-
-    def reference(x):
-        images = direct_convolution(x.flatten(0, 1), layer.weight.double(), layer.bias.double())
-        return images.unflatten(0, x.shape[:2])
-
-    assert_agree(layer, reference, [x], torch.float32, 5e-6)

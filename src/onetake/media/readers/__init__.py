@@ -38,12 +38,11 @@ FORMATS = [
     Format("picture", "png jpg jpeg bmp webp pgm ppm"),
     Format("npy", "npy"),
 ]
-_BY_SUFFIX = {suffix: entry for entry in FORMATS for suffix in entry.suffixes.split()}
 
 
 def format_by_name(name: str) -> Format | None:
-    parts = name.lower().split(".")[1:]
-    return _BY_SUFFIX.get(".".join(parts[-2:])) or _BY_SUFFIX.get("".join(parts[-1:]))
+    endings = {".".join(name.lower().split(".")[1:][-count:]) for count in (1, 2)}
+    return next((entry for entry in FORMATS if endings.intersection(entry.suffixes.split())), None)
 
 
 def reader_for(path: Path) -> ModuleType:
@@ -52,7 +51,7 @@ def reader_for(path: Path) -> ModuleType:
     if not head:
         raise DataError("the file is empty")
     # Scanners name their files IM0001 or 1.2.840..., so DICOM is known by its mark.
-    entry = format_by_name(path.name) or (_BY_SUFFIX["dcm"] if head[128:] == b"DICM" else None)
+    entry = format_by_name(path.name) or (format_by_name(".dcm") if head[128:] == b"DICM" else None)
     if entry is None:
         raise DataError("not a video, DICOM, NIfTI, TIFF, picture or npy file")
     return import_module(f"{__name__}.{entry.module}")

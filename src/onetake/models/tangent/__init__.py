@@ -9,11 +9,13 @@ written once for both.
 from onetake.models.tangent.rules import (
     Linear,
     add_constant,
+    convolve,
     dual,
     linear,
     linear_map,
     multiply_add,
     normalise,
+    silu,
     with_constant_tangents,
 )
 from onetake.models.tangent.softmax_attention import attention
@@ -22,10 +24,12 @@ __all__ = [
     "Linear",
     "add_constant",
     "attention",
+    "convolve",
     "dual",
     "linear",
     "linear_map",
     "multiply_add",
     "normalise",
+    "silu",
     "with_constant_tangents",
 ]

@@ -5,10 +5,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import make_dual, unpack_dual
-
-from onetake.models.kernels.products import compute_dtype, differentiable_product
 
 _CONSTANT_TANGENTS = ContextVar("constant_tangents", default=False)
 
@@ -50,17 +49,41 @@ def add_constant(x: Tensor, constant: Tensor) -> Tensor:
     return dual(x + constant, dx)
 
 
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The type that products with `x` run in: autocast's if it is on, or else that of `x`."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """In autocast's type if it is on, or else in the type of `x`."""
     dtype = compute_dtype(x)
     (x, dx), weight = unpack_dual(x), weight.to(dtype)
-    value = differentiable_product(x.to(dtype), weight, None if bias is None else bias.to(dtype))
-    return dual(value, None if dx is None else differentiable_product(dx.to(dtype), weight))
+    value = F.linear(x.to(dtype), weight, None if bias is None else bias.to(dtype))
+    return dual(value, None if dx is None else F.linear(dx.to(dtype), weight))
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
+    """A 2-D convolution of (N, rows, columns, C), in the type of `x`, that keeps the size at stride 1."""
+    x, dx = unpack_dual(x)
+    weight = weight.to(x.dtype, memory_format=torch.channels_last)
+    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
+
+    def apply(images: Tensor, bias: Tensor | None) -> Tensor:
+        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
+
+    return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
+
+
+def silu(fresh: Tensor) -> Tensor:
+    """Nothing else may read `fresh`: without gradients its memory is reused."""
+    x, dx = unpack_dual(fresh)
+    tangent = None if dx is None else torch.ops.aten.silu_backward(dx, x)
+    return dual(F.silu(x, inplace=not torch.is_grad_enabled()), tangent)
 
 
 def normalise(

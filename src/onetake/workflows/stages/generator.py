@@ -120,7 +120,7 @@ def fit_generator(run: Run, products: Products) -> None:
         torch.manual_seed(config.seed)
         network = build_generator(config.model, config.flow, spec.input_shape)
         spec.builder.check_taken_by(network)
-        if spec.clusters:  # unlike a label's categories, clusters must differ from the start
+        if spec.clusters and network.LABELS:  # unlike a label's categories, clusters must differ at once
             network.condition.randomise(columns.index(spec.clusters.COLUMN))
         if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
             moved = transfer_weights(

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import once_differentiable
 
-from onetake.models.kernels.products import onednn_is_faster, onednn_product, product, weight_gradient
 from onetake.models.tangent import Linear, dual
 from onetake.models.tangent.rules import tangents_need_gradients
 
@@ -39,41 +38,22 @@ def _gated(value: Tensor, gate: Tensor) -> Tensor:
 def _expanded(tokens: Tensor, *weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Each block's value and gate."""
     to_value, value_bias, to_gate, gate_bias = weights[:4]
-    if not tokens.is_cpu or tokens.dtype != torch.float32 or onednn_is_faster(tokens, to_value):
-        return ((product(x, to_value, value_bias), product(x, to_gate, gate_bias)) for x in _blocks(tokens))
-    # MKL would write each bias out and read it back. As the weight of a constant input it is nearly free.
-    to_value, to_gate = torch.column_stack([to_value, value_bias]), torch.column_stack([to_gate, gate_bias])
-    extended = (F.pad(x, (0, 1), value=1.0) for x in _blocks(tokens))
-    return ((F.linear(x, to_value), F.linear(x, to_gate)) for x in extended)
+    return ((F.linear(x, to_value, value_bias), F.linear(x, to_gate, gate_bias)) for x in _blocks(tokens))
 
 
 def _feed_forward(tokens: Tensor, *weights: Tensor) -> Tensor:
-    to_value, value_bias, to_gate, gate_bias, to_out, out_bias = weights
-    if not onednn_is_faster(tokens, to_value):
-        result = tokens.new_empty(tokens.shape)
-        for (value, gate), out in zip(_expanded(tokens, *weights), _blocks(result), strict=True):
-            torch.addmm(out_bias, value.mul_(torch.ops.aten.gelu_(gate)), to_out.T, out=out)
-        return result
-
-    blocks = _blocks(tokens)
-    if len(blocks) > 1:  # oneDNN would put the weights in its own order for every block
-        pack = torch.ops.mkldnn._reorder_linear_weight
-        to_value, to_gate, to_out = (pack(weight, len(blocks[0])) for weight in weights[::2])
-    times = torch.ops.mkldnn._linear_pointwise.binary
-    gated = (
-        times(x, onednn_product(x, to_gate, gate_bias, "gelu"), to_value, value_bias, "mul") for x in blocks
-    )
-    return torch.cat([onednn_product(hidden, to_out, out_bias) for hidden in gated])
+    gated = (value.mul_(torch.ops.aten.gelu_(gate)) for value, gate in _expanded(tokens, *weights))
+    return torch.cat([F.linear(hidden, *weights[4:]) for hidden in gated])
 
 
 def _with_tangent(tokens: Tensor, d_tokens: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
     to_value, _, to_gate, _, to_out, out_bias = weights
     results, tangents = [], []
     for (value, gate), dx in zip(_expanded(tokens, *weights), _blocks(d_tokens), strict=True):
-        d_hidden = _times_gelu_slope(product(dx, to_gate).mul_(value), gate)
+        d_hidden = _times_gelu_slope(F.linear(dx, to_gate).mul_(value), gate)
         opening = torch.ops.aten.gelu_(gate)
-        tangents.append(product(d_hidden.addcmul_(product(dx, to_value), opening), to_out))
-        results.append(product(value.mul_(opening), to_out, out_bias))
+        tangents.append(F.linear(d_hidden.addcmul_(F.linear(dx, to_value), opening), to_out))
+        results.append(F.linear(value.mul_(opening), to_out, out_bias))
     return torch.cat(results), torch.cat(tangents)
 
 
@@ -107,13 +87,13 @@ class _RecomputedFeedForward(torch.autograd.Function):
             _blocks(tokens), _expanded(tokens, *weights), _blocks(gradient.contiguous()), strict=True
         )
         for x, (value, gate), by_out in blocks:
-            by_hidden = product(by_out, to_out.T)
+            by_hidden = by_out @ to_out
             by_gate = _times_gelu_slope(by_hidden * value, gate)
             opening = torch.ops.aten.gelu_(gate)
             by_value, hidden = by_hidden.mul_(opening), value.mul_(opening)
-            by_tokens.append(product(by_value, to_value.T).add_(product(by_gate, to_gate.T)))
+            by_tokens.append((by_value @ to_value).addmm_(by_gate, to_gate))
             for index, (by_result, source) in enumerate([(by_value, x), (by_gate, x), (by_out, hidden)]):
-                totals[2 * index] += weight_gradient(by_result, source)
+                totals[2 * index] += by_result.T @ source
                 totals[2 * index + 1] += by_result.sum(0)
         return torch.cat(by_tokens), None, *totals
 

@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 
 from onetake.models.generators.embeddings import sinusoidal_embedding
-from onetake.models.kernels import winograd
-from onetake.models.tangent import Linear, dual, linear, multiply_add
+from onetake.models.tangent import Linear, convolve, dual, linear, multiply_add, silu
 from onetake.models.tangent.rules import normalise, tangents_need_gradients
 
 # On fewer positions, and in its backward pass, the CPU's group norm is five times slower in bf16.
@@ -29,35 +27,13 @@ def add_into(fresh: Tensor, other: Tensor) -> Tensor:
     return dual(fresh + other if torch.is_grad_enabled() else fresh.add_(other), tangent)
 
 
-def silu(fresh: Tensor) -> Tensor:
-    """Nothing else may read `fresh`: without gradients its memory is reused."""
-    x, dx = unpack_dual(fresh)
-    tangent = None if dx is None else torch.ops.aten.silu_backward(dx, x)
-    return dual(F.silu(x, inplace=not torch.is_grad_enabled()), tangent)
-
-
-def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
-    """A 2-D convolution of (N, rows, columns, C) that keeps the size at stride 1."""
-    x, dx = unpack_dual(x)
-    in_tiles = stride == 1 and winograd.suits(x, weight)
-    weight = weight.to(x.dtype, memory_format=torch.preserve_format if in_tiles else torch.channels_last)
-    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
-
-    def apply(images: Tensor, bias: Tensor | None) -> Tensor:
-        if in_tiles:
-            return winograd.Convolution.apply(images, weight, bias)
-        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
-
-    return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
-
-
 class FrameConv(nn.Conv2d):
     """A convolution within each frame."""
 
     def forward(self, input: Tensor) -> Tensor:
         if self.kernel_size == (1, 1):
             return linear(input, self.weight.flatten(1), self.bias)
-        frames = _convolve(input.flatten(0, 1), self.weight, self.bias, self.stride[0])
+        frames = convolve(input.flatten(0, 1), self.weight, self.bias, self.stride[0])
         return frames.unflatten(0, input.shape[:2])
 
 
@@ -68,7 +44,7 @@ class TimeConv(nn.Conv3d):
         super().__init__(width, width, (3, 1, 1))
 
     def forward(self, input: Tensor) -> Tensor:
-        return _convolve(input.flatten(2, 3), self.weight.squeeze(-1), self.bias).unflatten(
+        return convolve(input.flatten(2, 3), self.weight.squeeze(-1), self.bias).unflatten(
             2, input.shape[2:4]
         )
 
@@ -93,8 +69,8 @@ class ClipNorm(nn.GroupNorm):
         if valid is None:
             return _group_norm(self, input.flatten(2, 3)).unflatten(2, input.shape[2:4])
         exact = torch.promote_types(input.dtype, torch.float32)
-        counted = valid[:, :, None, None].to(exact)
-        share = counted / counted.sum(1, keepdim=True).clamp(min=1)
+        present = valid[:, :, None, None].to(exact)
+        share = present / present.sum(1, keepdim=True).clamp(min=1)
 
         def group_mean(values: Tensor) -> Tensor:
             """(B, 1, 1, 1, C), equal within each group."""
@@ -105,7 +81,7 @@ class ClipNorm(nn.GroupNorm):
         centred = input - group_mean(input).to(input.dtype)
         scale = (group_mean(centred * centred) + self.eps).rsqrt() * self.weight
         # Padded frames become zero, as the frames beyond a clip's end are to a convolution.
-        kept = counted[..., None]
+        kept = present[..., None]
         return multiply_add((self.bias * kept).to(input.dtype), centred, (scale * kept).to(input.dtype))
 
     def fixed_to(self, clips: Tensor) -> Callable[[Tensor], Tensor]:
@@ -158,7 +134,7 @@ class TimeMixer(nn.Module):
 
 
 class SinusoidEmbedding(nn.Module):
-    """(N,) times or frame numbers to (N, out_width), through waves of period 2 pi and longer."""
+    """(N,) times or frame numbers to (N, out_width), by a sinusoidal embedding and two layers."""
 
     SLOWEST = 1e-4
 

@@ -14,11 +14,11 @@ from onetake.errors import ConfigError
 from onetake.models.generators.backbone import Backbone, InputShape, register_backbone
 from onetake.models.generators.embeddings import ConditionEmbedding, StepEmbedding
 from onetake.models.generators.unet.design import Conditioning, Design
-from onetake.models.generators.unet.layers import FrameConv, FrameNorm, silu
+from onetake.models.generators.unet.layers import FrameConv, FrameNorm
 from onetake.models.generators.unet.pieces import FRAMES, in_pieces
 from onetake.models.generators.unet.stages import DownStage, Level, MiddleStage, UpStage
-from onetake.models.kernels.products import compute_dtype
-from onetake.models.tangent import linear_map, with_constant_tangents
+from onetake.models.tangent import linear_map, silu, with_constant_tangents
+from onetake.models.tangent.rules import compute_dtype
 
 LEVELS = ("widths", "heads", "transformer_layers", "down_attention", "up_attention", "layers_per_block")
 

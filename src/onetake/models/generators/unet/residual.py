@@ -15,10 +15,9 @@ from onetake.models.generators.unet.layers import (
     TimeConv,
     TimeMixer,
     add_into,
-    silu,
 )
 from onetake.models.generators.unet.pieces import FRAMES, ROWS, in_pieces, is_split
-from onetake.models.tangent import Linear, multiply_add
+from onetake.models.tangent import Linear, multiply_add, silu
 
 Norm = Callable[[Tensor], Tensor]
 

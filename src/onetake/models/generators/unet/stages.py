@@ -1,5 +1,6 @@
 """The U-Net's stages: the blocks at one resolution, on the way down, at the bottom and on the way up."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -48,7 +49,8 @@ class DownStage(Stage):
         self, design: Design, level: Level, in_widths: Sequence[int], attends: bool, halves: bool
     ) -> None:
         super().__init__(design, level, in_widths, attends * len(in_widths), eps=1e-6 if attends else 1e-5)
-        self.downsamplers = nn.ModuleList([Downsample(level.width)] if halves else [])
+        halving = [FrameConv(level.width, level.width, 3, stride=2)] if halves else []
+        self.downsamplers = nn.ModuleList(nn.Sequential(OrderedDict(conv=each)) for each in halving)
 
     def forward(self, x: Tensor, run: RunBlock) -> list[Tensor]:
         """Every layer's output, for the way up."""
@@ -83,15 +85,6 @@ class UpStage(Stage):
         for upsample in self.upsamplers:
             x = upsample(x, size)
         return x
-
-
-class Downsample(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv = FrameConv(width, width, 3, stride=2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x)
 
 
 class Upsample(nn.Module):
