@@ -23,5 +23,6 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/python benchmarks/convnet.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/unet.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/transformer.py $(BENCH_ARGS)

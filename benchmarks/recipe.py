@@ -5,6 +5,7 @@
     final    the default and its two rivals, on clips that the other stages never see
 
 DATA is a folder, or `phantom`. A finished arm is kept in --out, so a stopped command continues.
+Finishing trains against the network that measures `appearance`, so that column flatters it.
 """
 
 import argparse
@@ -30,31 +31,31 @@ from onetake.system.storage import atomic_folder, read_lines, write_json
 # learn one task. The paper warms up for 1% of its updates.
 ECHOLVFM = {key: value for key, value in leaves(preset("echolvfm")) if key.startswith(("flow.", "train."))}
 del ECHOLVFM["train.steps"]
-ECHOLVFM |= {"model.type": "unet", "model.width": 128, "model.clusters": 0, "train.schedule.warmup_iters": 10}
+ECHOLVFM |= {"model.type": "unet", "model.width": 128, "model.phases": 0, "data.whitening": 0}
+ECHOLVFM |= {"finishing.time_share": 0, "train.schedule.warmup_iters": 10}
 
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},
-    "EchoLVFM": ECHOLVFM,
     "EchoLVFM, rate 1e-3": ECHOLVFM | {"train.lr": 1e-3},
     "linear flow": {"flow.type": "linear"},
-    "plain MeanFlow": {"flow.tangent": "sample", "flow.instant_share": 0.75, "flow.weight_power": 0.5},
-    "velocity output": {"flow.output": "velocity"},
-    "times around -0.4": {"flow.time_mean": -0.4},
-    "uniform times": {"flow.times": "uniform"},
-    "rate 1e-2": {"train.lr": 1e-2},
-    "AdamW": {"train.optimizer": "adamw", "train.lr": 2e-3},
-    "no EMA": {"train.ema": 0},
-    "EMA 0.15": {"train.ema": 0.15},
-    "no clusters": {"model.clusters": 0},
-    "no grain": {"model.grain": False},
-    "no motion weight": {"flow.motion_weight": 0},
+    "transformer": {"model.type": "transformer"},
+    "no whitening": {"data.whitening": 0},
+    "no phases": {"model.phases": 0},
+    "no derivative limit": {"flow.derivative_limit": None},
+    "no finishing": {"finishing.time_share": 0},
+    "no pretrained view": {"finishing.network": None},
+    "no anchor": {"finishing.anchor_weight": 0},
+    "no label reader": {"finishing.label_weight": 0},
+    "last weights": {"train.keep": "last", "finishing.train.keep": "last"},
+    "with clusters": {"model.clusters": 32},
+    "with motion weight": {"flow.motion_weight": 8},
 }
 STAGES = {  # arms, seeds, minutes for each, clips generated
-    "screen": (list(ARMS), [0], 0.75, 64),
-    "confirm": (["default", "rate 1e-2", "plain MeanFlow"], [1, 2, 3], 1, 64),
-    "final": (["default", "linear flow", "EchoLVFM, rate 1e-3"], [4], 7.5, 256),
+    "screen": (list(ARMS), [0], 5, 64),
+    "confirm": (["default", "no finishing"], [1, 2, 3], 5, 64),
+    "final": (["default", "linear flow", "EchoLVFM, rate 1e-3"], [4], 9, 256),
 }
-PHANTOM_CLIPS, HELD_OUT_SHARE, TOKENIZER_MINUTES = 900, {True: 0.13, False: 0.35}, 2
+PHANTOM_CLIPS, HELD_OUT_SHARE, TOKENIZER_MINUTES = 900, {True: 0.13, False: 0.35}, 1
 
 
 def train(options: argparse.Namespace, run: Path, settings: dict[str, Any], **keywords: Any) -> Path:
@@ -75,7 +76,7 @@ def prepare(options: argparse.Namespace) -> None:
             write_phantom(unfinished, PHANTOM_CLIPS)
     if not (out / "first" / "model").exists():
         train(options, out / "tokenizer", {}, minutes=TOKENIZER_MINUTES)
-        train(options, out / "first", {}, steps=1, tokenizer=str(out / "tokenizer"))
+        train(options, out / "first", {"finishing.time_share": 0}, steps=1, tokenizer=str(out / "tokenizer"))
 
 
 @cache
@@ -94,7 +95,11 @@ def run_arm(options: argparse.Namespace, job: tuple[str, int]) -> dict[str, dict
     if arm:
         tokenizer = str(options.out / "tokenizer")
         train(options, run, ARMS[arm], minutes=options.minutes or minutes, seed=seed, tokenizer=tokenizer)
-        pipe, updates = onetake.load(run), str(read_lines(run / "metrics.jsonl")[-1]["step"])
+        pipe, last = (
+            onetake.load(run),
+            {row["stage"]: row["step"] for row in read_lines(run / "metrics.jsonl")},
+        )
+        updates = " + ".join(map(str, last.values()))
         tried = {arm: 1} if pipe.spec.flow.type == "mean" else {f"{arm}, 1 step": 1, f"{arm}, 25 steps": 25}
         rows = {name: {"updates": updates} | ours.score_model(pipe, steps) for name, steps in tried.items()}
     else:

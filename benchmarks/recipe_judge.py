@@ -89,6 +89,7 @@ class Judge:
         efs = rng.uniform(*phantom.EF_RANGE, count)
         with TemporaryDirectory() as scratch:
             for ef, like in zip(efs, self.training[0] * 2, strict=True):
-                write_video(Path(scratch, "clip.mp4"), phantom.draw_clip(rng, ef, len(like)), phantom.FPS)
+                clip = phantom.draw_clip(rng, ef, len(like), rng.random())
+                write_video(Path(scratch, "clip.mp4"), clip, phantom.FPS)
                 clips.append(read_video(Path(scratch, "clip.mp4")).frames)
         return clips, [{"ef": ef} for ef in efs]

@@ -29,11 +29,13 @@ STAGES = {
     "obtain_tokenizer": "tokenizer",
     "_encode_clips": "encoding",
     "fit_generator": "generator",
+    "finish": "finishing",
     "report_run": "report",
 }
 OPTIONS = (
     *("--preset", "tiny", "--device", "cpu", "--condition", "ef", "--set", "precision=fp32"),
     *("--steps", "9", "--checkpoint-every", "3"),  # lines of metrics.jsonl span checkpoints
+    *("--set", "finishing.train.steps=5"),
 )
 PATIENCE = 300
 

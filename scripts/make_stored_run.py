@@ -26,7 +26,12 @@ def main(folder: Path) -> None:
         rows.append({"path": f"{index}.npy", "ef": ef, "view": "AB"[index % 2], "split": split})
     write_table(clips / "labels.csv", rows)
     settings = SETTINGS | {f"{stage}.validations": 1 for stage in ("train", "tokenizer.train")}
-    settings |= {"precision": "fp32", "device": "cpu"}
+    settings |= {
+        "finishing.train.validations": 1,
+       
+        "precision": "fp32",
+        "device": "cpu",
+    }
     onetake.train(clips, run, condition=["ef", "view"], preset="tiny", steps=60, set=settings)
     np.save(folder / "expected.npy", onetake.load(run, device="cpu")(count=4, seed=7).frames)
 

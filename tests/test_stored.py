@@ -42,7 +42,11 @@ def test_it_continues_with_its_cache_and_history(stored):
     run = stored / "run"
     history, cached = read_lines(run / "metrics.jsonl"), set(run.glob("cache/*/*"))
     onetake.train(stored / "clips", run, steps=70)
-    after = read_lines(run / "metrics.jsonl")
+    # Finishing starts again on the new generator.
+    history, after = (
+        [row for row in rows if row["stage"] != "finishing"]
+        for rows in (history, read_lines(run / "metrics.jsonl"))
+    )
     assert after[: len(history)] == history
     assert (after[len(history)]["step"], after[-1]["step"]) == (62, 70)
     assert set(run.glob("cache/*/*")) == cached

@@ -72,7 +72,9 @@ def test_clusters_find_what_the_labels_do_not_explain_and_survive_new_clips(tmp_
 
 def test_a_description_covers_its_clips_without_holding_their_values(tmp_path):
     clips = cached(LatentCache(tmp_path), 3)
-    groups = Clusters.describe(4, clips, {clip.keys[0]: i for i, clip in enumerate(clips)}, SCHEMA).groups
+    groups = (
+        Clusters(most=4, groups=[]).with_groups([(clip, i) for i, clip in enumerate(clips)], SCHEMA).groups
+    )
     for clip, each in zip(clips, groups, strict=True):
         low, high = each.ranges[0]
         assert low < clip.labels["ef"] < high

@@ -8,6 +8,7 @@ from onetake.flows.objectives import LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.embeddings import StepEmbedding
 from onetake.models.tangent import Linear
+from onetake.training.matching import Reference
 
 PLAIN = {"output": "velocity", "weight_power": 0, "label_dropout": 0, "motion_weight": 0}
 
@@ -29,7 +30,9 @@ def test_the_target_is_the_formula(tangent):
     z, v = (1 - t) * x + t * given.noise, given.noise - x
     along = v if tangent == "sample" else z**2 * t
     target = v - h * (2 * z * t * along + z**2 + 2 * h)
-    loss = MeanFlow(FlowSettings(tangent=tangent, **PLAIN)).loss(polynomial, FlowBatch(x), given)
+    loss = MeanFlow(FlowSettings(tangent=tangent, derivative_limit=None, **PLAIN)).loss(
+        polynomial, FlowBatch(x), given
+    )
     torch.testing.assert_close(loss.error, (z**2 * t + h**2 - target).square().mean(1))
 
 
@@ -89,47 +92,73 @@ def test_draws_follow_their_settings_row_by_row():
     assert (given.h <= given.t).all()
 
 
+def test_a_huge_derivative_is_cut_to_a_few_times_the_velocity():
+    def steep(z, t, h):
+        return 1e6 * (t[:, None] - 0.5) + 0 * z
+
+    flow = MeanFlow(FlowSettings(tangent="sample", **PLAIN))
+    given = Draws.of(torch.ones(1, 3), torch.tensor([0.5]), torch.tensor([0.5]))
+    assert flow.loss(steep, FlowBatch(torch.zeros(1, 3)), given).error.item() == pytest.approx((3 - 1) ** 2)
+
+
 class Mlp(nn.Module):
-    def __init__(self, width=128):
+    """With a learned skip from input to output, as the default backbone has."""
+
+    def __init__(self, numbers, width=64):
         super().__init__()
-        self.step, self.first = StepEmbedding(width), Linear(2, width)
-        layers = [layer for out in (width, width, 2) for layer in (nn.SiLU(), Linear(width, out))]
+        self.step, self.first = StepEmbedding(width), Linear(numbers, width)
+        layers = [layer for out in (width, width, numbers + 1) for layer in (nn.SiLU(), Linear(width, out))]
         self.rest = nn.Sequential(*layers)
 
     def forward(self, z, t, h):
-        return self.rest(self.first(z) + self.step(t, h, z.new_zeros(())))
+        out = self.rest(self.first(z) + self.step(t, h, z.new_zeros(())))
+        return out[:, 1:] + out[:, :1] * z
 
 
-@pytest.mark.parametrize(("kind", "steps", "solver"), [("linear", 24, "midpoint"), ("mean", 1, "jump")])
-def test_a_gaussian_mixture_is_learned_with_its_weights_and_spreads(kind, steps, solver):
-    torch.manual_seed(0)
-    means, spreads, share = torch.tensor([[-1.5, 0], [1.5, 0.5]]), torch.tensor([0.25, 0.5]), 0.7
-    # In two dimensions a row's error is too noisy to weigh it by: that would seek modes.
-    times = {"time_mean": 0, "time_std": 2, "instant_share": 0.25}
-    flow = build_flow(FlowSettings(type=kind, tangent="sample", **times, **PLAIN))
-    # At a higher rate MeanFlow's training is chaotic, and its outcome depends on the processor's rounding.
-    updates, rate = {"linear": (2000, 2e-3), "mean": (5000, 7e-4)}[kind]
-    network = Mlp()
+def fit(network, updates, rate, loss):
     optimizer = torch.optim.Adam(network.parameters(), rate, (0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     for _ in range(updates):
-        component = (torch.rand(256) < share).long()
-        x = means[component] + spreads[component, None] * torch.randn(256, 2)
-        given = flow.draw(torch.randn_like(x), torch.rand(256, flow.UNIFORMS))
-        flow.loss(network, FlowBatch(x), given).total.mean().backward()
+        loss().mean().backward()
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
 
-    ones = torch.ones(4000)
+
+@pytest.mark.parametrize("kind", ["linear", "mean"])
+def test_the_defaults_learn_a_gaussian_mixture_with_its_weights_and_spreads(kind):
+    """In many dimensions, as latents have. In two, weighing each row by its own error would seek modes."""
+    torch.manual_seed(0)
+    numbers, share, spreads = 48, 0.7, torch.tensor([0.5, 0.8])
+    means = torch.tensor([[-0.5], [0.5]]) * torch.randn(numbers).sign()
+    flow, network = build_flow(FlowSettings(type=kind)), Mlp(numbers)
+
+    def real(count):
+        component = (torch.rand(count) < share).long()
+        return means[component] + spreads[component, None] * torch.randn(count, numbers)
+
+    def sample(count):
+        noise = torch.randn(count, numbers)
+        return integrate(flow.field(network, {}), noise, flow.DEFAULT_STEPS, flow.SOLVERS[0])
+
+    def flow_loss():
+        given = flow.draw(torch.randn(128, numbers), torch.rand(128, flow.UNIFORMS))
+        return flow.loss(network, FlowBatch(real(128)), given).total
+
+    fit(network, 2000, 3e-3, flow_loss)
+    if kind == "mean":  # one step has too little spread until it is finished
+        reference, rows = Reference(real(2048), torch.zeros(2048, 0), []), torch.arange(128)
+
+        def finishing_loss():
+            made = sample(128)
+            return reference.row_losses(made, rows, made.detach(), torch.zeros(128, 0))[0] + flow_loss()
+
+        fit(network, 300, 1e-3, finishing_loss)
+
     with torch.no_grad():
-        made = integrate(lambda z, t, h: network(z, ones * t, ones * h), torch.randn(4000, 2), steps, solver)
-    # One smooth pass leaves a few points between the modes. They are counted apart from the spreads.
-    between = (made[:, 0] + 0.4).abs() < 0.35
-    assert between.float().mean() < 0.05
-    made = made[~between]
-    right = made[:, 0] > -0.4
-    assert right.float().mean() == pytest.approx(share, abs=0.04)
-    for points, mean, spread in zip((made[~right], made[right]), means, spreads, strict=True):
-        torch.testing.assert_close(points.mean(0), mean, atol=0.12, rtol=0)
-        torch.testing.assert_close(points.std(0), spread.expand(2), atol=0, rtol=0.25)
+        made = sample(4000)
+    component = torch.cdist(made, means).argmin(1)
+    assert component.float().mean() == pytest.approx(share, abs=0.04)
+    for index, (mean, spread) in enumerate(zip(means, spreads, strict=True)):
+        torch.testing.assert_close(made[component == index].mean(0), mean, atol=0.12, rtol=0)
+        torch.testing.assert_close(made[component == index].std(0), spread.expand(numbers), atol=0, rtol=0.25)

@@ -6,10 +6,10 @@ from onetake.models.compiling import Compiled
 from onetake.models.generators import InputShape, build_generator
 
 
-def network_and_call():
+def network_and_call(backbone="convnet"):
     torch.manual_seed(0)
     network = build_generator(
-        ModelSettings(width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
+        ModelSettings(type=backbone, width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
     )
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.2)
@@ -17,14 +17,16 @@ def network_and_call():
     return network, lambda each: each(z, t, t / 2, labels=t[:, None])
 
 
-def test_a_compiled_network_gives_the_plain_values_and_gradients(caplog):
-    network, call = network_and_call()
+@pytest.mark.parametrize(("backbone", "layer"), [("convnet", "frame_in"), ("transformer", "patch_in")])
+def test_a_compiled_network_gives_the_plain_values_and_gradients(backbone, layer, caplog):
+    network, call = network_and_call(backbone)
     compiled = Compiled(network, backend="aot_eager", fullgraph=True)
     found, wanted = call(compiled), call(network)
     assert compiled.fast is not None, caplog.text
     assert all(weight.grad is None for weight in network.parameters())
     torch.testing.assert_close(found, wanted)
-    gradients = (torch.autograd.grad(out.square().sum(), network.patch_in.weight) for out in (found, wanted))
+    weight = network.get_parameter(f"{layer}.weight")
+    gradients = (torch.autograd.grad(out.square().sum(), weight) for out in (found, wanted))
     torch.testing.assert_close(*gradients)
 
 

@@ -6,6 +6,7 @@ import onetake
 from onetake.errors import ConfigError
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.pipeline import VideoPipeline
+from tests.test_stored import VERSIONS
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +79,9 @@ def test_a_long_clip_continues_from_its_own_last_frames(pipe, passes):
     first = pipe(frames=9).frames
     longer = pipe(frames=15).frames
     assert np.array_equal(longer[:, :6], first[:, :6])
-    shown = passes[-1]["observed"][0, 3 * 8 : 4 * 8, 0]  # the slot of the second window's first frame
-    expected = pipe.spec.standardise(pipe.tokenizer.encode(from_pictures(first[:, 6:7])))[0, :, 0]
-    torch.testing.assert_close(shown, expected, atol=0.03, rtol=0)
+    shown = passes[-1]["observed"][:, 3 * 8 : 4 * 8, :1]  # the slot of the second window's first frame
+    expected = pipe.tokenizer.encode(from_pictures(first[:, 6:7]))
+    torch.testing.assert_close(pipe.spec.restore(shown), expected, atol=0.03, rtol=0)
 
 
 def test_observed_frames_reach_the_window_that_holds_them(pipe, passes):
@@ -91,8 +92,8 @@ def test_observed_frames_reach_the_window_that_holds_them(pipe, passes):
     assert flags == [[1], [0, 1, 2, 8]]
 
 
-def test_a_model_that_never_learned_shown_frames_returns_them_through_the_tokenizer(pipe):
-    picture = PICTURE[::2, ::2]
+def test_a_model_that_never_learned_shown_frames_returns_them_through_the_tokenizer():
+    pipe, picture = onetake.load(VERSIONS[0] / "run"), PICTURE[::4, ::4]
     expected = to_pictures(pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(picture[None, None]))))
     made = changed(pipe, "observe", loss="hidden")(observed={0: picture}).frames
     assert np.abs(made[:, :1].astype(int) - expected).max() <= 1

@@ -124,8 +124,8 @@ class Regression:
         return {"objective": losses, "loss": losses}
 
     def validate(self, network):
-        loss = next(self.held_out, None)
-        return {} if loss is None else {"val_loss": loss}
+        found = next(self.held_out, {})
+        return found if isinstance(found, dict) else {"val_loss": found}
 
     def preview(self, network):
         return None
@@ -135,7 +135,7 @@ class Regression:
 
 
 def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(), train=None, **settings):
-    """Returns the learner."""
+    """Returns the learner, with the network that the loop `published`."""
     config = RunConfig(**{"log_every": 1, "train": {"steps": steps} | (train or {})} | settings)
     devices = Devices("cpu", "fp32")
     run.mkdir(exist_ok=True)
@@ -145,5 +145,6 @@ def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(),
     history = History(run, []) if devices.is_first else None
     task = Regression(config.train, spoil, held_out)
     with devices.together():
-        Loop(task, learner, Budget(steps, None), RunContext(run, config, devices, Clock(), history)).train()
+        context = RunContext(run, config, devices, Clock(), history)
+        learner.published = Loop(task, learner, Budget(steps, None), context).train()
     return learner

@@ -21,7 +21,7 @@ from tests.training.harness import (
 ONE_STEP = {"train__optimizer": "adamw", "train__betas": "[0,0.9]", "train__clip": 1e9, "log_every": 1}
 # Five rows of mixed lengths, so that the ranks' shares are uneven and one of three passes is empty.
 ONE_STEP |= {"train__batch_size": 5, "data__frames": 13, "train__validations": 1}
-BACKBONES = ["transformer", "unet"]
+BACKBONES = ["convnet", "transformer", "unet"]
 
 
 @pytest.fixture(scope="module", params=BACKBONES)
@@ -35,7 +35,7 @@ def trained(request, clips, tmp_path_factory):
 
 def test_ranks_and_passes_have_the_gradient_of_the_joined_batch(clips, trained, tmp_path):
     def gradient(name, ranks, **settings):
-        arguments = options("--steps=1", f"--init={trained}", **ONE_STEP, **settings)
+        arguments = options("--steps=1", f"--init={trained}", finishing__time_share=0, **ONE_STEP, **settings)
         succeed(*on_ranks(ranks, train, clips, tmp_path / name, *arguments))
         found = {k: v for k, v in last_state(tmp_path / name).items() if k.endswith("/exp_avg")}
         norm = torch.nn.utils.get_total_norm(found.values()).item()
@@ -68,6 +68,10 @@ def assert_agree(run, reference):
     torch.testing.assert_close(last_state(run), last_state(reference), rtol=1e-2, atol=2e-4)
     for name in ("loss", "grad_norm", "lr_muon", "val_loss"):
         assert logged(run, name) == pytest.approx(logged(reference, name), rel=1e-3)
+    for name in ("loss", "grad_norm"):
+        assert logged(run, name, "finishing")[1] == pytest.approx(
+            logged(reference, name, "finishing")[1], rel=1e-2
+        )
 
 
 @pytest.fixture(scope="module")

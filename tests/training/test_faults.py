@@ -105,8 +105,8 @@ def train_within(limit, size, *arguments):
 @pytest.mark.parametrize(
     ("size", "steps", "words"),
     [
-        (20_000, 6, "Cannot write a checkpoint"),
-        (20_000, 4, "Cannot write the generator"),
+        (100_000, 6, "Cannot write a checkpoint"),
+        (100_000, 4, "Cannot write the generator"),
         (1000, 6, "is full"),
     ],
 )

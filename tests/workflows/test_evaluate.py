@@ -106,7 +106,7 @@ def test_the_report_plays_and_keeps_names_as_text(evaluated, browser_page, tmp_p
     for video in videos:
         video.scroll_into_view_if_needed()  # Chromium starts a muted video when it comes into view
         browser_page.wait_for_function("v => v.videoWidth && v.played.length", arg=video.element_handle())
-    assert browser_page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 7
+    assert browser_page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 8
     assert MARKUP in browser_page.locator(".pair figcaption").first.inner_text()
     assert f"<b>view: {MARKUP}" in browser_page.inner_text("body")
     assert browser_page.evaluate("window.ran") is None

@@ -25,7 +25,7 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
     table = tmp_path / "labels.csv"
     rows = (f"{i:02}.mp4,{20 + i},{'ABC'[i % 3]},{i * i}\n" for i in range(16))
     table.write_text("path,ef,view,age\n" + "".join(rows))
-    settings = {"train.freeze": ["blocks.0", "patch_*"], "precision": "fp32"}
+    settings = {"train.freeze": ["blocks.0", "frame_*"], "precision": "fp32"}
     run = onetake.train(
         clips,
         tmp_path / "run",
@@ -39,15 +39,15 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
 
     before, after = onetake.load(tiny_run), onetake.load(run)
     moved = changed(before.generator, after.generator)
-    assert not [name for name in moved if name.startswith(("blocks.0.", "patch_"))]
-    assert {"blocks.1.qkv.weight", "modulation.weight"} <= moved
+    assert not [name for name in moved if name.startswith(("blocks.0.", "frame_"))]
+    assert {"blocks.1.qkv.weight", "fold.weight"} <= moved
     assert not changed(before.tokenizer, after.tokenizer)
     assert after.spec.latent_std == before.spec.latent_std
     assert after(conditions={"age": 50, "view": "C"}).frames.shape == (1, 9, 32, 32, 1)
 
 
 def test_labels_follow_their_columns_to_new_places(clips, tiny_run, tmp_path):
-    settings = {"train.lr": 1e-12, "precision": "fp32"}
+    settings = {"train.lr": 1e-12, "finishing.time_share": 0, "precision": "fp32"}
     run = onetake.train(
         clips, tmp_path / "run", init=tiny_run, condition=["view", "ef"], set=settings, **QUICK
     )
@@ -57,15 +57,15 @@ def test_labels_follow_their_columns_to_new_places(clips, tiny_run, tmp_path):
     assert abs(before.astype(int) - after).max() <= 1
 
 
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "transformer", "unet"])
 def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run, tmp_path, backbone):
     base = tiny_run
-    if backbone == "unet":
+    if backbone != "convnet":
         base = onetake.train(
             clips,
             tmp_path / "base",
             tokenizer=tiny_run,
-            set={"model.type": "unet", "precision": "fp32"},
+            set={"model.type": backbone, "precision": "fp32"},
             **QUICK,
         )
     run = onetake.train(
@@ -75,11 +75,14 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
     adapted = {name for name in changed(before, after) if not name.startswith("condition.")}
     # Attention and feed-forward layers adapt. Inputs, outputs, norms and biases do not.
     wanted = {
+        "convnet": {"blocks.1.qkv.weight", "fold.weight"},
         "transformer": {"blocks.0.qkv.weight", "blocks.1.contract.weight"},
         "unet": {"mid_block.attentions.0.transformer_blocks.0.attn1.to_v.weight"},
     }
     assert wanted[backbone] <= adapted
-    assert not [name for name in adapted if re.search(r"^(patch|conv)_|^step|norm|bias", name)]
+    assert not [
+        name for name in adapted if re.search(r"^(patch|conv|frame)_|^step|norm\d?.weight|bias", name)
+    ]
     assert after.state_dict().keys() == before.state_dict().keys()
     assert (onetake.load(run)().frames != onetake.load(base)().frames).any()
     for name in adapted:

@@ -119,7 +119,8 @@ def test_the_perceptual_loss_joins_training_on_its_schedule(clips, tmp_path):
     config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28)
     Dinov2Model(config).save_pretrained(tmp_path / "dino")
     settings = {"perceptual_model": str(tmp_path / "dino"), "perceptual_weight": [[0, 0], [0.5, 2]]}
-    settings = {"tokenizer": settings | {"flicker_weight": 0, "kl_weight": 0}, "log_every": 1} | FP32
+    settings |= {f"{name}_weight": 0 for name in ("flicker", "kl", "gradient", "speckle")}
+    settings = {"tokenizer": settings, "log_every": 1} | FP32
     run = onetake.train_tokenizer(clips, tmp_path / "run", set=settings, **QUICK)
     rows = [row for row in read_lines(run / "metrics.jsonl") if "objective" in row]
     assert [(row["objective"] - row["loss"]) / row["perceptual"] for row in rows] == pytest.approx(

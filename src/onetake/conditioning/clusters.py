@@ -6,8 +6,8 @@ between them. Choosing the cluster first avoids that, but it also invites copyin
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -44,28 +44,26 @@ class Clusters(Condition):
 
     NAME: ClassVar[str] = "cluster"
     COLUMN: ClassVar[str] = "(cluster)"
+    FIRST_DIGITS: ClassVar[int] = 0  # where in the noise `pick` starts to read
     most: int
     """The rows of the generator's embedding, whether or not the data filled them."""
     groups: list[Group]
     assigned: dict[str, int] = Field(default={}, exclude=True)
     """By cache key, in training only. It is kept in the run's record, and never in a model."""
 
-    @classmethod
-    def describe(
-        cls, most: int, clips: Sequence[LatentClip], assigned: Mapping[str, int], schema: LabelSchema
-    ) -> "Clusters":
+    def with_groups(self, members: Iterable[tuple[LatentClip, int]], schema: LabelSchema) -> Self:
+        """From training clips with their numbers."""
         is_category = np.array(schema.category_counts, dtype=bool)
-        members = defaultdict(list)
-        for clip in clips:
+        labels_by_group = defaultdict(list)
+        for clip, number in members:
             labels = np.array(schema.encode(clip.labels), dtype=float)
             categories = tuple(np.nan_to_num(labels[is_category], nan=-1))
-            for key in clip.keys:
-                members[assigned[key], clip.cells, clip.frames > 1, categories].append(labels)
+            labels_by_group[number, clip.cells, clip.frames > 1, categories].append(labels)
         groups = []
-        for (cluster, cells, moving, _), rows in sorted(members.items()):
+        for (cluster, cells, moving, _), rows in sorted(labels_by_group.items()):
             ranges = list(map(_range, np.transpose(rows), is_category))
             groups.append(Group(cluster=cluster, clips=len(rows), cells=cells, moving=moving, ranges=ranges))
-        return cls(most=most, groups=groups, assigned=dict(assigned))
+        return self.model_copy(update={"groups": groups})
 
     @property
     def label_columns(self) -> dict[str, int]:
@@ -73,7 +71,10 @@ class Clusters(Condition):
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
         is_shown = example.layout.shown(earlier[ObservedFrames.NAME][None]).any()
-        return torch.tensor([torch.nan if is_shown else float(self.assigned[example.key])])
+        return torch.tensor([torch.nan if is_shown else float(self._number(example))])
+
+    def _number(self, example: Example) -> int:
+        return self.assigned[example.key]
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         picked = self.pick(request.noise, earlier[LabelSchema.NAME], request.categories)
@@ -87,7 +88,8 @@ class Clusters(Condition):
         cover a moving label. The noise's low digits serve as its uniform numbers, so that a clip stays
         a function of noise and labels.
         """
-        digits = noise.flatten(1)[:, [i % noise[0].numel() for i in range(len(self.groups))]] * 1024
+        places = [(self.FIRST_DIGITS + i) % noise[0].numel() for i in range(len(self.groups))]
+        digits = noise.flatten(1)[:, places] * 1024
         scores = -(-(digits - digits.floor()).clamp(min=1e-6).log()).log()
         shape, moving = tuple(noise.shape[-2:]), noise.shape[2] > 1
         misfits = np.array([(group.cells != shape) + (moving and not group.moving) for group in self.groups])

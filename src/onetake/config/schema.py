@@ -1,6 +1,6 @@
 """Typed settings. An unknown key or a value out of range is refused at construction."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 MAX_SIDE = 16_384
 
 LOCAL_PATHS = ("data.path", "data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
@@ -63,6 +63,8 @@ class DataSettings(Settings):
     """The generator sees standardised latents times this."""
     standardise: Literal["jointly", "per_channel", "off"] = "jointly"
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
+    whitening: Share = 0.5
+    """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
 
@@ -88,7 +90,7 @@ class TrainSettings(Settings):
     batch_size: PositiveInt = 32
     """Clips per update at the largest shape, over all devices. Smaller shapes get more."""
     accumulate: PositiveInt = 1
-    """Passes that each device splits its share of a batch into. Saves memory, and changes no result."""
+    """Passes that each device splits its rows into, to save memory. Only finishing's result depends on it."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
     lr: float = Field(default=5e-3, gt=0)
@@ -105,6 +107,8 @@ class TrainSettings(Settings):
     """Limit on the gradient's norm."""
     ema: Share = 0.03
     """The saved weights average about this last share of the updates. 0 is off."""
+    keep: Literal["best", "last"] = "best"
+    """Which weights become the model: those that did best on held-out clips, or the last."""
     freeze: list[str] = []
     """Parts that do not learn, by name or pattern, such as `encoder` or `blocks.[01]`."""
     lora_rank: NonNegativeInt = 0
@@ -120,6 +124,8 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
+    type: Literal["lapped", "haar"] = "lapped"
+    """`lapped` has overlapping blocks and draws speckle. `haar` has neither."""
     time_factor: Literal[1, 4, 8] = 4
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
@@ -129,24 +135,30 @@ class TokenizerSettings(Settings):
     width: int = Field(default=96, ge=16, multiple_of=16)
     """Channels at the latent level. Each finer level has half as many."""
     depth: NonNegativeInt = 2
-    """Blocks at the latent level, in the encoder and in the decoder."""
+    """Blocks at the latent level of the decoder. The encoder has half as many, or in `haar` as many."""
     fine_depth: NonNegativeInt = 1
     """Blocks at each finer level."""
     crop: int = Field(default=32, ge=16, multiple_of=16)
     """Long side of the training crops."""
     crop_frames: PositiveInt = 9
     """Frames of the training crops."""
+    augment: bool = False
+    """Also resize, mirror and reverse the crops. It helps only if the tokenizer is to serve other data."""
     l1_weight: LossWeight = 1.0
     """Weight of the absolute error. Each weight is a number or a list of [share of budget, weight]."""
     flicker_weight: LossWeight = 0.5
     """Weight of the absolute error of frame differences."""
+    gradient_weight: LossWeight = 0.5
+    """Weight of the absolute error of differences between neighbouring pixels."""
+    speckle_weight: LossWeight = 0.01
+    """Weight of the error in local band energies, from which a `lapped` decoder learns its speckle."""
     kl_weight: LossWeight = 1e-6
     """Weight of the KL divergence."""
     perceptual_weight: LossWeight = 0.0
     """Weight of the perceptual loss. Above 0 it downloads `perceptual_model`."""
     perceptual_model: str = "facebook/dinov2-small"
     """The frozen network of the perceptual loss."""
-    time_share: float = Field(default=0.25, gt=0, lt=1)
+    time_share: float = Field(default=0.07, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TrainSettings = TrainSettings()
     """Its training. Without `minutes` or `init`, `steps` defaults to the generator's, up to 20,000."""
@@ -172,22 +184,24 @@ class UNetSettings(Settings):
 
 
 class ModelSettings(Settings):
-    type: str = "transformer"
-    """The generator's backbone: `transformer` or `unet`."""
+    type: str = "convnet"
+    """The generator's backbone: `convnet`, `transformer` or `unet`."""
     conditions: list[str] = []
     """Names of [further kinds of condition](architecture.md#a-condition) that your own code registers."""
     width: int = Field(default=128, ge=32, multiple_of=32)
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
     depth: PositiveInt | None = None
-    """The transformer's blocks, if not the dial's."""
+    """The attention blocks, if not the dial's. The convnet's other blocks follow from them."""
     patch: PositiveInt = 4
     """Latent cells on a side of the transformer's patches."""
     grain: bool = True
     """The transformer adds learned Gaussian grain, such as speckle, if `flow.output` is `clean`."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    clusters: NonNegativeInt = 32
+    clusters: NonNegativeInt = 0
     """The most clusters of similar clips. Each clip's cluster becomes one more label. 0 is off."""
+    phases: NonNegativeInt = 16
+    """The most phases of motion, such as of a heartbeat. Each window's becomes one more label. 0 is off."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 
@@ -199,6 +213,8 @@ class ObserveSettings(Settings):
     """Which ones. `mixed` is one frame, every nth, a prefix or a random set; the others are EchoLVFM's."""
     loss: Literal["valid", "hidden"] = "valid"
     """Whether the loss counts all valid frames or the hidden ones only."""
+    exact: bool = True
+    """Samples hold observed frames as they were given, and carry their detail into the frames nearby."""
 
 
 class FlowSettings(Settings):
@@ -217,10 +233,10 @@ class FlowSettings(Settings):
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
     weight_power: float = Field(default=1.0, ge=0)
-    """p in each row's weight 1 / (error + weight_eps)^p."""
+    """p in each row's weight 1 / (error + weight_eps)^p. For a linear flow it is 0 unless given."""
     weight_eps: float = Field(default=1e-3, gt=0)
     """See `weight_power`."""
-    motion_weight: float = Field(default=8.0, ge=0)
+    motion_weight: float = Field(default=0.0, ge=0)
     """Extra weight on the part of the error that changes over time, which still anatomy would drown."""
     reconstruction_weight: float = Field(default=0.0, ge=0)
     """Weight of EchoLVFM's extra error on the implied clean latent."""
@@ -232,6 +248,30 @@ class FlowSettings(Settings):
     """Share of the unlabelled prediction mixed into labelled rows' velocity (EchoLVFM's 1 - w)."""
     noise_std: float = Field(default=1.0, gt=0)
     """Standard deviation of the noise."""
+    derivative_limit: float | None = Field(default=3.0, gt=0)
+    """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unweighted_if_linear(cls, given: Any) -> Any:
+        """Weighting favours clips that are easy to predict. A linear flow has no finishing to undo that."""
+        is_linear = isinstance(given, dict) and given.get("type") == "linear"
+        return {"weight_power": 0.0, **given} if is_linear else given
+
+
+class FinishingSettings(Settings):
+    time_share: float = Field(default=0.28, ge=0, lt=1)
+    """Its share of the minutes that are left after encoding. 0 turns finishing off."""
+    network: str | None = "facebook/dinov2-small"
+    """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
+    anchor_weight: NonNegativeFloat = 1.5
+    """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
+    label_weight: NonNegativeFloat = 3.0
+    """Weight of the error with which labels are read from generated clips, if real clips show them."""
+    flow_weight: NonNegativeFloat = 2.0
+    """Weight of the generator's own loss, which keeps completion and sampling in several steps."""
+    train: TrainSettings = TrainSettings()
+    """Its training. Without `minutes`, `steps` defaults to a tenth of the generator's, up to 2,000."""
 
 
 class RunConfig(Settings):
@@ -271,6 +311,7 @@ class RunConfig(Settings):
     flow: FlowSettings = FlowSettings()
     observe: ObserveSettings = ObserveSettings()
     train: TrainSettings = TrainSettings()
+    finishing: FinishingSettings = FinishingSettings()
 
     @property
     def trainings(self) -> dict[str, TrainSettings]:
@@ -294,4 +335,6 @@ class RunConfig(Settings):
             raise ValueError("LoRA adapts an existing model: give --init")
         if self.tokenizer.train.lora_rank:
             raise ValueError("LoRA serves the generator only: use tokenizer.train.freeze instead")
+        if self.finishing.train.lora_rank:
+            raise ValueError("LoRA serves the generator only: use finishing.train.freeze instead")
         return self

@@ -30,8 +30,8 @@ class Measurement:
     tilt: float
 
 
-def draw_clip(rng: np.random.Generator, ef: float, frames: int) -> np.ndarray:
-    """uint8 (frames, SIZE, SIZE, 1), starting with the chamber at its largest.
+def draw_clip(rng: np.random.Generator, ef: float, frames: int, phase: float = 0) -> np.ndarray:
+    """uint8 (frames, SIZE, SIZE, 1), starting `phase` of a beat after the chamber was at its largest.
 
     The chamber is a spheroid seen along its long axis and shrinks evenly, so that
     ef = 100 (1 - (smallest area / largest area)^1.5).
@@ -43,7 +43,7 @@ def draw_clip(rng: np.random.Generator, ef: float, frames: int) -> np.ndarray:
     y, x = (np.mgrid[:SIZE, :SIZE] + 0.5) / SIZE
     along = (y - centre_y) * np.cos(tilt) + (x - centre_x) * np.sin(tilt)
     across = (x - centre_x) * np.cos(tilt) - (y - centre_y) * np.sin(tilt)
-    squeeze = (1 - np.cos(2 * np.pi * np.arange(frames) / period))[:, None, None] / 2
+    squeeze = (1 - np.cos(2 * np.pi * (np.arange(frames) / period + phase)))[:, None, None] / 2
     scale = (1 - squeeze * ef / 100) ** (1 / 3)
 
     def inside(margin: float | np.ndarray) -> np.ndarray:
@@ -102,12 +102,12 @@ def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> d
 
 
 def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
-    """Write `count` gated loops of about one beat as mp4 files, and their labels as labels.csv."""
+    """Write `count` clips of varied length and starting phase as mp4 files, and their labels.csv."""
     rows: list[dict[str, str | float]] = []
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         name, ef = f"{index:04}.mp4", round(rng.uniform(*EF_RANGE), 1)
-        write_video(folder / name, draw_clip(rng, ef, frames=int(rng.integers(14, 18))), FPS)
+        write_video(folder / name, draw_clip(rng, ef, int(rng.integers(14, 22)), rng.random()), FPS)
         rows.append({"path": name, "ef": ef})
     write_table(folder / "labels.csv", rows)
 

@@ -73,7 +73,8 @@ class Recipe:
     @property
     def observe(self) -> Tree:
         frames = self._choice("dataset.masking_distribution", MASKINGS, "uniform")
-        return {"share": 1.0, "frames": frames, "loss": self._choice("trainer.loss_mask", LOSS_MASKS, None)}
+        loss = self._choice("trainer.loss_mask", LOSS_MASKS, None)
+        return {"share": 1.0, "frames": frames, "loss": loss, "exact": False}
 
     def settings(self, training_clips: int) -> Tree:
         """Their epochs become steps, which depend on the number of clips."""

@@ -1,14 +1,12 @@
 """The stages of judging a run."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from onetake.data.batches import spread_evenly
 from onetake.data.labels import Labels
-from onetake.data.windows import WindowedClip
 from onetake.evaluation.adherence import (
     Examples,
     Measure,
@@ -17,6 +15,7 @@ from onetake.evaluation.adherence import (
     usefulness,
 )
 from onetake.evaluation.completion import score_completion
+from onetake.evaluation.generating import generate_like
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.real_clips import RealClips, find_copies
 from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
@@ -61,7 +60,7 @@ class RunJudge:
         check_fits(self.count * largest * self.real.data.channels, "That many clips", "Lower --count.")
         with bar("Evaluating") as advance:
             advance(0, 10, "sampling")
-            made, labels = self._generate(self.count)
+            made, labels = generate_like(self.pipe, self.reference, self.count, self.found.seed)
             advance(1, 10, "labels")
             self._labels(made, labels, measure)
             advance(2, 10, "realism")
@@ -76,26 +75,6 @@ class RunJudge:
 
     def _note(self, text: str) -> None:
         self.found.notes.append(text)
-
-    def _size(self, clip: WindowedClip) -> tuple[int, int]:
-        """The trained size nearest to its shape, which is its own unless no training clip had that."""
-        ratio = clip.size[0] / clip.size[1]
-        return min(
-            self.pipe.sizes, key=lambda size: (size != clip.size, abs(np.log(size[0] / size[1] / ratio)))
-        )
-
-    def _generate(self, count: int, steps: int | None = None) -> tuple[list[np.ndarray], list[Labels]]:
-        """With the real clips' sizes and lengths, or those alone would tell the sets apart."""
-        shapes = defaultdict(list)
-        for index in range(count):
-            like = self.reference[index * len(self.reference) // count]
-            shapes[min(like.frames, self.pipe.spec.window), self._size(like)].append(index)
-        made: dict[int, tuple[np.ndarray, Labels]] = {}
-        for (frames, size), indices in shapes.items():
-            output = self.pipe(frames=frames, size=size, seed=self.found.seed, steps=steps, indices=indices)
-            assert output.frames is not None
-            made |= dict(zip(indices, zip(output.frames, output.conditions, strict=True), strict=True))
-        return [made[index][0] for index in range(count)], [made[index][1] for index in range(count)]
 
     def _reconstructions(self) -> Iterator[np.ndarray]:
         """Of other clips than the reference: a set that held its originals would seem too near."""
@@ -174,7 +153,7 @@ class RunJudge:
     def _at_steps(self, steps: int, reference: Features) -> Steps:
         count = min(max(self.count // 4, FEWEST_PER_STAGE), self.count)
         started = time.perf_counter()
-        made, _ = self._generate(count, steps)
+        made, _ = generate_like(self.pipe, self.reference, count, self.found.seed, steps)
         seconds = (time.perf_counter() - started) / count
         kernel = kernel_distances(extract(made, self.network), reference, self.found.seed)
         return Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel=kernel)

@@ -213,7 +213,12 @@ class MeanFlow(LinearFlow):
                     passes.trained, z[rest], t[rest], h[rest], take_rows(conditions, rest)
                 )
                 u = u.index_copy(0, rest, at_rest)
-        return u + torch.zeros_like(v).index_copy_(0, rows, per_row(h[rows], change) * change), guided
+        correction = per_row(h[rows], change) * change
+        if limit := self.settings.derivative_limit:
+            # Where a long jump crosses from one kind of clip to another, its derivative is all but infinite.
+            allowed, size = (each.flatten(1).norm(dim=1) for each in (limit * along, correction))
+            correction = correction * per_row((allowed / size.clamp(min=1e-12)).clamp(max=1), correction)
+        return u + torch.zeros_like(v).index_copy_(0, rows, correction), guided
 
     @torch.no_grad()
     def _guide(

@@ -19,8 +19,9 @@ def imagenet_pixels(images: Tensor) -> Tensor:
 
 def load_vision_transformer(name: str, *, video: bool = False) -> tuple[Any, dict[str, bool]]:
     """From a Hub id or a folder, with the keywords to call it with at any size. `video` admits V-JEPA 2."""
-    from transformers import AutoModel  # takes seconds to import
+    from transformers import AutoModel, logging  # takes seconds to import
 
+    logging.disable_progress_bar()
     location = str(Path(name).expanduser()) if name.startswith("~") else name
     options = {"dtype": float32, "trust_remote_code": False, "output_loading_info": True}
     try:

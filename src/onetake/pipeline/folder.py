@@ -17,15 +17,15 @@ from safetensors.torch import save_file
 from onetake.errors import ModelError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
 from onetake.models.tokenizers.base import Tokenizer
+from onetake.models.tokenizers.lapped import VAES
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
-from onetake.models.tokenizers.vae import CausalVAE
 from onetake.models.weights import load_state_dict, torch_load
 from onetake.system.storage import check_version, surviving_folder, write_json
 
-MODEL_FORMAT_VERSION = 1
+MODEL_FORMAT_VERSION = 2
 INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
-TOKENIZERS = {kind.__name__: kind for kind in (CausalVAE, PretrainedTokenizer)}
+TOKENIZERS = {kind.__name__: kind for kind in (*VAES.values(), PretrainedTokenizer)}
 
 
 def stored_class(config: Mapping[str, Any]) -> Any:

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from onetake.conditioning.labels import LabelSchema
-from onetake.conditioning.observed import Stills
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.models.pixels import to_unit_range
@@ -31,6 +30,7 @@ class _Graph(nn.Module):
     def __init__(self, pipe: VideoPipeline, sampler: Sampler) -> None:
         super().__init__()
         self.generator, self.tokenizer, self.sampler = pipe.generator, pipe.tokenizer, sampler
+        self.window, self.size = pipe._window, pipe.sizes[0]
 
     def forward(
         self, noise: Tensor, labels: Tensor | None = None, first_frame: Tensor | None = None
@@ -43,13 +43,8 @@ class _Graph(nn.Module):
             mean, std = labels.new_tensor(scales).T
             labels = (labels - mean) / std
 
-        observed = None
-        if first_frame is not None:
-            observed = Stills(
-                [0], self.tokenizer.encode(to_unit_range(first_frame.movedim(-1, 1)[:, :, None]))
-            )
-        latents = self.sampler(self.generator, noise, spec.window, observed, labels=labels)
-        video = self.tokenizer.decode(latents, spec.window)
+        shown = {} if first_frame is None else {0: to_unit_range(first_frame.movedim(-1, 1)[:, :, None])}
+        video = self.window(self.sampler, noise, spec.window, self.size, shown, labels=labels)
         return ((video + 1) * 127.5).round().to(torch.uint8).movedim(1, -1)
 
 

@@ -10,6 +10,7 @@ from diffusers import ModelMixin
 from huggingface_hub import HfApi
 from pydantic import ValidationError
 
+from onetake.config.migration import current_spec
 from onetake.errors import ConfigError, ModelError, known_names
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
@@ -79,7 +80,7 @@ def read_model(
     index = folder.read_json(path / folder.INDEX)
     check_version(index.get("format_version"), folder.MODEL_FORMAT_VERSION, str(path / folder.INDEX))
     try:
-        spec = ModelSpec.model_validate(index.get("spec"))
+        spec = ModelSpec.model_validate(current_spec(index.get("spec"), index["format_version"]))
     except ValidationError as error:
         if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), ConfigError):
             raise ModelError(f"{path} needs code that is not loaded. {cause}") from None

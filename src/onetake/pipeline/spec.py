@@ -10,7 +10,10 @@ from onetake.conditioning.clusters import Clusters
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.observed import ObservedFrames
+from onetake.conditioning.phases import Phases
+from onetake.config.migration import AS_IN_VERSION_1
 from onetake.config.schema import FlowSettings, Settings
+from onetake.data.whitening import Whitening
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import InputShape
 from onetake.models.generators.observed import ObservedLayout
@@ -38,6 +41,9 @@ class ModelSpec(Settings):
     """False for an imported model until its latent statistics are given."""
     further: dict[str, SerializeAsAny[Condition]] = {}
     """The conditions of `model.conditions`, by name."""
+    whitening: Whitening | None = None
+    """Applied after the mean and the spread."""
+    phases: Phases | None = None
 
     @field_validator("further", mode="before")
     @classmethod
@@ -48,7 +54,11 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        return self.model_dump_json(exclude={name for name in ("further",) if not getattr(self, name)})
+        later = ("further", "whitening", "phases")
+        unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
+        for part in ("flow", "observe"):
+            unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
+        return self.model_dump_json(exclude=unused)
 
     @property
     def grid(self) -> LatentGrid:
@@ -61,7 +71,7 @@ class ModelSpec(Settings):
 
     @property
     def builder(self) -> InputBuilder:
-        conditions = (self.observe, self.labels, self.clusters, *self.further.values())
+        conditions = (self.observe, self.labels, self.clusters, self.phases, *self.further.values())
         return InputBuilder([each for each in conditions if each is not None])
 
     @property
@@ -76,14 +86,17 @@ class ModelSpec(Settings):
     def default_steps(self) -> int:
         return FLOWS[self.flow.type].DEFAULT_STEPS
 
+    def without_observed(self) -> "ModelSpec":
+        return self.model_copy(update={"observe": self.observe.model_copy(update={"share": 0})})
+
     def standardise(self, latents: Tensor) -> Tensor:
         """(..., C, T, H, W)"""
-        return (latents - _per_channel(self.latent_mean, latents)) / _per_channel(self.latent_std, latents)
+        scaled = (latents - _per_channel(self.latent_mean, latents)) / _per_channel(self.latent_std, latents)
+        return self.whitening.apply(scaled) if self.whitening else scaled
 
     def restore(self, standardised: Tensor) -> Tensor:
-        return standardised * _per_channel(self.latent_std, standardised) + _per_channel(
-            self.latent_mean, standardised
-        )
+        scaled = self.whitening.undo(standardised) if self.whitening else standardised
+        return scaled * _per_channel(self.latent_std, scaled) + _per_channel(self.latent_mean, scaled)
 
 
 def _per_channel(values: list[float], like: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from onetake.models.compiling import Compiled
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
+from onetake.pipeline.completion import decode_with_observed
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast, check_fits, compute_dtype, pick_device
@@ -123,14 +124,14 @@ class VideoPipeline(DiffusionPipeline):
         for given, i in zip(labels, indices, strict=True):
             drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
         labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
-        stills = self._encode_observed(observed or {}, frames, size)
+        pictures = self._fit_observed(observed or {}, frames, size)
 
         # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
         batch, pieces = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, []
         for start in range(0, count, batch):
             rngs = [rng_at(int(seed), "noise", index) for index in indices[start : start + batch]]
             clips = self._generate(
-                sampler, rngs, labels[start : start + batch], frames, size, stills, further
+                sampler, rngs, labels[start : start + batch], frames, size, pictures, further
             )
             pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
         result = np.concatenate(pieces)
@@ -145,7 +146,7 @@ class VideoPipeline(DiffusionPipeline):
         labels: list[dict[str, Label]],
         frames: int,
         size: tuple[int, int],
-        stills: dict[int, Tensor],
+        pictures: dict[int, Tensor],
         further: Mapping[str, Any],
     ) -> Tensor:
         """Window by window. Each is shown the end of the one before, and fades in over it."""
@@ -159,19 +160,17 @@ class VideoPipeline(DiffusionPipeline):
             # A length that it was trained on, cut afterwards.
             length = next((known for known in spec.lengths if known >= frames - start), spec.window)
             wanted, faded = min(length, frames - start), overlap if start else 0
-            shown = {i: self._as_still(clips[:, :, start + i : start + i + 1]) for i in range(faded)}
+            shown = {i: clips[:, :, start + i : start + i + 1] for i in range(faded)}
             shown |= {
-                i - start: s.expand(len(rngs), *s.shape) for i, s in stills.items() if 0 <= i - start < length
+                i - start: each.expand(len(rngs), *each.shape)
+                for i, each in pictures.items()
+                if 0 <= i - start < length
             }
             shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
             noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
-            observed = Stills(list(shown), torch.cat([*shown.values()], dim=2)) if shown else None
-            with autocast(self.device, self.dtype):
-                network = self._compiled or self.generator
-                latents = sampler(network, noise, length, observed, labels=encoded, **further)
-            window = (
-                self.tokenizer.decode(latents, wanted, size) if self.tokenizer else latents[:, :, :wanted]
-            )
+            window = self._window(sampler, noise, length, size, shown, labels=encoded, **further)[
+                :, :, :wanted
+            ]
             if not start:
                 clips = window.new_empty(*window.shape[:2], frames, *window.shape[3:])
             ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
@@ -181,8 +180,26 @@ class VideoPipeline(DiffusionPipeline):
                 return clips
             start += wanted - overlap
 
-    def _as_still(self, frame: Tensor) -> Tensor:
-        return self.tokenizer.encode(frame) if self.tokenizer else frame
+    def _window(
+        self,
+        sampler: Sampler,
+        noise: Tensor,
+        frames: int,
+        size: tuple[int, int],
+        shown: Mapping[int, Tensor],
+        **given: Any,
+    ) -> Tensor:
+        """Noise to pixels, or to latents without a tokenizer. Shown frames are (B, C, 1, H, W)."""
+        tokenizer = self.tokenizer
+        stills = [tokenizer.encode(frame) if tokenizer else frame for frame in shown.values()]
+        observed = Stills(list(shown), torch.cat(stills, dim=2)) if shown else None
+        with autocast(self.device, self.dtype):
+            latents = sampler(self._compiled or self.generator, noise, frames, observed, **given)
+        if not tokenizer:
+            return latents
+        if shown and self.spec.observe.exact:
+            return decode_with_observed(tokenizer, latents, noise, frames, shown)
+        return tokenizer.decode(latents, frames, size, noise)
 
     def _checked_size(
         self, size: tuple[int, int] | None, observed: Mapping[int, np.ndarray] | None
@@ -200,7 +217,7 @@ class VideoPipeline(DiffusionPipeline):
             logger.warning("The model was trained at %s, so %dx%d may look worse.", known, *size)
         return size
 
-    def _encode_observed(
+    def _fit_observed(
         self, observed: Mapping[int, np.ndarray], frames: int, size: tuple[int, int]
     ) -> dict[int, Tensor]:
         if not observed:
@@ -213,7 +230,7 @@ class VideoPipeline(DiffusionPipeline):
             raise ConfigError("Observed frames need a tokenizer to encode them. Give --tokenizer.")
         if not self.spec.observe.share:
             raise ConfigError("This model was trained without observed frames (observe.share is 0).")
-        stills = {}
+        pictures = {}
         for index, picture in observed.items():
             picture = np.atleast_3d(picture)
             if not 0 <= index < frames:
@@ -224,8 +241,8 @@ class VideoPipeline(DiffusionPipeline):
                     f"not {picture.dtype} {picture.shape}."
                 )
             fitted = from_pictures(fit_frames(picture[None], size, self.tokenizer.grid.channels))
-            stills[int(index)] = self._as_still(fitted[None].to(self.device))[0]
-        return stills
+            pictures[int(index)] = fitted.to(self.device)
+        return pictures
 
     def to(self, *arguments: Any, **keywords: Any) -> Self:
         """Move to a device. A dtype sets the precision of the work, while the weights stay in fp32.

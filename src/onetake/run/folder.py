@@ -10,6 +10,7 @@ import yaml
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from onetake.config.migration import current_spec
 from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
 from onetake.data.catalog import Entry
 from onetake.data.latent_cache import LatentClip
@@ -69,6 +70,8 @@ class Record(BaseModel):
     tokenizer: str | None = None
     spec: ModelSpec | None = None
     clusters: dict[str, int] = {}  # by latent cache key
+    finishing_start: str | None = None  # the digest of the generator that finishing began with
+    finishing_network: str | None = None  # the pretrained network that it trains against, if it had one
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
@@ -77,7 +80,8 @@ class Record(BaseModel):
             return cls()
         content = read_json(path)
         check_version(content.get("format_version"), RUN_FORMAT_VERSION, str(path))
-        return cls.model_validate(content)
+        spec = current_spec(content.get("spec"), content.pop("format_version"))
+        return cls.model_validate(content | {"spec": spec})
 
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))

@@ -11,6 +11,7 @@ import torch
 
 from onetake.conditioning.condition import find_condition
 from onetake.config.layers import Layers, layer
+from onetake.config.migration import current_config
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, read_tree
 from onetake.data.catalog import Catalog, Entry, build_catalog
@@ -20,7 +21,7 @@ from onetake.data.windows import cache_key
 from onetake.echolvfm.files import open_model
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
 from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
-from onetake.errors import DataError, RunError
+from onetake.errors import ConfigError, DataError, RunError
 from onetake.flows.objectives import build_flow
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.tokenizers.base import Tokenizer
@@ -79,7 +80,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         raise DataError(f"There is no folder or file {flags['data']['path']}. Check the path.")
     from_file = read_tree(Path(file).expanduser()) if file else {}
     recipe = Recipe(from_file) if is_echolvfm_config(from_file) else None
-    layers = Layers(recipe.settings(training_clips=1) if recipe else from_file, flags)
+    layers = Layers(recipe.settings(training_clips=1) if recipe else current_config(from_file), flags)
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
     config, record = None, Record()
@@ -109,8 +110,11 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)
         if config is None:
             layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
+            layers.derive(settings.implied_settings(layers, tokenizer, isinstance(found, LatentFolder)))
             config = layers.settle()
         config = _runnable(config, devices)
+        if config.finishing.time_share and isinstance(found, LatentFolder):
+            raise ConfigError("Finishing needs the clips' pictures, not latents. Set finishing.time_share=0.")
 
         def take_note() -> None:
             _warn_of(found)

@@ -7,7 +7,8 @@ from statistics import median
 
 import torch
 
-from onetake.config.layers import with_tokenizer_budget
+from onetake.config.layers import Layers, with_tokenizer_budget
+from onetake.config.migration import current_config
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
 from onetake.data.windows import common_rate
@@ -15,13 +16,14 @@ from onetake.echolvfm.imported import settings_to_measure_statistics
 from onetake.errors import ConfigError
 from onetake.media import ClipInfo, frame_count
 from onetake.models.tokenizers.base import Tokenizer
+from onetake.models.tokenizers.pretrained import PretrainedTokenizer
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline import VideoPipeline
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 
-TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in CausalVAE.SHAPE))
+TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
 # What may change when a run continues: none of it changes what is being learned.
 ADJUSTABLE = {
@@ -61,8 +63,10 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
     if tokenizer:
         data["size"] = max(16, round(math.prod(initial.sizes[0]) ** 0.5 / 16) * 16)
     model = {"type": generator.NAME, "conditions": list(spec.further), **generator.settings()}
+    chosen = {"clusters": spec.clusters, "phases": spec.phases}
+    counts = {name: each.most if each else 0 for name, each in chosen.items()}
     tree = {
-        "model": model | {"clusters": spec.clusters.most if spec.clusters else 0},
+        "model": model | counts,
         "flow": spec.flow.model_dump(),
         "observe": spec.observe.model_dump(),
         "data": data,
@@ -73,13 +77,31 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
 
 def settings_from_tokenizer(tokenizer: Tokenizer) -> Tree:
     shape = {name: tokenizer.config[name] for name in CausalVAE.SHAPE if name in tokenizer.config}
-    return {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape}
+    kind = {"type": tokenizer.NAME} if isinstance(tokenizer, CausalVAE) else {}
+    return {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape | kind}
+
+
+def implied_settings(layers: Layers, tokenizer: Tokenizer | None, is_latents: bool) -> Tree:
+    """Defaults that follow from other choices."""
+    implied: Tree = {}
+    if not layers["init"] and {"model.patch", "model.grain"} & dict(leaves(layers.given)).keys():
+        implied["model.type"] = "transformer"  # no other backbone has them
+    if (
+        is_latents
+        or layers["flow.type"] != "mean"
+        or layers["observe.share"] == 1  # such a model never makes a clip from noise alone
+        or layers["train.lora_rank"]  # finishing would move the weights that these keep fixed
+        or layers["train.freeze"]
+        or isinstance(tokenizer, PretrainedTokenizer)  # gradients through it cost too much memory
+    ):
+        implied["finishing.time_share"] = 0.0
+    return nested(implied)
 
 
 def read_stored(path: Path) -> RunConfig:
     tree = read_tree(path)
     check_version(tree.get("format_version"), RUN_FORMAT_VERSION, str(path))
-    return checked(tree)
+    return checked(current_config(tree))
 
 
 def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: bool) -> RunConfig:

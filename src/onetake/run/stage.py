@@ -7,6 +7,7 @@ from typing import Any
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
+from onetake.evaluation.watch import Watch
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.opening import Run
@@ -21,6 +22,7 @@ class Products:
     latents: list[LatentClip] = field(default_factory=list)
     spec: ModelSpec | None = None
     pipe: VideoPipeline | None = None
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,10 @@ class Checkpoints:
     def newest_intact(self) -> Path | None:
         return self.devices.on_first(self._find_intact)
 
+    def intact_at(self, step: int) -> Path | None:
+        path = self._path(step)
+        return self.devices.on_first(lambda: path if _is_intact(path) else None)
+
     def _commit(self, partial: Path, position: Position, shards: int) -> None:
         names = [f"shard-{rank}.safetensors" for rank in range(shards)]
         checksums = {name: _checksum(partial / name) for name in names}

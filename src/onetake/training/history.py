@@ -40,6 +40,8 @@ class History:
     def rewind(self, stage: str, step: int) -> None:
         """Forget what came after the checkpoint that training goes on from."""
         kept = [row for row in read_lines(self.path) if row["stage"] != stage or row["step"] <= step]
+        stages = list(dict.fromkeys(row["stage"] for row in kept))
+        kept.sort(key=lambda row: stages.index(row["stage"]))  # an earlier stage may have repeated its end
         write_text(self.path, "".join(json.dumps(row) + "\n" for row in kept))
 
     def record(self, stage: str, step: int, values: dict[str, float], **tracked_only: float) -> None:

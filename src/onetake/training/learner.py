@@ -63,12 +63,13 @@ class Learner:
         for weight in self.weights.values():
             weight.grad = None
 
-    def ema_network(self) -> Network:
-        """A plain copy with the EMA weights, on the CPU. Every process must call this together."""
+    def ema_network(self, state: Mapping[str, Tensor] | None = None) -> Network:
+        """A plain copy on the CPU, with the present EMA weights or a `state`'s. All processes call it."""
         module = copy.deepcopy(self._plain)
         with torch.random.fork_rng(devices=[]):
             adapters = self._adapt(module)
-        weights = {**self.module.state_dict(), **self.ema}
+        ema = self.ema if state is None else {name: state[f"average/{name}"] for name in self.ema}
+        weights = {**self.module.state_dict(), **ema}
         module.load_state_dict({name: gathered(each).cpu() for name, each in weights.items()})
         if adapters:
             adapters.merge_and_unload()

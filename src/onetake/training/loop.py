@@ -20,7 +20,7 @@ from onetake.data.cache import prefetch
 from onetake.errors import Interrupted, RunError
 from onetake.media import write_video
 from onetake.system.hardware import is_out_of_memory
-from onetake.system.progress import bar
+from onetake.system.progress import bar, say
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import Checkpoints, Position, open_state, read_position
 from onetake.training.devices import Devices, local
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 MAX_FAILURES = 10
+SCORE_NOISE = 0.05  # later weights have trained longer, so they win unless `val_score` is worse by this
 LOWER_RATE = (
     "Give another --out and a lower learning rate (train.lr, tokenizer.train.lr), "
     "or continue with --set precision=fp32."
@@ -81,6 +82,8 @@ class Loop:
             self.position = read_position(checkpoint)
             with open_state(checkpoint) as state:
                 self.learner.load_state(state)
+            # Time that a later stage has used since is gone, so a little more of it does not reopen this one.
+            self.position.seconds = max(self.position.seconds, self.run.clock.earlier)
         if self.run.history:
             self.run.history.rewind(self.task.name, self.position.step if checkpoint else -1)
         if not checkpoint:
@@ -204,26 +207,25 @@ class Loop:
         if not (validate or preview):
             return False
         network, position = self.learner.ema_network(), self.position
-        loss = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
-        is_best = position.step > 0 and loss < (
-            math.inf if position.best_loss is None else position.best_loss
-        )
+        scores = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
+        loss = scores.get("val_score", scores.get("val_loss", math.nan))
+        lowest = math.inf if position.best_loss is None else position.best_loss
+        is_best = position.step > 0 and loss < lowest + SCORE_NOISE * ("val_score" in scores)
         if is_best:
-            position.best_step, position.best_loss = position.step, loss
+            position.best_step, position.best_loss = position.step, min(loss, lowest)
         return is_best
 
-    def _validate_and_preview(self, network: nn.Module, validate: bool, preview: bool) -> float:
-        """Returns the held-out loss, or NaN if there is none."""
+    def _validate_and_preview(self, network: nn.Module, validate: bool, preview: bool) -> dict[str, float]:
         task, step, history = self.task, self.position.step, self.run.history
         assert history is not None
         network.to(self.devices.device)
         scores = task.validate(network) if validate else {}
-        if math.isfinite(loss := scores.get("val_loss", math.nan)):
+        if scores and all(map(math.isfinite, scores.values())):
             history.record(task.name, step, scores)
         if preview and not self.position.failures and (shown := task.preview(network)):
             write_video(self.run.folder / "previews" / f"{task.name}-{step:08}.mp4", *shown)
             history.show(task.name, step, shown[0])
-        return loss
+        return scores
 
     def _save(self) -> None:
         state = self.learner.state()
@@ -233,8 +235,22 @@ class Loop:
             self.run.history.flush()
         self.checkpoints.save(self.position, state, self.learner.sharded)
 
+    def _kept_network(self) -> nn.Module:
+        best = self.position.best_step if self.task.settings.keep == "best" else None
+        if best is None or best == self.position.step:
+            return self.learner.ema_network()
+        if not (checkpoint := self.checkpoints.intact_at(best)):
+            logger.warning(
+                "The %s's best checkpoint is damaged or gone, so its last is used.", self.task.name
+            )
+            return self.learner.ema_network()
+        if self._progress() == 1:
+            say(f"The {self.task.name} did best on held-out clips at step {best}, so those weights are kept.")
+        with open_state(checkpoint) as state:
+            return self.learner.ema_network(state)
+
     def _publish(self) -> nn.Module:
-        network = self.learner.ema_network()
+        network = self._kept_network()
 
         def write() -> None:
             try:

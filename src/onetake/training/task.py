@@ -26,7 +26,10 @@ class Task(Protocol):
         """Each is (rows,). `objective` is minimised, and the others are logged."""
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        """Held-out figures with `val_loss` among them, or nothing if there is no held-out clip."""
+        """Held-out figures with `val_loss` among them, or nothing if there is no held-out clip.
+
+        The best weights are chosen by `val_score` or, without one, `val_loss`. Lower is better.
+        """
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
         """A clip to look at, and its rate."""

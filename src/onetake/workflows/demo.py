@@ -67,7 +67,8 @@ def demo(out: Path, minutes: float, clock: Clock) -> DemoResult:
             phantom.write_phantom(partial, number)
 
     budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
-    run_training(clips, run, TrainOptions(condition=["ef"], minutes=budget, preset="cpu"), clock)
+    options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", set=["finishing.network=null"])
+    run_training(clips, run, options, clock)
 
     samples, sweep = _unused(out / "samples"), _unused(out / "sweep")
     files = sample(run, samples, SampleOptions(count=SAMPLES))

@@ -15,7 +15,7 @@ from onetake.evaluation.realism import FEWEST, describe_kinds
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation, model_digest
 from onetake.evaluation.summary import summarise
 from onetake.run.clips import clips_of_run, read_run_config
-from onetake.run.folder import cache_folder
+from onetake.run.folder import Record, cache_folder
 from onetake.run.report import report_run
 from onetake.system.hardware import pick_device
 from onetake.system.storage import write_json
@@ -72,6 +72,11 @@ def _evaluate_run(
     found.model_digest = model_digest(pipe)
     if real := clips_of_run(run, config, pipe):
         RunJudge(found, pipe, real, count, _load_features(features, device, found)).judge(measure)
+        if features is not None and str(features) == Record.read(run).finishing_network:
+            found.notes.append(
+                "Finishing trained against this feature model, so its distance flatters the generator. "
+                "Give --features another one."
+            )
     else:
         found.notes.append(
             "This run was trained on latents, so it has no real pictures and only its speed is measured. "

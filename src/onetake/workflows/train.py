@@ -17,12 +17,13 @@ from onetake.run.report import report_run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.training.budget import Clock
+from onetake.workflows.stages.finishing import FINISHING
 from onetake.workflows.stages.frames import FRAMES
 from onetake.workflows.stages.generator import GENERATOR
 from onetake.workflows.stages.latents import LATENTS
 from onetake.workflows.stages.tokenizer import TOKENIZER, describe_training, fit_tokenizer
 
-STAGES = [FRAMES, TOKENIZER, LATENTS, GENERATOR]
+STAGES = [FRAMES, TOKENIZER, LATENTS, GENERATOR, FINISHING]
 
 
 def train(data: str | Path, out: str | Path, **options: Any) -> Path:

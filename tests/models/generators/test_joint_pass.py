@@ -9,7 +9,7 @@ from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import MeanFlow
 from onetake.system.hardware import autocast
-from tests.models.generators.test_transformer import inputs, network
+from tests.models.generators.test_backbones import inputs, network
 
 
 def loss_of(net, h, joint, dtype=torch.float32, padded=True):

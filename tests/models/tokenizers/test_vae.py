@@ -4,15 +4,18 @@ import torch
 from einops import rearrange
 
 from onetake.errors import DataError
-from onetake.models.tokenizers.vae import CausalVAE, haar_matrix
+from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.speckle import band_mismatch
+from onetake.models.tokenizers.vae import haar_matrix
 from onetake.workflows.stages.tokenizer import reconstruction_terms
 
-KINDS = [(1, 1, 4), (3, 4, 8), (1, 8, 16)]  # channels, time factor, space factor
+SHAPES = [(1, 1, 4), (3, 4, 8), (1, 8, 16)]  # channels, time factor, space factor
+KINDS = [(*shape, name) for name in VAES for shape in SHAPES]
 
 
-def vae(channels=1, time_factor=4, space_factor=8, random=True):
+def vae(channels=1, time_factor=4, space_factor=8, name="haar", random=True):
     torch.manual_seed(0)
-    built = CausalVAE(channels, 6, time_factor, space_factor, width=16, depth=2, fine_depth=1)
+    built = VAES[name](channels, 6, time_factor, space_factor, width=16, depth=2, fine_depth=1)
     for weight in built.parameters() if random else ():
         weight.data += 0.03 * torch.randn_like(weight)
     return built
@@ -52,6 +55,9 @@ def test_chunks_and_tiles_equal_the_whole(kind, limit):
     latents = whole.encode(clip)
     torch.testing.assert_close(pieces.encode(clip), latents, atol=1e-4, rtol=0)
     torch.testing.assert_close(pieces.decode(latents), whole.decode(latents), atol=1e-4, rtol=0)
+    noise = torch.randn_like(latents)
+    speckled = (each.decode(latents, noise=noise) for each in (pieces, whole))
+    torch.testing.assert_close(*speckled, atol=1e-4, rtol=0)
 
 
 def test_the_start_is_block_pca():
@@ -61,6 +67,36 @@ def test_the_start_is_block_pca():
     left_over = np.linalg.svd(blocks - blocks.mean(0), compute_uv=False)[6:]
     error = (tokenizer.decode(tokenizer.encode(clip)) - clip).square().sum()
     assert error == pytest.approx(np.square(left_over).sum(), rel=1e-3)
+
+
+def test_the_lapped_code_loses_nothing_when_it_keeps_every_number():
+    tokenizer, clip = VAES["lapped"](1, 16, 1, 4, width=16, depth=1, fine_depth=1), video(1, 3)
+    tokenizer.fit_linear_code([clip])
+    torch.testing.assert_close(tokenizer.decode(tokenizer.encode(clip)), clip, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "lowest", "highest"), [("haar", 3, np.inf), ("lapped", 0, 1.3)])
+def test_errors_in_the_latents_show_a_grid_unless_the_blocks_overlap(name, lowest, highest):
+    tokenizer = vae(time_factor=1, name=name, random=False)
+    clip = 3 * torch.nn.functional.avg_pool3d(video(1, 20, 72, 72), (1, 9, 9), stride=1)
+    tokenizer.fit_linear_code([clip])
+    latents = tokenizer.encode(clip)
+    steps = tokenizer.decode(latents * torch.randn_like(latents)).diff(dim=4).abs().mean((0, 1, 2, 3))
+    assert lowest < steps[7::8].mean() / steps[6:-1:8].mean() < highest
+
+
+def test_speckle_learns_where_the_clips_have_grain_and_how_much():
+    tokenizer = vae(time_factor=1, name="lapped")
+    clean = torch.tensor([-0.5, 0.5]).repeat_interleave(16).expand(4, 1, 4, 32, 32)
+    optimizer = torch.optim.Adam(tokenizer.decoder.speckle.parameters(), 0.2)
+    for _ in range(150):
+        grainy = clean + 0.06 * torch.randn_like(clean) * (clean > 0)
+        speckle = tokenizer(clean, torch.randn(4, 6, 4, 4, 4)).speckle
+        optimizer.zero_grad()
+        band_mismatch(clean + speckle, grainy, torch.ones_like(clean)).mean().backward()
+        optimizer.step()
+    assert speckle[..., 20:].diff(dim=2).std().item() == pytest.approx(0.06 * 2**0.5, rel=0.2)
+    assert speckle[..., :12].diff(dim=2).std() < 0.02
 
 
 def test_the_haar_matrix_is_orthonormal_and_starts_with_the_mean():

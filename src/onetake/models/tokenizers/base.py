@@ -69,15 +69,25 @@ class Tokenizer(Network):
 
     @torch.no_grad()
     def decode(
-        self, latents: Tensor, frames: int | None = None, size: tuple[int, int] | None = None
+        self,
+        latents: Tensor,
+        frames: int | None = None,
+        size: tuple[int, int] | None = None,
+        noise: Tensor | None = None,
     ) -> Tensor:
-        """Latents to (B, C, frames, *size) in [-1, 1]. `frames` and `size` cut off what `encode` padded."""
+        """Latents to (B, C, frames, *size) in [-1, 1]. `frames` and `size` cut off what `encode` padded.
+
+        With unit normal `noise` of the latents' shape, a tokenizer that has learned speckle draws it.
+        """
         held = self.grid.pixel_frames(latents.shape[2])
         if frames is not None and not 1 <= frames <= held:
             raise DataError(f"These latents hold 1 to {held} frames, not {frames}.")
         height, width = size or (None, None)
-        video = self._in_tiles(self._decode, latents, 1, self.grid.space_factor)
-        return video[:, :, :frames, :height, :width].clamp_(-1, 1)
+        return self.render(latents, noise)[:, :, :frames, :height, :width].clamp_(-1, 1)
+
+    def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:
+        """As `decode`, but with gradients, and neither cut nor clamped."""
+        return self._in_tiles(self._decode, latents, 1, self.grid.space_factor)
 
     def check_fit(self, latent_channels: int, time_factor: int) -> None:
         grid = self.grid

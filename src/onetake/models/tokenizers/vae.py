@@ -7,6 +7,7 @@ position at a time, so chunks and tiles give the same result as the whole.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,12 @@ PATCH = 4  # pixels on a side at the finest level
 
 History = dict[nn.Module, Tensor]
 """For each block, the last frame of the chunk before: all that it sees of the past."""
+
+
+class Reconstruction(NamedTuple):
+    video: Tensor
+    divergence: Tensor  # each latent's KL divergence from the unit normal
+    speckle: Tensor | None = None  # to be added to the video
 
 
 def haar_matrix(size: int) -> Tensor:
@@ -67,15 +74,15 @@ class Stage(nn.Module):
         return x
 
 
-def _merge(x: Tensor, side: int) -> Tensor:
+def merge_cells(x: Tensor, side: int) -> Tensor:
     return rearrange(x, "b t (h p) (w q) c -> b t h w (p q c)", p=side, q=side)
 
 
-def _split(x: Tensor, side: int) -> Tensor:
+def split_cells(x: Tensor, side: int) -> Tensor:
     return rearrange(x, "b t h w (p q c) -> b t (h p) (w q) c", p=side, q=side)
 
 
-def _zeroed(layer: nn.Linear) -> nn.Linear:
+def zeroed(layer: nn.Linear) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
@@ -89,17 +96,17 @@ class Encoder(nn.Module):
         self.stages = nn.ModuleList(
             Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
-        self.out = _zeroed(nn.Linear(widths[-1], latents))
+        self.out = zeroed(nn.Linear(widths[-1], latents))
         self.linear = nn.Linear(features * self.cell**2, latents)
         self.log_variance = nn.Parameter(torch.full((latents,), -8.0))
 
     def forward(self, patches: Tensor, history: History) -> Tensor:
         x = patches
         for level, stage in enumerate(self.stages):
-            x = stage(_merge(x, 2) if level else x, history)
+            x = stage(merge_cells(x, 2) if level else x, history)
         residual = self.out(x)
         with torch.autocast(x.device.type, enabled=False):
-            return self.linear(_merge(patches, self.cell)) + residual
+            return self.linear(merge_cells(patches, self.cell)) + residual
 
 
 class Decoder(nn.Module):
@@ -111,21 +118,22 @@ class Decoder(nn.Module):
         self.stages = nn.ModuleList(
             Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
-        self.out = _zeroed(nn.Linear(widths[-1], features))
+        self.out = zeroed(nn.Linear(widths[-1], features))
         self.linear = nn.Linear(latents, features * self.cell**2)
 
     def forward(self, latents: Tensor, history: History) -> Tensor:
         x = latents
         for level, stage in enumerate(self.stages):
-            x = stage(_split(x, 2) if level else x, history)
+            x = stage(split_cells(x, 2) if level else x, history)
         residual = self.out(x)
         with torch.autocast(x.device.type, enabled=False):
-            return _split(self.linear(latents), self.cell) + residual
+            return split_cells(self.linear(latents), self.cell) + residual
 
 
 class CausalVAE(Tokenizer):
     """`width` is that of the latent level; each finer level has half as much."""
 
+    NAME = "haar"  # its value of `tokenizer.type`
     SHAPE = ("time_factor", "space_factor", "latent_channels", "width", "depth", "fine_depth")  # its settings
     HIDDEN = ("encoder.stages", "decoder.stages")
     FITTED = ("encoder.linear", "decoder.linear")
@@ -155,15 +163,15 @@ class CausalVAE(Tokenizer):
         haar = torch.kron(haar_matrix(time_factor), torch.kron(haar_matrix(PATCH), haar_matrix(PATCH)))
         self.register_buffer("haar", torch.kron(torch.eye(channels), haar))
 
-    def forward(self, video: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The training pass over a padded clip and unit noise of its latents' shape.
+    def forward(self, video: Tensor, noise: Tensor) -> Reconstruction:
+        """The training pass over a padded clip and unit noise of its latents' shape."""
+        latents, divergence = self._posterior_sample(video, noise)
+        return Reconstruction(self._decode_chunk(latents, {}, True), divergence)
 
-        Returns the reconstruction, and each latent's KL divergence from the unit normal.
-        """
+    def _posterior_sample(self, video: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_variance = self.encoder(self._to_patches(video, True), {}), self.encoder.log_variance
-        latents = mean + (log_variance / 2).exp() * noise.movedim(1, -1)
         divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
-        return self._to_pixels(self.decoder(latents, {}), True), divergence.movedim(-1, 1)
+        return mean + (log_variance / 2).exp() * noise.movedim(1, -1), divergence.movedim(-1, 1)
 
     @torch.no_grad()
     def fit_linear_code(self, videos: Iterable[Tensor]) -> None:
@@ -172,7 +180,7 @@ class CausalVAE(Tokenizer):
         count, total = 0, torch.zeros(features, dtype=torch.float64)
         products = torch.zeros(features, features, dtype=torch.float64)
         for video in videos:
-            blocks = _merge(self._to_patches(video, True), self.encoder.cell).flatten(0, -2)
+            blocks = merge_cells(self._to_patches(video, True), self.encoder.cell).flatten(0, -2)
             count += len(blocks)
             total += blocks.sum(0).cpu()
             products += (blocks.T @ blocks).cpu()
@@ -205,8 +213,9 @@ class CausalVAE(Tokenizer):
         grid, side = self.grid, self.grid.space_factor
         video = latents.new_empty(batch, grid.channels, grid.pixel_frames(count), rows * side, columns * side)
         for steps, frames in self._chunks(count, rows * columns):
-            patches = self.decoder(latents[:, :, steps].movedim(1, -1), history)
-            video[:, :, frames] = self._to_pixels(patches, frames.start == 0)
+            video[:, :, frames] = self._decode_chunk(
+                latents[:, :, steps].movedim(1, -1), history, frames.start == 0
+            )
         return video
 
     def _chunks(self, count: int, cells_per_frame: int) -> list[tuple[slice, slice]]:
@@ -217,18 +226,22 @@ class CausalVAE(Tokenizer):
             for start in range(0, count, length)
         ]
 
-    def _to_patches(self, video: Tensor, starts_clip: bool) -> Tensor:
-        """(B, C, T, H, W) to Haar coefficients (B, T', H / 4, W / 4, F). The first frame fills a patch."""
+    def _whole_latents(self, video: Tensor, starts_clip: bool) -> Tensor:
+        """Repeat the first frame to fill a latent, and the last to complete one."""
         factor = self.grid.time_factor
         if starts_clip:
             video = torch.cat([video[:, :, :1].expand(-1, -1, factor - 1, -1, -1), video], dim=2)
-        video = repeat_edges(video, (factor, 1, 1))
+        return repeat_edges(video, (factor, 1, 1))
+
+    def _to_patches(self, video: Tensor, starts_clip: bool) -> Tensor:
+        """(B, C, T, H, W) to Haar coefficients (B, T', H / 4, W / 4, F)."""
+        factor, video = self.grid.time_factor, self._whole_latents(video, starts_clip)
         patches = rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=factor, p=PATCH, q=PATCH)
         with torch.autocast(video.device.type, enabled=False):
             return patches.to(self.haar) @ self.haar.T
 
-    def _to_pixels(self, patches: Tensor, starts_clip: bool) -> Tensor:
-        factor = self.grid.time_factor
+    def _decode_chunk(self, latents: Tensor, history: History, starts_clip: bool) -> Tensor:
+        factor, patches = self.grid.time_factor, self.decoder(latents, history)
         with torch.autocast(patches.device.type, enabled=False):
             pixels = patches @ self.haar
         video = rearrange(pixels, "b t h w (c s p q) -> b c (t s) (h p) (w q)", s=factor, p=PATCH, q=PATCH)

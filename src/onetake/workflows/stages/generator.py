@@ -10,14 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onetake.config.schema import TrainSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.randomness import rng_at
+from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
+from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
 from onetake.models.compiling import Compiled
-from onetake.models.generators import build_generator
+from onetake.models.generators import Backbone, build_generator
 from onetake.pipeline import VideoPipeline
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
@@ -33,7 +36,7 @@ from onetake.training.tuning import transfer_weights
 logger = logging.getLogger(__name__)
 
 VALIDATION_ROWS = 64
-PREVIEW_CLIPS = 8
+PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
 
 
@@ -44,13 +47,17 @@ class GeneratorTask:
         "a run with a lower train.batch_size, --size, --frames or model.width."
     )
 
-    def __init__(self, run: Run, products: Products) -> None:
+    def __init__(self, run: Run, products: Products, settings: TrainSettings) -> None:
         assert products.spec is not None
         config, spec, clips = run.config, products.spec, products.latents
-        self.config, self.settings, self.spec, self.tokenizer = config, config.train, spec, products.tokenizer
+        self.config, self.spec, self.tokenizer = config, spec, products.tokenizer
+        # Without the watch only the held-out error could choose, which is lowest before clips look best.
+        self.settings = settings if products.watch else settings.model_copy(update={"keep": "last"})
         self.examples = Examples(spec, run.latents, config.data.sample_posterior)
         self.devices, self.destination = run.devices, run.folder / "model"
-        self.flow = build_flow(spec.flow)
+        self.flow, self.watch = build_flow(spec.flow), products.watch
+        # A finished model stays in place until finishing has a new one.
+        self.publishes = not (config.finishing.time_share and has_checkpoint(run.folder, "finishing"))
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
@@ -58,8 +65,8 @@ class GeneratorTask:
         self.held_out = spread_evenly([clip for clip in clips if clip.split == "val"], VALIDATION_ROWS)
         for clip in self.clips:  # a label that the run cannot take is refused now, and not hours in
             spec.labels.encode(clip.labels)
-        shapes = [Shape(length_bucket(clip.frames, spec.window), *clip.cells) for clip in self.clips]
-        self.plan = RepeatingBatchPlan(shapes, self.settings.batch_size, config.seed)
+        self.shapes = [Shape(length_bucket(clip.frames, spec.window), *clip.cells) for clip in self.clips]
+        self.plan = RepeatingBatchPlan(self.shapes, self.settings.batch_size, config.seed)
 
     def rows(self, step: int) -> int:
         return len(self.plan.batch(step))
@@ -96,32 +103,44 @@ class GeneratorTask:
             )
             with self.devices.autocast():
                 errors.append(
-                    flow.loss(network, *self.examples.on_device(batch, flow, self.devices.device)).error
+                    flow.loss(
+                        self._generator(network), *self.examples.on_device(batch, flow, self.devices.device)
+                    ).error
                 )
-        return {"val_loss": torch.cat(errors).mean().item()}
+        watched = self.watch(self._pipeline(network)) if self.watch else {}
+        return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
         if self.tokenizer is None:
             return None
-        spec = self.spec.model_copy(update={"observe": self.spec.observe.model_copy(update={"share": 0})})
-        clips = VideoPipeline(network, self.tokenizer, spec)(PREVIEW_CLIPS, seed=self.config.seed).frames
+        clips = self._pipeline(network)(PREVIEW_CLIPS, seed=self.config.seed).frames
         assert clips is not None
         return tile(list(clips), PREVIEW_CLIPS // 2), self.spec.fps
 
     def publish(self, network: nn.Module) -> None:
-        with atomic_folder(self.destination) as partial:
-            VideoPipeline(network, self.tokenizer, self.spec).save_pretrained(partial)
+        if self.publishes:
+            with atomic_folder(self.destination) as partial:
+                VideoPipeline(self._generator(network), self.tokenizer, self.spec).save_pretrained(partial)
+
+    def _pipeline(self, network: nn.Module) -> VideoPipeline:
+        return VideoPipeline(self._generator(network), self.tokenizer, self.spec.without_observed())
+
+    def _generator(self, trained: Any) -> Backbone:
+        return trained
 
 
 def fit_generator(run: Run, products: Products) -> None:
-    config, task = run.config, GeneratorTask(run, products)
+    config = run.config
+    products.watch = _watch(run, products)
+    task = GeneratorTask(run, products, config.train)
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         network = build_generator(config.model, config.flow, spec.input_shape)
         spec.builder.check_taken_by(network)
-        if spec.clusters and network.LABELS:  # unlike a label's categories, clusters must differ at once
-            network.condition.randomise(columns.index(spec.clusters.COLUMN))
+        for chosen in (spec.clusters, spec.phases):
+            if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
+                network.condition.randomise(columns.index(chosen.COLUMN))
         if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
             moved = transfer_weights(
                 initial.generator, network, list(initial.spec.builder.label_columns), columns
@@ -130,7 +149,7 @@ def fit_generator(run: Run, products: Products) -> None:
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     learning = sum(weight.numel() for weight in learner.weights.values())
     say(f"Training {learning:,} parameters of the generator.")
-    loop = Loop(task, learner, run.budget(config.train.steps), run)
+    loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.finishing.time_share), run)
     products.pipe = VideoPipeline(loop.train().to(run.devices.device), task.tokenizer, spec)
     if (
         config.minutes and loop.position.step < FEWEST_UPDATES
@@ -140,6 +159,22 @@ def fit_generator(run: Run, products: Products) -> None:
             "Run the same command with more --minutes to continue.",
             loop.position.step,
         )
+
+
+def _watch(run: Run, products: Products) -> Watch | None:
+    config = run.config
+    if not products.clips or config.train.keep == "last":
+        return None
+    real = RealClips(products.clips, run.frames, config.data)
+    if (held_out := len(real.split("val"))) >= FEWEST_HELD_OUT:
+        return Watch(real, WATCHED_BATCHES * config.train.batch_size, config.seed)
+    if run.devices.is_first:
+        logger.warning(
+            "Too few clips to guard against copies: that takes %d held-out ones, and there are %d. The last "
+            "weights are kept, and may copy the %d training clips. `onetake evaluate` looks for copies.",
+            *(FEWEST_HELD_OUT, held_out, len(real.split("train"))),
+        )
+    return None
 
 
 def _plan(run: Run) -> str:
@@ -155,13 +190,13 @@ def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
         sentences.append(
             f"That error was once {min(errors):.3g}, so the generator is memorising its training clips."
         )
-    return sentences
+    return sentences + watch_summary(rows)
 
 
 GENERATOR = Stage(
     GeneratorTask.name,
     fit_generator,
     _plan,
-    [Curve("squared error", {"loss": "training", "val_loss": "held out, at h = 0"}, "log")],
+    [Curve("squared error", {"loss": "training", "val_loss": "held out, at h = 0"}, "log"), *WATCH_CURVES],
     _summary,
 )

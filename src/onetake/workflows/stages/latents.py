@@ -13,7 +13,10 @@ from onetake.conditioning.clusters import Clusters, assign_clusters
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.observed import ObservedFrames
+from onetake.conditioning.phases import Phases
+from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip, plan_latents
+from onetake.data.whitening import Whitening
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.echolvfm.imported import inherited_labels
 from onetake.echolvfm.latents import LatentFolder, read_statistics
@@ -25,6 +28,8 @@ from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 
 logger = logging.getLogger(__name__)
+
+FITTED_WINDOWS = 512  # for the whitening and for the phases
 
 
 def prepare_latents(run: Run, products: Products) -> None:
@@ -81,7 +86,7 @@ def _describe_model(
     mean, std = run.devices.on_first(lambda: _latent_scales(run, clips, grid, tokenizer))
     initial = run.initial()
     earlier = inherited_labels(initial, config.data.condition) if initial else None
-    return ModelSpec(
+    spec = ModelSpec(
         flow=config.flow,
         observe=ObservedFrames(**config.observe.model_dump()),
         further={name: find_condition(name).fit(config, clips) for name in config.model.conditions},
@@ -94,6 +99,35 @@ def _describe_model(
         crop=config.data.crop,
         **shapes,
     )
+    spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
+    return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
+
+
+def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | None:
+    most, initial = run.config.model.phases, run.initial()
+    if not most or spec.observe.share == 1 or spec.grid.latent_frames(spec.window) == 1:
+        return None
+    every = [(clip, window) for clip in clips for window in range(clip.windows)]
+    windows = [
+        (clip, spec.standardise(run.latents.window(clip, 0, window)[0]))
+        for clip, window in spread_evenly(every, FITTED_WINDOWS)
+    ]
+    phases = initial.spec.phases if initial and initial.spec.latent_mean == spec.latent_mean else None
+    if not phases or phases.most != most:
+        phases = Phases.typical_of([latents for _, latents in windows], most)
+    return phases.with_groups([(clip, phases.of_latents(latents)) for clip, latents in windows], spec.labels)
+
+
+def _whitening(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Whitening | None:
+    if (initial := run.initial()) and initial.spec.latent_mean == spec.latent_mean:
+        return initial.spec.whitening
+    # Whitening mixes frames, so an observed one could not be left out of the loss.
+    if not run.config.data.whitening or run.config.data.standardise == "off" or spec.observe.loss == "hidden":
+        return None
+    windows = (
+        run.latents.window(clip, 0, clip.windows // 2)[0] for clip in spread_evenly(clips, FITTED_WINDOWS)
+    )
+    return Whitening.fit(map(spec.standardise, windows), run.config.data.whitening)
 
 
 def _latent_scales(
@@ -125,10 +159,9 @@ def _with_clusters(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Mo
     record.clusters = run.devices.on_first(
         lambda: assign_clusters(clips, run.latents, spec.labels, most, record.clusters)
     )
-    training = [clip for clip in clips if clip.split == "train"]
-    return spec.model_copy(
-        update={"clusters": Clusters.describe(most, training, record.clusters, spec.labels)}
-    )
+    members = [(clip, record.clusters[key]) for clip in clips if clip.split == "train" for key in clip.keys]
+    clusters = Clusters(most=most, groups=[], assigned=record.clusters).with_groups(members, spec.labels)
+    return spec.model_copy(update={"clusters": clusters})
 
 
 LATENTS = Stage("latents", prepare_latents)

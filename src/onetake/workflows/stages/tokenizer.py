@@ -22,6 +22,8 @@ from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
+from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.speckle import band_mismatch
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline.folder import save_network
 from onetake.run.opening import Run
@@ -82,10 +84,7 @@ class TokenizerTask:
             start = clip.offset(int(rng.integers(len(clip.starts)))) + int(
                 rng.integers(clip.frames - frames + 1)
             )
-            generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-            sample: dict[str, Any] = {"video": self.cache.read(clip, start, frames), "generator": generator}
-            for augment in self.augmentations[clip.size].values():
-                sample = augment(sample)
+            sample = self._crop(self.cache.read(clip, start, frames), clip.size, rng)
             order = torch.arange(grid.padded_frames(frames))
             videos.append(sample["video"][:, order.clamp(max=frames - 1)])
             masks.append(~sample["padding_mask"] & (order < frames)[:, None, None])
@@ -97,10 +96,26 @@ class TokenizerTask:
             "noise": torch.from_numpy(np.stack(noises)),
         }
 
+    def _crop(self, video: Tensor, size: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
+        if not self.config.augment:
+            # On the block grid, where it will meet these clips. That matters most for a fixed scene.
+            cell, crop = self.grid.space_factor, self.config.crop
+            top, left = (cell * int(rng.integers(max(side - crop, 0) // cell + 1)) for side in size)
+            video = to_unit_range(video[..., top : top + crop, left : left + crop])
+            return {"video": video, "padding_mask": torch.zeros_like(video[:1, :1], dtype=torch.bool)}
+        sample = {"video": video, "generator": torch.Generator().manual_seed(int(rng.integers(2**63)))}
+        for augment in self.augmentations[size].values():
+            sample = augment(sample)
+        return sample
+
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         video, valid, noise = (batch[key].to(learner.devices.device, non_blocking=True) for key in batch)
-        reconstruction, divergence = learner.wrapped(video, noise)
+        reconstruction, divergence, speckle = learner.wrapped(video, noise)
         terms = reconstruction_terms(reconstruction, video, valid) | {"kl": divergence.flatten(1).mean(1)}
+        if self.config.gradient_weight:
+            terms["gradient"] = sum(_difference_error(reconstruction - video, valid, axis) for axis in (3, 4))
+        if speckle is not None:  # detached, or the rest of the decoder would draw a fixed pattern instead
+            terms["speckle"] = band_mismatch(reconstruction.detach() + speckle, video, valid)
         if self.perceptual:
             terms["perceptual"] = self.perceptual.to(video.device)(reconstruction, video, valid)
         weighted = [
@@ -139,13 +154,18 @@ class TokenizerTask:
 
 def reconstruction_terms(result: Tensor, video: Tensor, valid: Tensor) -> dict[str, Tensor]:
     """Each clip's mean absolute error, and that of its frame differences, over valid pixels."""
-
-    def mean(errors: Tensor, loss_mask: Tensor) -> Tensor:
-        total = errors.abs().mul(loss_mask).flatten(1).sum(1)
-        return total / (loss_mask.flatten(1).sum(1) * errors.shape[1]).clamp(min=1)
-
     error = result - video
-    return {"l1": mean(error, valid), "flicker": mean(error.diff(dim=2), valid[:, :, 1:] & valid[:, :, :-1])}
+    return {"l1": _mean_absolute(error, valid), "flicker": _difference_error(error, valid, 2)}
+
+
+def _difference_error(error: Tensor, valid: Tensor, axis: int) -> Tensor:
+    pairs = valid.shape[axis] - 1
+    return _mean_absolute(error.diff(dim=axis), valid.narrow(axis, 0, pairs) & valid.narrow(axis, 1, pairs))
+
+
+def _mean_absolute(errors: Tensor, loss_mask: Tensor) -> Tensor:
+    total = errors.abs().mul(loss_mask).flatten(1).sum(1)
+    return total / (loss_mask.flatten(1).sum(1) * errors.shape[1]).clamp(min=1)
 
 
 def _weight(weight: LossWeight, progress: float) -> float:
@@ -185,7 +205,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
-        network = CausalVAE(channels=config.data.channels, **shape)
+        network = VAES[config.tokenizer.type](channels=config.data.channels, **shape)
     task = TokenizerTask(
         config, network.grid, clips, run.frames, playback_rate(config.data, clips), run.folder / "tokenizer"
     )

@@ -2,13 +2,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.fft import dct
 
 from onetake.config.presets import preset
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import MeanFlow
 from onetake.models.generators import InputShape, build_generator
+from onetake.models.generators.convnet import cosine_modes
 from onetake.system.hardware import autocast
+
+EITHER = pytest.mark.parametrize("backbone", ["convnet", "transformer"])
 
 
 def network(dtype=torch.float32, **settings):
@@ -39,7 +43,7 @@ def inputs(frames=4, height=5, width=6):
 
 
 @pytest.mark.parametrize("output", ["clean", "velocity"])
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "transformer", "unet"])
 @torch.no_grad()
 def test_the_tangent_agrees_with_finite_differences(output, backbone):
     net, flow, (z, t, h, conditions) = network(type=backbone), MeanFlow(FlowSettings(output=output)), inputs()
@@ -50,9 +54,10 @@ def test_the_tangent_agrees_with_finite_differences(output, backbone):
     assert error.norm() / difference.norm() < 2e-3
 
 
+@EITHER
 @torch.no_grad()
-def test_padding_changes_no_valid_frame_and_no_valid_tangent():
-    net, flow, (z, t, h, conditions) = network(), MeanFlow(FlowSettings()), inputs()
+def test_padding_changes_no_valid_frame_and_no_valid_tangent(backbone):
+    net, flow, (z, t, h, conditions) = network(type=backbone), MeanFlow(FlowSettings()), inputs()
     z[1, :, 2:] = 50
     alone = {name: value[1:] for name, value in conditions.items() if name != "valid"}
     alone["observed"] = alone["observed"][:, :, :2]
@@ -64,15 +69,17 @@ def test_padding_changes_no_valid_frame_and_no_valid_tangent():
     )
 
 
+@EITHER
 @given(st.integers(1, 6), st.integers(1, 9), st.integers(1, 9))
-def test_any_frame_count_and_aspect_ratio_keeps_its_shape(frames, height, width):
+def test_any_frame_count_and_aspect_ratio_keeps_its_shape(backbone, frames, height, width):
     z, t, h, conditions = inputs(frames, height, width)
-    assert network(width=32)(z, t, h, **conditions).shape == z.shape
+    assert network(width=32, type=backbone)(z, t, h, **conditions).shape == z.shape
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_every_parameter_gets_a_gradient_after_the_target_pass(dtype):
-    net, (z, t, h, conditions) = network(), inputs()
+@EITHER
+def test_every_parameter_gets_a_gradient_after_the_target_pass(backbone, dtype):
+    net, (z, t, h, conditions) = network(type=backbone), inputs()
     with autocast(z.device, dtype):
         loss = MeanFlow(FlowSettings()).loss(
             net, FlowBatch(z, conditions), Draws.of(torch.randn_like(z), t, h)
@@ -83,9 +90,10 @@ def test_every_parameter_gets_a_gradient_after_the_target_pass(dtype):
     ] == []
 
 
-def test_recomputing_activations_gives_the_same_gradients():
+@EITHER
+def test_recomputing_activations_gives_the_same_gradients(backbone):
     z, t, h, conditions = inputs()
-    nets = [network(recompute_activations=recompute) for recompute in (False, True)]
+    nets = [network(type=backbone, recompute_activations=recompute) for recompute in (False, True)]
     for net in nets:
         net(z, t, h, **conditions).square().sum().backward()
     torch.testing.assert_close(*([weight.grad for weight in net.parameters()] for net in nets))
@@ -98,3 +106,11 @@ def test_the_base_preset_is_near_77_million_parameters(backbone):
             ModelSettings(**preset("base")["model"], type=backbone), FlowSettings(), InputShape(16, 71, [0])
         )
     assert sum(weight.numel() for weight in built.parameters()) == pytest.approx(77e6, rel=0.06)
+
+
+def test_the_modes_are_the_cosine_transform_of_each_rows_own_frames():
+    modes = cosine_modes(torch.arange(5) < torch.tensor([[5], [3]]), 4)
+    for found, length in zip(modes, (5, 3), strict=True):
+        expected = torch.zeros(5, 5)
+        expected[:length, :length] = torch.tensor(dct(torch.eye(length).numpy(), norm="ortho", axis=0))
+        torch.testing.assert_close(found, expected[:4])

@@ -1,0 +1,66 @@
+"""The phase of a window's motion, such as where in a heartbeat it starts, as one more label.
+
+Beats of one strength and every phase lie on a ring, and one smooth pass from noise would fill that ring in:
+clips would beat less than they should. Choosing the phase first avoids that. It says nothing of who
+the patient is, so unlike a cluster it does not invite copying.
+
+A window's time course is how far each frame shows the data's two strongest patterns of change. Its
+phase is the nearest of a few typical courses, whatever its strength.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.vq import kmeans2
+from torch import Tensor
+
+from onetake.conditioning.clusters import MIN_CLIPS_PER_CLUSTER, Clusters
+from onetake.conditioning.condition import Example
+
+SIDE, MOMENTS = 8, 9  # patterns and courses are resampled to these sizes, so that any shape has one
+PATTERNS = 2  # a latent spans several frames, so one pattern holds their level and one their slope
+POWER_ITERATIONS = 50
+
+
+class Phases(Clusters):
+    NAME: ClassVar[str] = "phase"
+    COLUMN: ClassVar[str] = "(phase)"
+    FIRST_DIGITS: ClassVar[int] = 4099
+    patterns: list[list[float]]
+    courses: list[list[float]]
+
+    @classmethod
+    def typical_of(cls, windows: Sequence[Tensor], most: int) -> Self:
+        """From standardised latents (C, T, H, W). It has no groups yet."""
+        changes = torch.cat([_changes(window) for window in windows])
+        basis = changes[changes.norm(dim=1).argsort(stable=True)[-PATTERNS:]].T
+        for _ in range(POWER_ITERATIONS):  # towards the first principal components
+            basis = torch.linalg.qr(changes.T @ (changes @ basis)).Q
+        patterns = basis.T.double().numpy().round(4)
+        distinct = np.unique(np.stack([_course(window, patterns) for window in windows]), axis=0)
+        count = max(1, min(most, len(distinct) // MIN_CLIPS_PER_CLUSTER))
+        with warnings.catch_warnings(action="ignore"):  # a phase that ends up empty is just never picked
+            courses, _ = kmeans2(distinct, count, minit="++", seed=0)
+        return cls(most=most, groups=[], patterns=patterns.tolist(), courses=courses.tolist())
+
+    def of_latents(self, latents: Tensor) -> int:
+        return int(np.square(_course(latents, np.array(self.patterns)) - self.courses).sum(1).argmin())
+
+    def _number(self, example: Example) -> int:
+        return self.of_latents(example.latents)
+
+
+def _changes(latents: Tensor) -> Tensor:
+    """(T, C x SIDE x SIDE): each frame less the mean over time."""
+    return F.adaptive_avg_pool2d(latents - latents.mean(1, keepdim=True), SIDE).transpose(0, 1).flatten(1)
+
+
+def _course(latents: Tensor, patterns: np.ndarray) -> np.ndarray:
+    frames = np.arange(latents.shape[1])
+    moments = np.linspace(0, frames[-1], MOMENTS)
+    course = np.ravel([np.interp(moments, frames, each) for each in patterns @ _changes(latents).numpy().T])
+    return course / max(np.linalg.norm(course), 1e-6)

@@ -1,0 +1,75 @@
+"""Realism and copies of a model in training, against held-out clips. Quick, and without a download."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onetake.data.batches import spread_evenly
+from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.generating import generate_like
+from onetake.evaluation.real_clips import RealClips
+from onetake.evaluation.realism import Features, extract, kernel_distances
+from onetake.evaluation.report import Curve
+from onetake.evaluation.summary import TOO_MANY_COPIES
+from onetake.pipeline import VideoPipeline
+
+logger = logging.getLogger(__name__)
+
+FEWEST_HELD_OUT = 20  # with fewer, chance would choose the weights, and no 95th percentile exists
+MOST_HELD_OUT, MOST_SEARCHED = 128, 400
+COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
+COPY_PENALTY = 1.0  # one more per cent of copies costs as much as 0.01 of distance
+TOO_FEW_CLIPS = (
+    "The clips are too few for so much training, which has begun to copy them. Add clips, or start a run "
+    "with --set data.views=3, which copies less and looks less real."
+)
+
+WATCH_CURVES = [
+    Curve("distance to held-out clips", {"val_distance": "texture and motion"}, "log"),
+    Curve("share of copies", {"val_copies": "flagged by the screen"}),
+]
+
+
+class Watch:
+    def __init__(self, real: RealClips, count: int, seed: int) -> None:
+        self.real, self.count, self.seed, self.has_warned = real, count, seed, False
+        self.held_out = spread_evenly(real.split("val"), MOST_HELD_OUT)
+
+    def __call__(self, pipe: VideoPipeline) -> dict[str, float]:
+        """`val_score` is the mean kernel distance, and a penalty for copies beyond chance."""
+        made = generate_like(pipe, self.held_out, self.count, self.seed)[0]
+        distances = kernel_distances(extract(made, None), self._reference, self.seed)
+        realism = float(np.mean([each.value for each in distances.values()]))
+        copies = float(np.mean([self._screen.flags(match) for match in self._screen.nearest(made)]))
+        if copies > TOO_MANY_COPIES and not self.has_warned:
+            logger.warning("%.0f%% of the samples look like copies. %s", 100 * copies, TOO_FEW_CLIPS)
+            self.has_warned = True
+        score = realism + COPY_PENALTY * max(copies - COPIES_BY_CHANCE, 0)
+        return {"val_distance": realism, "val_copies": copies, "val_score": score}
+
+    @cached_property
+    def _reference(self) -> Features:
+        return extract(self.real.pictures(self.held_out), None)
+
+    @cached_property
+    def _screen(self) -> CopyScreen:
+        searched = spread_evenly(self.real.split("train"), MOST_SEARCHED)
+        return CopyScreen(self.real.pictures(searched, whole=True), self.real.pictures(self.held_out))
+
+
+def watch_summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For the report, from a stage's validations."""
+    if not (watched := [row for row in rows if "val_score" in row]):
+        return []
+    first, last = watched[0], watched[-1]
+    sentences = [
+        f"Its distance to held-out clips went from {first['val_distance']:.2f} to "
+        f"{last['val_distance']:.2f}, and {last['val_copies']:.0%} of its last samples were flagged as "
+        "copies, as 5% of unseen real clips are."
+    ]
+    if last["val_copies"] > TOO_MANY_COPIES:
+        sentences.append(TOO_FEW_CLIPS)
+    return sentences

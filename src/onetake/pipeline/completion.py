@@ -1,0 +1,44 @@
+"""Return observed frames as they were given, and carry their detail into the frames near them.
+
+What the decoded clip misses of the true one is taken as a Gaussian process over time, with the kernel
+exp(-distance / MEMORY). It is known at the observed frames. Elsewhere its posterior mean is added, and
+drawn speckle stands in for the share that stays unknown.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onetake.models.tokenizers.base import Tokenizer
+
+MEMORY = 24  # frames
+
+
+def decode_with_observed(
+    tokenizer: Tokenizer, latents: Tensor, noise: Tensor, frames: int, observed: Mapping[int, Tensor]
+) -> Tensor:
+    """Latents to (B, C, frames, H, W), given some true frames (B, C, 1, H, W) by their numbers."""
+    shown, true = list(observed), torch.cat([*observed.values()], dim=2)
+    size = (true.shape[3], true.shape[4])
+    kernel = np.exp(-np.abs(np.arange(frames)[:, None] - shown) / MEMORY)  # (frames, shown)
+    weights = np.linalg.solve(kernel[shown], kernel.T).T
+    reach = weights.sum(1, keepdims=True)
+    unknown = np.sqrt((1 - (weights * kernel).sum(1, keepdims=True)).round(9).clip(min=0))
+
+    video = tokenizer.decode(latents, frames, size)
+    speckle = tokenizer.decode(latents, frames, size, noise) - video
+    if len(shown) > 1:
+        # The process's prior mean: what the tokenizer loses of a blend, such as an even change over time.
+        blend = _mix(weights / reach, true)
+        video = video + _scale(reach, blend - tokenizer.decode(tokenizer.encode(blend), frames, size))
+    return (video + _mix(weights, true - video[:, :, shown]) + _scale(unknown, speckle)).clamp(-1, 1)
+
+
+def _mix(weights: np.ndarray, frames: Tensor) -> Tensor:
+    return torch.einsum("ts,bcshw->bcthw", frames.new_tensor(weights.tolist()), frames)
+
+
+def _scale(factors: np.ndarray, frames: Tensor) -> Tensor:
+    return frames.new_tensor(factors.tolist())[:, :, None] * frames

@@ -1,0 +1,141 @@
+"""Differentiable descriptions of decoded clips, whose distributions finishing matches to the real ones.
+
+Any single view can be fooled, so there are several. Only `PretrainedView` needs a download.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onetake.data.randomness import normal, rng_at
+from onetake.models.vision import imagenet_pixels, load_vision_transformer
+
+CELLS = 3  # statistics are local, on a grid of this side
+FLOOR = 0.01  # under each logarithm: about one grey level
+LAGS = (1, 3, 8)
+FILTER_WIDTHS = (16, 64, 128)
+PRETRAINED_LAYERS, PATCHES = 6, 8  # more layers, or more patches on a side, cost too many updates
+
+
+class Clips(NamedTuple):
+    video: Tensor  # (B, C, T, H, W) in [-1, 1]
+    lengths: Tensor  # (B,): the frames after these are padding
+    frame: Tensor  # (B, C, H, W): one of each clip's frames
+
+    @classmethod
+    def of(cls, video: Tensor, lengths: Tensor, uniforms: Tensor) -> Self:
+        """The uniform numbers choose the frames. They and the lengths are on the host."""
+        chosen = (uniforms * lengths).long().minimum(lengths - 1)
+        return cls(video, lengths.to(video.device), video[torch.arange(len(video)), :, chosen])
+
+
+View = Callable[[Clips], Tensor]  # to (B, features)
+
+
+def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
+    filters = RandomFilters(channels).to(device)
+    return {"motion": motion, "picture": picture, "outline": outline, "filters": filters}
+
+
+def _log_cells(energy: Tensor) -> Tensor:
+    return (F.adaptive_avg_pool2d(energy.float(), CELLS) + FLOOR).log().flatten(1)
+
+
+def _pyramid(images: Tensor) -> list[Tensor]:
+    levels = [images]
+    for _ in range(2):
+        levels.append(F.avg_pool2d(levels[-1], 2))
+    return levels
+
+
+def motion(clips: Clips) -> Tensor:
+    """How much changes where: over a few spans of time and in acceleration, at three scales."""
+    grey, parts = clips.video.mean(1), []
+    steps = torch.eye(grey.shape[1], device=grey.device)
+    lags = [min(lag, len(steps) - 1) for lag in LAGS]
+    # Each row is a difference of frames. One product takes them all, and its gradient is quick.
+    kinds = [(steps[lag:] - steps[:-lag])[:: 1 + (lag > 1)] for lag in lags]
+    kinds.append(steps.diff(min(2, len(steps) - 1), dim=0))
+    differences = torch.cat(kinds)
+    is_padding = torch.arange(len(steps), device=grey.device) >= clips.lengths[:, None]
+    usable = is_padding.float() @ differences.abs().T == 0  # (B, differences)
+    weights = torch.block_diag(*[each.new_ones(len(each)) for each in kinds]) * usable[:, None]
+    weights = weights / weights.sum(2, keepdim=True).clamp(min=1)
+    for level in _pyramid(grey):
+        energy = weights @ (differences @ level.flatten(2)).abs()
+        parts.append(_log_cells(energy.unflatten(2, level.shape[2:])))
+    return torch.cat(parts, dim=1)
+
+
+def picture(clips: Clips) -> Tensor:
+    """Brightness and colour, edges at three scales, and the steps at each phase of an 8-pixel grid."""
+    parts = [_log_cells((clips.frame + 1).relu() + 0.2)]
+    for level in _pyramid(clips.frame):
+        parts += [_log_cells(level.diff(dim=axis).abs().mean(1, keepdim=True)) for axis in (2, 3)]
+    for frame in (clips.frame, clips.frame.mT):
+        steps = F.pad(frame.diff(dim=3).abs().mean((1, 2)), (0, 1 + -frame.shape[3] % 8))
+        phases = (steps.unflatten(1, (-1, 8)).mean(1) + FLOOR).log()
+        parts.append(4 * (phases - phases.mean(1, keepdim=True)))
+    return torch.cat(parts, dim=1)
+
+
+def swing(clips: Clips) -> Tensor:
+    """The mean over time, and the log of the spread, of coarse brightness and of the brightness histogram."""
+    grey = F.adaptive_avg_pool2d(clips.video.mean(1).float(), 16)
+    levels = torch.linspace(-0.8, 0.8, 7, device=grey.device)[:, None]
+    darker = torch.sigmoid((levels - grey.flatten(2)[:, :, None]) * 10).mean(3)
+    series = torch.cat([F.adaptive_avg_pool2d(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, numbers)
+    is_valid = torch.arange(series.shape[1], device=grey.device) < clips.lengths[:, None]
+    weights = (is_valid / clips.lengths[:, None])[:, :, None]
+    mean = (weights * series).sum(1)
+    variance = (weights * (series - mean[:, None]).square()).sum(1)
+    return torch.cat([mean, (variance + 1e-6).log() / 2], dim=1)
+
+
+def outline(clips: Clips) -> Tensor:
+    """The coarse shapes, whatever their brightness and contrast."""
+    return F.layer_norm(F.adaptive_avg_pool2d(clips.frame.mean(1), 12).flatten(1), (144,), eps=1e-3)
+
+
+class RandomFilters(nn.Module):
+    """The responses of a small convolutional network with fixed random weights, which tell textures apart."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.filters = nn.ParameterList()
+        for inputs, width in zip((channels, *FILTER_WIDTHS), FILTER_WIDTHS, strict=False):
+            weight = torch.from_numpy(normal(rng_at("filters", width), width, inputs, 3, 3))
+            self.filters.append(
+                (weight - weight.mean((2, 3), keepdim=True) * (inputs == channels)) / (4.5 * inputs) ** 0.5
+            )
+        self.requires_grad_(False)
+
+    def forward(self, clips: Clips) -> Tensor:
+        x, parts = clips.frame.contiguous(memory_format=torch.channels_last), []
+        for weight in self.filters:
+            x = F.conv2d(x, weight, padding=1).relu()
+            mean = x.sum((2, 3), dtype=torch.float32) / x[0, 0].numel()
+            parts.append((mean + FLOOR / 4).log() * len(weight) ** -0.5)
+            x = F.avg_pool2d(x, 2)
+        return torch.cat(parts, dim=1)
+
+
+class PretrainedView(nn.Module):
+    """The first layers of a vision transformer such as DINOv2: its class token and its mean patch."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        network, self.options = load_vision_transformer(name)
+        network.set_attn_implementation("eager")  # the fused kernel is slower on so few tokens
+        for module in list(network.modules()):
+            if isinstance(module, nn.ModuleList) and len(module) == network.config.num_hidden_layers:
+                del module[PRETRAINED_LAYERS:]
+        self.network, self.side = network.requires_grad_(False).eval(), PATCHES * network.config.patch_size
+
+    def forward(self, clips: Clips) -> Tensor:
+        images = F.interpolate((clips.frame + 1) / 2, (self.side, self.side), mode="bilinear", antialias=True)
+        tokens = self.network(imagenet_pixels(images), **self.options).last_hidden_state.float()
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)

@@ -1,0 +1,241 @@
+"""The stage that trains the one-step generator on its own decoded clips, until they match the real ones.
+
+After representation distribution matching (vita-epfl/RDM and neu-vi/ViRDM). The tokenizer stays as it is:
+a decoder that learned too would match the views by drawing a grid.
+"""
+
+import copy
+import logging
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onetake.conditioning.builder import LABELS, VALID
+from onetake.conditioning.observed import pad_in_time
+from onetake.data.batches import spread_evenly
+from onetake.data.buckets import Shape
+from onetake.data.latent_cache import LatentClip
+from onetake.data.randomness import rng_at
+from onetake.errors import ModelError, RunError
+from onetake.evaluation.report import Curve
+from onetake.evaluation.watch import WATCH_CURVES, watch_summary
+from onetake.flows.batch import FlowBatch
+from onetake.flows.samplers import jump
+from onetake.models.generators import Backbone
+from onetake.models.network import Network
+from onetake.models.pixels import to_unit_range
+from onetake.models.weights import weights_digest
+from onetake.pipeline import VideoPipeline
+from onetake.run.opening import Run
+from onetake.run.stage import Products, Stage
+from onetake.training import views
+from onetake.training.checkpoints import has_checkpoint
+from onetake.training.examples import Examples
+from onetake.training.label_reader import LabelReader
+from onetake.training.learner import Learner
+from onetake.training.loop import Loop
+from onetake.training.matching import Matcher
+from onetake.training.task import Batch
+from onetake.workflows.stages.generator import GeneratorTask
+
+logger = logging.getLogger(__name__)
+
+REFERENCE_WINDOWS, FEWEST_REFERENCE_WINDOWS = 768, 32  # in all, and of each shape
+READER_CLIPS = 384
+MOST_DEFAULT_STEPS = 2000
+ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated from noise
+
+
+class InOneCall(Network):
+    """A generator whose several passes go through one call, as averaging gradients over devices requires."""
+
+    def __init__(self, generator: Backbone) -> None:
+        super().__init__()
+        self.generator = copy.deepcopy(generator)
+        self.HIDDEN = tuple(f"generator.{part}" for part in generator.HIDDEN)  # type: ignore[misc]
+
+    def forward(self, work: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        return work()
+
+
+class FinishingTask(GeneratorTask):
+    name = "finishing"
+    memory_settings = (
+        "Raise finishing.train.accumulate, which this run allows, or start a run with a lower "
+        "finishing.train.batch_size, or with finishing.time_share=0."
+    )
+
+    def __init__(self, run: Run, products: Products, pretrained: nn.Module | None) -> None:
+        super().__init__(run, products, run.config.finishing.train)
+        assert products.pipe is not None and products.tokenizer is not None
+        self.start, self.frames, self.publishes = products.pipe.generator, run.frames, True
+        self.render = products.tokenizer.requires_grad_(False).render
+        self.windowed = {clip.entry.name: clip for clip in products.clips}
+        flow = self.spec.flow.model_copy(update={"label_dropout": 0})
+        plain = self.spec.without_observed().model_copy(update={"flow": flow})
+        self.from_noise = Examples(plain, run.latents, sample_posterior=False)
+        self.views = views.weight_free_views(run.config.data.channels, run.devices.device)
+        if pretrained:
+            self.views["pretrained"] = pretrained.to(run.devices.device)
+        self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
+
+    def load(self, step: int, rows: range) -> Batch:
+        members, position = self.plan.batch(step), (self.config.seed, self.name, step, ONE_STEP)
+        batch = self._rows([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+        batch["place"] = torch.tensor([(row, len(members), members[0]) for row in rows])
+        return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
+
+    def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
+        return learner.wrapped(lambda: self._losses(self._generator(learner.module), batch))
+
+    def _losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
+        settings, device = self.config.finishing, self.devices.device
+        own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
+        data, draws = self.from_noise.on_device(own, self.flow, device)
+        latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
+        with torch.no_grad():
+            before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
+        anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
+
+        clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
+        shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
+        matching, distance = self.matcher(shape).losses(clips, labels, gather)
+        objective = matching + settings.anchor_weight * anchor
+        if settings.label_weight and self.spec.labels.names:
+            reading = self.reader(shape).losses(views.swing(clips), labels, gather)
+            objective = objective + settings.label_weight * reading
+        if settings.flow_weight:
+            trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
+            flow = self.flow.loss(generator, *self.examples.on_device(trained, self.flow, device))
+            objective = objective + settings.flow_weight * flow.total
+        return {"objective": objective, "loss": distance.expand_as(anchor), "anchor": anchor}
+
+    def _rows(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
+        return self.from_noise.load(rows) | {"lengths": torch.tensor([clip.frames for clip, _ in rows])}
+
+    def _labels(self, data: FlowBatch) -> Tensor:
+        return data.conditions[LABELS][:, : len(self.spec.labels.names)]  # without cluster and phase
+
+    def _decode(self, latents: Tensor, batch: Batch) -> views.Clips:
+        """Row by row, since whitening depends on a clip's mean over time, which padding must not enter."""
+        counts = map(self.spec.grid.latent_frames, batch["lengths"].tolist())
+        rows = (self.spec.restore(row[:, :count]) for row, count in zip(latents, counts, strict=True))
+        restored = torch.stack([pad_in_time(row, latents.shape[2]) for row in rows])
+        video = self.render(restored, batch["noise"].to(latents.device)).clamp(-1, 1)
+        return views.Clips.of(video, batch["lengths"], batch["uniforms"][:, 0])
+
+    def _gather(self, rows: Tensor, total: int, values: Tensor) -> tuple[Tensor, Tensor]:
+        """See `Gather`. Each device fills its `rows` of a table, and a last column counts who did."""
+        table = values.new_zeros(total, values.shape[1] + 1)
+        table[rows] = F.pad(values.detach(), (0, 1), value=1)
+        table = self.devices.sum(table)
+        held = table[:, -1] > 0
+        return table[held, :-1] / table[held, -1:], (held.cumsum(0) - 1)[rows]
+
+    def _describe_real(self, shape: Shape) -> Matcher:
+        """From random windows of the training clips of one shape."""
+        clips, device = self._of_shape(shape), self.devices.device
+        share = REFERENCE_WINDOWS * len(clips) // len(self.clips)
+        count = max(FEWEST_REFERENCE_WINDOWS, min(share, 4 * len(clips)))
+        clips = spread_evenly(clips * -(-count // len(clips)), count)
+        rng, schema = rng_at(self.config.seed, self.name, "reference"), self.spec.labels
+
+        def real(some: Sequence[LatentClip]) -> views.Clips:
+            windows = (self.frames.window(self.windowed[c.name], int(rng.integers(c.windows))) for c in some)
+            video = to_unit_range(torch.stack([pad_in_time(each, shape.frames) for each in windows]))
+            lengths = torch.tensor([clip.frames for clip in some])
+            return views.Clips.of(video.to(device), lengths, torch.from_numpy(rng.random(len(some))))
+
+        return Matcher(
+            {name: view for name, view in self.views.items() if name != "motion" or shape.frames > 1},
+            map(real, self._in_batches(clips)),
+            torch.tensor([schema.encode(clip.labels) for clip in clips], device=device).float(),
+            schema.category_counts,
+        )
+
+    @torch.no_grad()
+    def _fit_reader(self, shape: Shape) -> LabelReader:
+        """On reconstructions, or the generator would have to make up for what the tokenizer changes."""
+        rng, features, labels = rng_at(self.config.seed, self.name, "reader"), [], []
+        for some in self._in_batches(spread_evenly(self._of_shape(shape), READER_CLIPS)):
+            batch = self._rows([(clip, rng) for clip in some])
+            data, _ = self.from_noise.on_device(batch, self.flow, self.devices.device)
+            features.append(views.swing(self._decode(data.x, batch)))
+            labels.append(self._labels(data))
+        return LabelReader(torch.cat(features), torch.cat(labels), self.spec.labels.category_counts)
+
+    def _of_shape(self, shape: Shape) -> list[LatentClip]:
+        return [clip for clip, each in zip(self.clips, self.shapes, strict=True) if each == shape]
+
+    def _in_batches(self, clips: Sequence[LatentClip]) -> Iterator[Sequence[LatentClip]]:
+        size = self.settings.batch_size
+        return (clips[start : start + size] for start in range(0, len(clips), size))
+
+    def _generator(self, trained: Any) -> Backbone:
+        return trained.generator
+
+
+def _coarse(latents: Tensor, data: FlowBatch) -> Tensor:
+    """(B, numbers): the mean over the valid frames, at half the resolution."""
+    valid = data.conditions.get(VALID, torch.ones_like(latents[:, 0, :, 0, 0]))
+    valid = valid.float()[:, None, :, None, None]
+    return F.avg_pool2d((latents * valid).sum(2) / valid.sum(2), 2, ceil_mode=True).flatten(1)
+
+
+def finish(run: Run, products: Products) -> None:
+    config, record, pipe = run.config, run.record, products.pipe
+    assert pipe is not None
+    if not config.finishing.time_share:
+        return
+    start = weights_digest(pipe.generator.state_dict())
+    if record.finishing_start != start:  # the generator has trained on, so what was finished is outdated
+        outdated = run.folder / "checkpoints" / FinishingTask.name
+        run.devices.on_first(lambda: shutil.rmtree(outdated, ignore_errors=True))
+    has_begun = has_checkpoint(run.folder, FinishingTask.name)  # if so, it goes on with the views it had
+    name = record.finishing_network if has_begun else config.finishing.network
+    pretrained = _pretrained_view(run, name, has_begun) if name else None
+    record.finishing_start, record.finishing_network = start, name if pretrained else None
+    run.save_record()
+
+    task, settings = FinishingTask(run, products, pretrained), config.finishing.train
+    learner = Learner(InOneCall(pipe.generator), settings, run.devices, sharded=False)
+    steps = settings.steps
+    if not (steps or config.minutes):
+        steps = min(-(-(config.train.steps or 1) // 10), MOST_DEFAULT_STEPS)
+    finished = Loop(task, learner, run.budget(steps), run).train().to(run.devices.device)
+    products.pipe = VideoPipeline(finished.generator, pipe.tokenizer, pipe.spec)
+
+
+def _pretrained_view(run: Run, name: str, is_needed: bool) -> nn.Module | None:
+    try:
+        view, problem = views.PretrainedView(name), "Another process cannot load it."
+    except ModelError as error:
+        view, problem = None, str(error)
+    if run.devices.all_agree(view is not None):
+        return view
+    if is_needed:
+        raise RunError(f"Finishing began with the network {name}, and needs it to go on. {problem}")
+    logger.warning("%s Finishing goes on with its weight-free views alone.", problem)
+    return None
+
+
+def _plan(run: Run) -> str:
+    settings = run.config.finishing
+    if not settings.time_share:
+        return "off"
+    return f"weight-free views and {settings.network}" if settings.network else "weight-free views only"
+
+
+FINISHING = Stage(
+    FinishingTask.name,
+    finish,
+    _plan,
+    [Curve("distance to the training clips", {"loss": "squared MMD"}), *WATCH_CURVES],
+    watch_summary,
+)

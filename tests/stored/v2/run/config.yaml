@@ -1,0 +1,173 @@
+format_version: 2
+preset: tiny
+seed: 0
+minutes: null
+init: null
+device: cpu
+precision: fp32
+compile: false
+parallel: ddp
+workers: null
+cache: null
+checkpoint_every: null
+keep_checkpoints: 2
+log_every: 2
+trackers: []
+data:
+  path: clips
+  labels: null
+  condition:
+  - ef
+  - view
+  group: null
+  val_fraction: 0.1
+  size: 16
+  buckets: null
+  frames: 5
+  fps: null
+  crop: null
+  channels: 1
+  max_windows: 4
+  views: 0
+  flip_views: false
+  reverse_views: false
+  latent_stats: null
+  latent_scale: 1.0
+  standardise: jointly
+  whitening: 0.5
+  sample_posterior: false
+tokenizer:
+  source: null
+  scaled: true
+  type: lapped
+  time_factor: 4
+  space_factor: 4
+  latent_channels: 4
+  width: 16
+  depth: 1
+  fine_depth: 1
+  crop: 32
+  crop_frames: 9
+  augment: false
+  l1_weight: 1.0
+  flicker_weight: 0.5
+  gradient_weight: 0.5
+  speckle_weight: 0.01
+  kl_weight: 1.0e-06
+  perceptual_weight: 0.0
+  perceptual_model: facebook/dinov2-small
+  time_share: 0.07
+  train:
+    steps: 60
+    batch_size: 4
+    accumulate: 1
+    optimizer: muon
+    lr: 0.005
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.03
+    keep: best
+    freeze: []
+    lora_rank: 0
+    validations: 1
+    previews: 1
+model:
+  type: convnet
+  conditions: []
+  width: 32
+  depth: 1
+  patch: 2
+  grain: true
+  unet: null
+  clusters: 0
+  phases: 16
+  recompute_activations: false
+flow:
+  type: mean
+  output: clean
+  tangent: predicted
+  times: logit_normal
+  time_mean: 0.8
+  time_std: 1.0
+  instant_share: 0.5
+  weight_power: 1.0
+  weight_eps: 0.001
+  motion_weight: 0.0
+  reconstruction_weight: 0.0
+  label_dropout: 0.1
+  max_guidance: 8.0
+  unlabelled_blend: 0.0
+  noise_std: 1.0
+  derivative_limit: 3.0
+observe:
+  share: 0.5
+  frames: mixed
+  loss: valid
+  exact: true
+train:
+  steps: 60
+  batch_size: 4
+  accumulate: 1
+  optimizer: muon
+  lr: 0.005
+  betas:
+  - 0.9
+  - 0.95
+  weight_decay: 0.01
+  schedule:
+    lr_type: LINEAR
+    warmup_type: LINEAR
+    warmup_iters: 2
+    warmup_factor: 0.1
+    decay_factor: 0.1
+    decay_step: null
+  schedules: {}
+  clip: 1.0
+  ema: 0.03
+  keep: best
+  freeze: []
+  lora_rank: 0
+  validations: 1
+  previews: 1
+finishing:
+  time_share: 0.28
+  network: null
+  anchor_weight: 1.5
+  label_weight: 3.0
+  flow_weight: 2.0
+  train:
+    steps: null
+    batch_size: 4
+    accumulate: 1
+    optimizer: adamw
+    lr: 0.0003
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.1
+    keep: best
+    freeze: []
+    lora_rank: 0
+    validations: 1
+    previews: 1

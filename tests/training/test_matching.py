@@ -1,0 +1,67 @@
+import itertools
+import math
+
+import pytest
+import torch
+
+from onetake.training import views
+from onetake.training.label_reader import LabelReader
+from onetake.training.matching import FLOOR, Reference
+
+
+def textbook_mmd(made, labels, real, real_labels):
+    unit = torch.cdist(real, real).median()
+
+    def mean(pairs):
+        values = []
+        for (a, a_label), (b, b_label) in pairs:
+            squared = ((a - b) / unit).square().sum()
+            values.append(
+                ((-squared / 2).exp() + (-2 * squared).exp()) / 2 * (1 if a_label == b_label else 0.5)
+            )
+        return torch.stack(values).mean()
+
+    ours, theirs = list(zip(made, labels, strict=True)), list(zip(real, real_labels, strict=True))
+    within = sum(mean(itertools.permutations(each, 2)) for each in (ours, theirs))
+    return within - 2 * mean(itertools.product(ours, theirs))
+
+
+def test_rows_on_two_devices_give_the_unbiased_mmd_and_the_gradient_of_its_logarithm():
+    torch.manual_seed(0)
+    real, made = torch.randn(9, 3), (torch.randn(5, 3) + 2).requires_grad_()
+    real_labels, labels = ((torch.arange(count) % 2).float()[:, None] for count in (9, 5))
+    expected = textbook_mmd(made, labels, real, real_labels)
+    reference, total = Reference(real, real_labels, [2]), 0
+    for rows in torch.arange(5).split(3):
+        losses, distance = reference.row_losses(made[rows], rows, made.detach(), labels)
+        assert distance.item() == pytest.approx(expected.item(), rel=1e-4)
+        total += losses.sum() / 5
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, made) for each in (total, (expected + FLOOR).log()))
+    )
+
+
+@pytest.mark.parametrize("view", [views.motion, views.swing])
+def test_padding_changes_no_view_of_time(view):
+    video = torch.rand(1, 3, 12, 16, 24, generator=torch.Generator().manual_seed(0))
+    padded = torch.cat([video, torch.full_like(video[:, :, :5], 9)], dim=2)
+    whole, cut = (view(views.Clips(each, torch.tensor([12]), each[:, :, 0])) for each in (video, padded))
+    torch.testing.assert_close(cut, whole)
+
+
+def test_motion_is_the_log_of_the_change_over_each_span():
+    ramp = 0.02 * torch.arange(12.0)[:, None, None].expand(1, 1, 12, 12, 12)
+    found = views.motion(views.Clips(ramp, torch.tensor([12]), ramp[:, :, 0])).view(3, 4, 9)
+    expected = [math.log(0.02 * lag + views.FLOOR) for lag in (1, 3, 8, 0)]  # a ramp does not accelerate
+    torch.testing.assert_close(found, torch.tensor(expected)[:, None].expand(3, 4, 9), atol=1e-4, rtol=0)
+
+
+def test_the_reader_pulls_towards_labels_that_real_clips_show_and_leaves_the_others_alone():
+    torch.manual_seed(0)
+    features, unrelated = torch.randn(200, 2), torch.randn(200)
+    reader = LabelReader(features, torch.stack([features[:, 0], unrelated], dim=1), [0, 0])
+    made = torch.zeros(3, 2, requires_grad=True)
+    asked = torch.tensor([[1.0, 1], [-1, 1], [torch.nan, 1]])
+    reader.losses(made, asked, lambda rows: (rows.detach(), None)).sum().backward()
+    expected = -2 * torch.tensor([[1.0, 0], [-1, 0], [0, 0]]) / (2 / 3)  # of the squared error over its mean
+    torch.testing.assert_close(made.grad, expected, atol=0.1, rtol=0)

@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import onetake
+from onetake.errors import RunError
+from tests.training.harness import last_state, logged, saved_steps
+from tests.training.test_perceptual import save
+
+QUICK = {"preset": "tiny", "steps": 4, "tokenizer_steps": 1, "device": "cpu"}
+
+
+def train(clips, run, **settings):
+    settings = {name.replace("__", "."): value for name, value in settings.items()}
+    return onetake.train(clips, run, set=settings, **QUICK)
+
+
+def test_the_model_is_the_finished_generator_on_the_same_tokenizer(tiny_run):
+    pipe, tokenizer = onetake.load(tiny_run), onetake.load_tokenizer(tiny_run / "tokenizer")
+    before, after = last_state(tiny_run), last_state(tiny_run, "finishing")
+    for name, weight in pipe.generator.named_parameters():
+        assert weight.equal(after[f"average/generator.{name}"])
+    assert not pipe.generator.frame_out.weight.equal(before["average/frame_out.weight"])
+    latents = torch.randn(1, 8, 3, 4, 4)
+    assert pipe.tokenizer.decode(latents).equal(tokenizer.decode(latents))
+    assert "The finishing stage trained for 2 steps." in (tiny_run / "report.html").read_text()
+
+
+def test_it_starts_again_when_the_generator_has_trained_on(clips, tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    onetake.train(clips, run)
+    assert logged(run, "loss", "finishing") == logged(tiny_run, "loss", "finishing")
+    onetake.train(clips, run, steps=22)
+    assert logged(run, "val_loss", "finishing")[0] == logged(run, "val_loss")[22]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"finishing__time_share": 0},
+        {"flow__type": "linear"},
+        {"train__freeze": ["step"]},
+        {"observe__share": 1},
+    ],
+    ids=str,
+)
+def test_it_is_off_when_asked_and_where_it_does_not_apply(clips, tmp_path, capsys, settings):
+    run = train(clips, tmp_path, **settings)
+    assert "Finishing  off" in capsys.readouterr().err
+    assert saved_steps(run, "finishing") == []
+    assert onetake.load(run).generator.frame_out.weight.equal(last_state(run)["average/frame_out.weight"])
+
+
+def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):
+    (tmp_path / "empty").mkdir()
+    run = train(clips, tmp_path / "run", finishing__network=str(tmp_path / "empty"))
+    assert "weight-free views alone" in caplog.text
+    assert json.loads((run / "record.json").read_text())["finishing_network"] is None
+    plain = train(clips, tmp_path / "plain")
+    torch.testing.assert_close(last_state(run, "finishing"), last_state(plain, "finishing"), rtol=0, atol=0)
+
+
+def test_a_network_joins_the_views_is_needed_to_go_on_and_is_named_in_the_evaluation(clips, tmp_path):
+    save(network := tmp_path / "network")
+    run, plain = (
+        train(clips, tmp_path / "run", finishing__network=str(network)),
+        train(clips, tmp_path / "plain"),
+    )
+    assert logged(run, "objective", "finishing") != logged(plain, "objective", "finishing")
+    assert any("flatters" in note for note in onetake.evaluate(run, count=4, features=network).notes)
+    shutil.rmtree(network)
+    network.mkdir()
+    with pytest.raises(RunError, match="needs it to go on"):
+        onetake.train(clips, run, set={"finishing.train.steps": 3})
+
+
+def test_too_few_clips_to_guard_against_copies_are_named(clips, tmp_path, caplog):
+    train(clips, tmp_path)
+    assert "that takes 20 held-out ones, and there are 4" in caplog.text
+
+
+def test_a_setting_of_the_transformer_alone_chooses_it(clips, tmp_path):
+    run = train(clips, tmp_path, model__patch=1)
+    assert yaml.safe_load((run / "config.yaml").read_text())["model"]["type"] == "transformer"
+
+
+@pytest.mark.parametrize(("frames", "shown"), [(9, [3]), (9, [0, 4, 8]), (20, [1, 2, 12, 19])])
+def test_observed_frames_come_back_as_they_were_given(tiny_run, frames, shown):
+    pictures = np.random.default_rng(0).integers(256, size=(frames, 32, 32, 1), dtype=np.uint8)
+    made = onetake.load(tiny_run)(frames=frames, observed={index: pictures[index] for index in shown}).frames
+    assert np.array_equal(made[0, shown], pictures[shown])
+
+
+def test_detail_that_the_tokenizer_loses_is_carried_between_observed_frames(tiny_run):
+    pipe, detail = onetake.load(tiny_run), np.random.default_rng(0).choice([90, 170], (32, 32, 1))
+    between = pipe(observed=dict.fromkeys((0, 4, 8), detail.astype(np.uint8))).frames[0, [2, 6]]
+    assert np.corrcoef(between.ravel(), np.tile(detail.ravel(), 2))[0, 1] > 0.9
