@@ -28,7 +28,7 @@ def main() -> None:
     pipe, rng = onetake.load(options.run, device="cpu"), np.random.default_rng(2**32)
     window, tokenizer = pipe.spec.window, pipe.tokenizer
     efs, asked = rng.uniform(*EF_RANGE, (2, options.count)).clip(21, 74).tolist()
-    clips = [draw_clip(rng, ef, window) for ef in efs]
+    clips = [draw_clip(rng, ef, window, rng.random()) for ef in efs]
 
     real = [measure(clip) for clip in clips]
     made = [

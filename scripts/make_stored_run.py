@@ -28,7 +28,6 @@ def main(folder: Path) -> None:
     settings = SETTINGS | {f"{stage}.validations": 1 for stage in ("train", "tokenizer.train")}
     settings |= {
         "finishing.train.validations": 1,
-       
         "precision": "fp32",
         "device": "cpu",
     }

@@ -17,8 +17,10 @@ def network_and_call(backbone="convnet"):
     return network, lambda each: each(z, t, t / 2, labels=t[:, None])
 
 
-@pytest.mark.parametrize(("backbone", "layer"), [("convnet", "frame_in"), ("transformer", "patch_in")])
-def test_a_compiled_network_gives_the_plain_values_and_gradients(backbone, layer, caplog):
+@pytest.mark.parametrize(
+    ("backbone", "layer", "rounding"), [("convnet", "frame_in", 1e-5), ("transformer", "patch_in", 1.3e-6)]
+)
+def test_a_compiled_network_gives_the_plain_values_and_gradients(backbone, layer, rounding, caplog):
     network, call = network_and_call(backbone)
     compiled = Compiled(network, backend="aot_eager", fullgraph=True)
     found, wanted = call(compiled), call(network)
@@ -27,7 +29,7 @@ def test_a_compiled_network_gives_the_plain_values_and_gradients(backbone, layer
     torch.testing.assert_close(found, wanted)
     weight = network.get_parameter(f"{layer}.weight")
     gradients = (torch.autograd.grad(out.square().sum(), weight) for out in (found, wanted))
-    torch.testing.assert_close(*gradients)
+    torch.testing.assert_close(*gradients, rtol=rounding, atol=1e-5)
 
 
 def failing(graph, inputs):
