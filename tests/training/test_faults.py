@@ -106,7 +106,7 @@ def train_within(limit, size, *arguments):
     ("size", "steps", "words"),
     [
         (100_000, 6, "Cannot write a checkpoint"),
-        (100_000, 4, "Cannot write the generator"),
+        (100_000, 4, "Cannot write the model"),
         (1000, 6, "is full"),
     ],
 )

@@ -257,7 +257,7 @@ class Loop:
                 self.task.publish(network)
             except (OSError, SafetensorError) as error:
                 raise RunError(
-                    f"Cannot write the {self.task.name} to {self.run.folder} ({error}). The last good one is "
+                    f"Cannot write the model to {self.run.folder} ({error}). The last good one is "
                     "whole. Free some disk space, and run the same command to continue."
                 ) from error
 
