@@ -25,13 +25,12 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, lr: float, minutes: i
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
         "train": {"batch_size": 32, "lr": lr, "schedule": schedule, "validations": 40},
-        "finishing": {"time_share": 0.2, "train": {"lr": lr / 10, "validations": 10}},
+        "finishing": {"time_share": 0.2, "train": {"lr": lr / 5, "validations": 10}},
     }
 
 
 _FINISHING = {
-    "optimizer": "adamw",
-    "lr": 3e-4,
+    "lr": 1e-3,
     "ema": 0.1,
     "validations": 2,
     "previews": 1,

@@ -131,7 +131,7 @@ class TokenizerSettings(Settings):
     space_factor: Literal[4, 8, 16] = 8
     """Compression of each side."""
     latent_channels: PositiveInt = 16
-    """Numbers per latent cell."""
+    """Numbers per latent cell. The `cpu` preset takes 8 for grey clips, unless a compression is given."""
     width: int = Field(default=96, ge=16, multiple_of=16)
     """Channels at the latent level. Each finer level has half as many."""
     depth: NonNegativeInt = 2
@@ -266,7 +266,7 @@ class FinishingSettings(Settings):
     """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
     anchor_weight: NonNegativeFloat = 1.5
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
-    label_weight: NonNegativeFloat = 3.0
+    label_weight: NonNegativeFloat = 10.0
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     flow_weight: NonNegativeFloat = 2.0
     """Weight of the generator's own loss, which keeps completion and sampling in several steps."""

@@ -22,6 +22,7 @@ from onetake.pipeline import VideoPipeline
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
+GREY_LATENT_CHANNELS = 8  # a small generator cannot learn the detail in more, and draws blotches instead
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -84,8 +85,12 @@ def settings_from_tokenizer(tokenizer: Tokenizer) -> Tree:
 def implied_settings(layers: Layers, tokenizer: Tokenizer | None, is_latents: bool) -> Tree:
     """Defaults that follow from other choices."""
     implied: Tree = {}
-    if not layers["init"] and {"model.patch", "model.grain"} & dict(leaves(layers.given)).keys():
+    given = dict(leaves(layers.given)).keys()
+    if not layers["init"] and {"model.patch", "model.grain"} & given:
         implied["model.type"] = "transformer"  # no other backbone has them
+    has_own_grid = {"tokenizer.time_factor", "tokenizer.space_factor"} & given
+    if layers["preset"] == "cpu" and layers.data.channels == 1 and not has_own_grid:
+        implied["tokenizer.latent_channels"] = GREY_LATENT_CHANNELS
     if (
         is_latents
         or layers["flow.type"] != "mean"

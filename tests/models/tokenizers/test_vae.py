@@ -99,6 +99,16 @@ def test_speckle_learns_where_the_clips_have_grain_and_how_much():
     assert speckle[..., :12].diff(dim=2).std() < 0.02
 
 
+def test_a_few_strong_dots_do_not_pass_for_even_grain():
+    torch.manual_seed(0)
+    real, even, dots = 0.02 * torch.randn(3, 1, 1, 8, 32, 32)
+    dots[..., torch.arange(32) % 8 != 4] = 0
+    dots[..., torch.arange(32) % 8 != 4, :] = 0
+    valid = torch.ones_like(real)
+    best = min(band_mismatch(gain * dots, real, valid) for gain in 2 ** torch.arange(0, 9, 0.25))
+    assert best > 150 * band_mismatch(even, real, valid)  # arithmetic means give under half of this
+
+
 def test_the_haar_matrix_is_orthonormal_and_starts_with_the_mean():
     matrix = haar_matrix(8)
     torch.testing.assert_close(matrix @ matrix.T, torch.eye(8))

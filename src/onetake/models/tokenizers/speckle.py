@@ -36,14 +36,15 @@ def bands(frames: Tensor) -> tuple[Tensor, Tensor]:
 def band_mismatch(result: Tensor, video: Tensor, valid: Tensor) -> Tensor:
     """(B,): how far the local log energies of two clips differ, in each band and in its change over time.
 
-    Energies are mean absolute values. Squares would turn a few sudden changes into constant flicker.
+    Energies are geometric means. With any other mean a few strong dots, or one lost edge, count as much
+    as even grain, and the decoder draws dots.
     """
 
     def log_energies(clip: Tensor) -> Tensor:
         with torch.autocast(clip.device.type, enabled=False):
             both = torch.cat(bands(clip.mean(1, keepdim=True) * valid), dim=1)
-        energies = torch.cat([both.abs().mean(2), both.diff(dim=2).abs().sum(2) / clip.shape[2]], dim=1)
-        return (F.avg_pool2d(energies, ENERGY_CELL) + ENERGY_FLOOR).log()
+        logs = [(each.abs() + ENERGY_FLOOR).log().sum(2) for each in (both, both.diff(dim=2))]
+        return F.avg_pool2d(torch.cat(logs, dim=1), ENERGY_CELL) / clip.shape[2]
 
     return (log_energies(result) - log_energies(video)).square().flatten(1).mean(1)
 
