@@ -9,18 +9,19 @@ from onetake.flows.batch import FlowBatch
 from onetake.flows.objectives import build_flow
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.observed import ObservedLayout
+from onetake.run.settings import GREY_LATENT_CHANNELS
 from onetake.training.devices import Devices
 from onetake.training.learner import Learner
 
 
 def main() -> None:
     options, config = parse_arguments(__doc__), checked(preset("cpu"))
-    devices, channels = Devices(str(options.device), "auto"), config.tokenizer.latent_channels
+    devices, channels = Devices(str(options.device), "auto"), GREY_LATENT_CHANNELS
     torch.manual_seed(0)
     shape = InputShape(channels, ObservedLayout(channels, config.tokenizer.time_factor).channels, [0])
     learner = Learner(build_generator(config.model, config.flow, shape), config.train, devices, sharded=False)
     rows, flow = 4 if options.quick else config.train.batch_size, build_flow(config.flow)
-    x, noise = torch.randn(2, rows, channels, 5, 8, 8, device=devices.device)  # 17 frames of 64x64
+    x, noise = torch.randn(2, rows, channels, 5, 8, 8, device=devices.device)  # 17 grey frames, 64x64
     batch = FlowBatch(x, {"labels": x.new_zeros(rows, 1), "observed": x.new_zeros(rows, shape[1], 5, 8, 8)})
     draws = flow.draw(noise, torch.rand(rows, flow.UNIFORMS)).to(devices.device)
 

@@ -32,6 +32,7 @@ ARMS = {
     "no anchor": ["finishing.anchor_weight=0"],
     "transformer": ["model.type=transformer"],
     "haar tokenizer": ["tokenizer.type=haar"],
+    "16 latent channels": ["tokenizer.latent_channels=16"],
     "no whitening": ["data.whitening=0"],
     "no phases": ["model.phases=0"],
     "no derivative limit": ["flow.derivative_limit=null"],
