@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import onetake
 from onetake.config.layers import Layers
-from onetake.config.options import SampleOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.config.tree import read_tree
 from onetake.echolvfm.recipe import Recipe
 from onetake.errors import ConfigError

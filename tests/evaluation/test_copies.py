@@ -3,7 +3,7 @@ import pytest
 
 from onetake.evaluation import copies
 from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.summary import screen_caveats
+from onetake.evaluation.copy_findings import screen_caveats
 from onetake.media import read_video, write_video
 
 WINDOW = 9

@@ -9,7 +9,7 @@ import yaml
 
 import onetake
 from onetake.cli import main
-from onetake.config.options import SampleOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
 from onetake.errors import ConfigError, DataError, RunError

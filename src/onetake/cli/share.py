@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from onetake.config.options import ImportOptions
+from onetake.config.sample_options import ImportOptions
 from onetake.system.extras import require
 
 Imported = Annotated[ImportOptions | None, Parameter(name="*")]

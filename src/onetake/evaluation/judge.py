@@ -17,7 +17,7 @@ from onetake.evaluation.adherence import (
 from onetake.evaluation.completion import score_completion
 from onetake.evaluation.generating import generate_like
 from onetake.evaluation.network_features import NetworkFeatures
-from onetake.evaluation.real_clips import RealClips, find_copies
+from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
 from onetake.evaluation.results import Evaluation, Steps
 from onetake.models.pixels import from_pictures, to_pictures
@@ -145,9 +145,8 @@ class RunJudge:
         self.found.completion = score_completion(list(self.real.pictures(clips)), complete)
 
     def _copies(self, made: Sequence[np.ndarray]) -> None:
-        if screen := self.real.screen(self.training, self.real.split("val", "test")):
-            self.found.copies = find_copies(screen, self.training, made, range(len(made)))
-        else:
+        self.found.copies = self.real.find_copies(made)
+        if not self.found.copies:
             self._note("A model trained on one clip can only copy it, so copies were not screened.")
 
     def _at_steps(self, steps: int, reference: Features) -> Steps:

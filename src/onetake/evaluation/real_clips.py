@@ -10,7 +10,7 @@ from onetake.data.batches import spread_evenly
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.copies import MOST_CALIBRATION_CLIPS, CopyScreen
-from onetake.evaluation.results import Copies, Pair
+from onetake.evaluation.copy_findings import Copies, Pair
 
 CLOSEST_PAIRS = 6
 
@@ -47,6 +47,10 @@ class RealClips:
             [training[index] for index in own] if own else spread_evenly(held_out, MOST_CALIBRATION_CLIPS)
         )
         return CopyScreen(self.pictures(training, whole=True), self.pictures(unseen), own)
+
+    def find_copies(self, made: Sequence[np.ndarray]) -> Copies | None:
+        screen = self.screen(training := self.split("train"), self.split("val", "test"))
+        return screen and find_copies(screen, training, made, range(len(made)))
 
 
 def find_copies(

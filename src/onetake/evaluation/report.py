@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from onetake.config.schema import LOCAL_PATHS, RunConfig
 from onetake.config.tree import leaves
 from onetake.data.labels import Labels
-from onetake.evaluation.results import Estimate, Evaluation, Pair
+from onetake.evaluation.copy_findings import Pair
+from onetake.evaluation.results import Estimate, Evaluation
 from onetake.evaluation.tables import tables
 from onetake.media import tile, write_video
 from onetake.system.storage import write_text

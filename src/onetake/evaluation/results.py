@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from onetake.data.windows import cache_key
+from onetake.evaluation.copy_findings import Copies
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
 
@@ -68,25 +69,6 @@ class Completion(BaseModel):
     model: Fidelity
     repeat: Fidelity
     blend: Fidelity
-
-
-class Pair(BaseModel):
-    generated: int | str  # its index under the evaluation's seed, or its name in a folder
-    frames: int
-    size: tuple[int, int]
-    real: str
-    similarity: float
-    shift: int  # generated frame t matches stored real frame t + shift
-    mirrored: bool
-
-
-class Copies(BaseModel):
-    share: float
-    threshold: float
-    calibration_clips: int
-    calibrated_on_held_out: bool
-    searched_clips: int
-    closest: list[Pair]
 
 
 class Steps(BaseModel):

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
+from onetake.evaluation.copy_findings import copy_sentences
 from onetake.evaluation.results import Adherence, Estimate, Evaluation, Score
 
 ENOUGH_CLIPS = 100
 ENOUGH_TO_COVER = 20  # among fewer real clips, anything lies within some neighbourhood
-FEW_TRAINING_CLIPS = 200
 LEAST_SPREAD = 0.8
 CLOSE = 0.1  # kernel distance above that of real clips
-TOO_MANY_COPIES = 0.15
-MEANINGLESS_THRESHOLD = 0.99
 GOOD_SKILL, SOME_SKILL = 0.8, 0.3
 DIFFER = "Generated clips clearly differ from"
 
@@ -110,32 +108,8 @@ def _completion(found: Evaluation) -> Iterator[str]:
 
 
 def _copies(found: Evaluation) -> Iterator[str]:
-    if not (copies := found.copies):
-        return
-    source = "reference" if found.reference == "folder" else "training"
-    verdict = "Too many" if copies.share > TOO_MANY_COPIES else "Few" if copies.share else "No"
-    finding = f"{verdict} generated clips look like copies of {source} clips"
-    if copies.threshold > MEANINGLESS_THRESHOLD and copies.share <= TOO_MANY_COPIES:
-        finding = "Whether generated clips are copies is unknown"
-    yield (
-        f"{finding}: {copies.share:.0%} are flagged, against about 5% of unseen real clips. "
-        "This is a screen and no guarantee of privacy."
-    )
-    yield from screen_caveats(copies.calibration_clips, copies.calibrated_on_held_out, copies.threshold)
-    if copies.searched_clips < FEW_TRAINING_CLIPS and found.reference != "folder":
-        yield (
-            f"A model trained on only {copies.searched_clips} clips will come to copy them, "
-            "whatever the screen finds."
-        )
-
-
-def screen_caveats(clips: int, held_out: bool, threshold: float) -> Iterator[str]:
-    if not held_out:
-        yield "The copy threshold comes from the real clips' likeness to each other, since none was held out."
-    if clips < ENOUGH_CLIPS:
-        yield f"The copy threshold is loose: it rests on {_clips(clips)}, and needs {ENOUGH_CLIPS}."
-    if threshold > MEANINGLESS_THRESHOLD:
-        yield "Some real clips nearly duplicate others, which raises the threshold so far that copies pass."
+    if found.copies:
+        yield from copy_sentences(found.copies, found.reference == "folder")
 
 
 def _speed(found: Evaluation) -> Iterator[str]:
@@ -170,10 +144,6 @@ def _said(score: Score) -> str:
     if score.accuracy is not None:
         return f"{score.accuracy:.0%} accuracy"
     return f"an error of {score.error:.3g}" if score.r2 is None else f"R² {score.r2:.2f}"
-
-
-def _clips(count: int) -> str:
-    return f"{count} clip{'s' * (count != 1)}"
 
 
 def _listed(items: list[str]) -> str:

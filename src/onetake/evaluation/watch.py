@@ -9,11 +9,11 @@ import numpy as np
 
 from onetake.data.batches import spread_evenly
 from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.copy_findings import TOO_MANY_COPIES
 from onetake.evaluation.generating import generate_like
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import Features, extract, kernel_distances
 from onetake.evaluation.report import Curve
-from onetake.evaluation.summary import TOO_MANY_COPIES
 from onetake.pipeline import VideoPipeline
 
 logger = logging.getLogger(__name__)

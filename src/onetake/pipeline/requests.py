@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onetake.config.options import SampleOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError
 from onetake.media import read_video
 from onetake.pipeline import ModelSpec

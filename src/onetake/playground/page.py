@@ -11,7 +11,7 @@ from typing import Any
 import gradio as gr
 
 from onetake.conditioning.labels import LabelColumn
-from onetake.config.options import SampleOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.errors import OnetakeError
 from onetake.media import write_video
 from onetake.pipeline import ModelSpec, VideoPipeline

@@ -9,8 +9,8 @@ from onetake.data.windows import plan_windows
 from onetake.echolvfm.latents import is_latent_folder
 from onetake.errors import ConfigError, DataError
 from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.copy_findings import screen_caveats
 from onetake.evaluation.real_clips import RealClips
-from onetake.evaluation.summary import screen_caveats
 from onetake.pipeline import VideoPipeline
 from onetake.run.folder import Record, cache_folder, clip_digests
 from onetake.run.opening import read_catalog

@@ -9,8 +9,9 @@ from onetake.config.schema import RunConfig
 from onetake.data.batches import spread_evenly
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import WindowedClip, playback_rate
+from onetake.evaluation.copy_findings import Pair
 from onetake.evaluation.report import Comparison, Findings, write_report
-from onetake.evaluation.results import EVALUATION_FILE, Pair, current_evaluation
+from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
 from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onetake.config.options import SampleOptions, TrainOptions
+from onetake.config.options import TrainOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.data import phantom
 from onetake.data.labels.matching import label_clips
 from onetake.errors import ConfigError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors.torch import save_file
 
-from onetake.config.options import SampleOptions
+from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
 from onetake.data.labels.tables import write_table
 from onetake.data.windows import cache_key

@@ -1,0 +1,23 @@
+"""The command `sample`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from onetake.config.sample_options import SampleOptions
+
+
+def sample(
+    model: str, /, *, out: Path, options: Annotated[SampleOptions | None, Parameter(name="*")] = None
+) -> None:
+    """Write new clips and their labels.csv. The same command continues if it was stopped.
+
+    Args:
+        model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.
+        out: A new or empty folder.
+    """
+    from onetake.workflows.sample import sample
+
+    files = sample(model, out, options or SampleOptions())
+    print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")

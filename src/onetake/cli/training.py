@@ -1,0 +1,72 @@
+"""The commands that read a folder of clips."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from onetake.config.options import TrainOptions
+from onetake.system.progress import bar, is_main_process
+
+Training = Annotated[TrainOptions | None, Parameter(name="*")]
+
+
+def inspect(
+    data: Path,
+    /,
+    *,
+    labels: Path | None = None,
+    group: str | None = None,
+    size: int = 64,
+    contact_sheet: Path | None = None,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> None:
+    """Show what training would see: clips, buckets, labels, splits, and each skipped file.
+
+    Args:
+        data: A folder of clips, or one file.
+        labels: The label table. By default labels.csv or metadata.csv in DATA.
+        group: A column, such as the patient, whose clips stay on one side of the split.
+        size: The training size to show buckets for.
+        contact_sheet: Write a picture with a frame of up to 64 clips.
+        as_json: Print JSON.
+    """
+    from onetake.workflows.inspect import inspect
+
+    with bar("Reading") as advance:
+        found = inspect(data, labels=labels, group=group, contact_sheet=contact_sheet, on_progress=advance)
+    print(json.dumps(found.to_json(), indent=2) if as_json else found.summary(size))
+
+
+def train(data: Path, /, *, out: Path, options: Training = None) -> None:
+    """Train a tokenizer and a generator. The same command continues a run that was stopped.
+
+    Args:
+        data: A folder of clips, one file, or a folder of EchoLVFM latents.
+        out: The run's folder.
+    """
+    started = time.monotonic()
+    from onetake.training.budget import Clock
+    from onetake.workflows.train import run_training
+
+    run = run_training(data, out, options or TrainOptions(), Clock(started))
+    if is_main_process():
+        print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
+
+
+def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> None:
+    """Train only a tokenizer, to give to `train --tokenizer`.
+
+    Args:
+        data: A folder of clips, or one file.
+        out: The run's folder.
+    """
+    started = time.monotonic()
+    from onetake.training.budget import Clock
+    from onetake.workflows.train import run_tokenizer_training
+
+    run = run_tokenizer_training(data, out, options or TrainOptions(), Clock(started))
+    if is_main_process():
+        print(f"Tokenizer  {run / 'tokenizer'}\nReport     {run / 'report.html'}")

@@ -1,0 +1,44 @@
+"""The options of the verbs that use a model. No torch is imported."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(kw_only=True)
+class ImportOptions:
+    tokenizer: str | None = None
+    """The VAE of a model that was imported or trained on latents: a folder or a Hub id."""
+    latent_stats: Path | None = None
+    """EchoLVFM's scaling .pt, for an imported model."""
+
+
+@dataclass(kw_only=True)
+class SampleOptions(ImportOptions):
+    count: int = 1
+    """How many clips, or how many sweeps."""
+    frames: int | None = None
+    """Frames of each clip. By default the trained window; longer clips are continued."""
+    size: str | None = None
+    """HxW. By default the commonest trained size."""
+    steps: int | None = None
+    """Solver steps. By default 1 for MeanFlow and 25 for a linear flow."""
+    solver: str | None = None
+    """jump, euler, midpoint or heun."""
+    guidance: float = 1.0
+    """How strongly to follow the labels. 1 is as trained."""
+    seed: int = 0
+    """Clip i depends on the seed and on i."""
+    with_: list[str] = field(default_factory=list)
+    """COLUMN=VALUE, or COLUMN=FIRST:LAST:N for a sweep. Other labels are drawn as in the training data."""
+    from_: Path | None = None
+    """A clip to complete."""
+    keep: str | None = None
+    """Its frames to show: first (the default), first:N, every:N or I,J,K."""
+    no_copies: bool = False
+    """Replace clips that look like copies of training clips. MODEL must be a run."""
+    compile: bool = False
+    """Use torch.compile, and CUDA graphs on a GPU. It pays only for many clips."""
+    format: str = "mp4"
+    """mp4, webm, avi, mkv, gif or npy."""
+    device: str = "auto"
+    """cpu, cuda, cuda:1, mps. By default the best there is."""
