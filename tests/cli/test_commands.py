@@ -63,7 +63,9 @@ def test_samples_are_valid_data_with_their_labels(run_command, tiny_run, tmp_pat
         "fps": 16,
         "labels": {"ef": 55, "view": "B"},
     }
-    assert found == {"clips": [{"path": f"000{i}.mp4"} | expected for i in range(3)], "skipped": []}
+    assert [clip["path"] for clip in found["clips"]] == [f"000{i}.mp4" for i in range(3)]
+    assert [{key: clip[key] for key in expected} for clip in found["clips"]] == [expected] * 3
+    assert found["skipped"] == []
 
 
 def test_a_sweep_holds_the_noise_and_the_observed_frames_fixed(run_command, tiny_run, clips, tmp_path):

@@ -20,14 +20,18 @@ def data(tmp_path):
 
 
 def test_json(data):
-    keys = ("path", "frames", "height", "width", "channels", "fps", "labels")
+    keys = ("path", "frames", "height", "width", "channels", "fps", "labels", "split", "group", "mask")
     rows = [
-        ("a.mkv", 10, 16, 32, 1, 20, {"ef": 55, "view": "A4C"}),
-        ("b.npy", 4, 32, 16, 3, None, {"ef": 30.5, "view": None}),
+        ("a.mkv", 10, 16, 32, 1, 20, {"ef": 55, "view": "A4C"}, "train", "a.mkv", None),
+        ("b.npy", 4, 32, 16, 3, None, {"ef": 30.5, "view": None}, "val", "b.npy", None),
     ]
     assert json.loads(json.dumps(inspect(data).to_json())) == {
         "clips": [dict(zip(keys, row, strict=True)) for row in rows],
         "skipped": [{"path": "c.mp4", "reason": "the file is empty"}],
+        "notes": [
+            "Labels come from labels.csv, where 'file' names the clips.",
+            "The split comes from labels.csv.",
+        ],
     }
 
 

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from onetake.config.options import TrainOptions
+from onetake.config.options import DataOptions, TrainOptions
 from onetake.system.progress import bar, is_main_process
 
+Reading = Annotated[DataOptions | None, Parameter(name="*")]
 Training = Annotated[TrainOptions | None, Parameter(name="*")]
 
 
@@ -17,18 +18,15 @@ def inspect(
     data: Path,
     /,
     *,
-    labels: Path | None = None,
-    group: str | None = None,
+    options: Reading = None,
     size: int = 64,
     contact_sheet: Path | None = None,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
-    """Show what training would see: clips, buckets, labels, splits, and each skipped file.
+    """Show what training would see: clips, buckets, labels, splits, and what is left out.
 
     Args:
         data: A folder of clips, or one file.
-        labels: The label table. By default labels.csv or metadata.csv in DATA.
-        group: A column, such as the patient, whose clips stay on one side of the split.
         size: The training size to show buckets for.
         contact_sheet: Write a picture with a frame of up to 64 clips.
         as_json: Print JSON.
@@ -36,8 +34,8 @@ def inspect(
     from onetake.workflows.inspect import inspect
 
     with bar("Reading") as advance:
-        found = inspect(data, labels=labels, group=group, contact_sheet=contact_sheet, on_progress=advance)
-    print(json.dumps(found.to_json(), indent=2) if as_json else found.summary(size))
+        found = inspect(data, options, size=size, contact_sheet=contact_sheet, on_progress=advance)
+    print(json.dumps(found.to_json(), indent=2) if as_json else found.summary())
 
 
 def train(data: Path, /, *, out: Path, options: Training = None) -> None:

@@ -1,10 +1,11 @@
 """The layers of a run's settings: collected one by one, and checked together once."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from onetake.config.options import TrainOptions
+from onetake.config.options import DataOptions, TrainOptions
 from onetake.config.presets import preset
 from onetake.config.schema import LOCAL_PATHS, DataSettings, RunConfig
 from onetake.config.tree import Tree, check_each_value, checked, leaves, merge, nested, parse_yaml, value_at
@@ -12,14 +13,13 @@ from onetake.errors import ConfigError
 
 MAX_DEFAULT_TOKENIZER_STEPS = 20_000
 
+DATA_FLAGS = {each.name: f"data.{each.name}" for each in fields(DataOptions)}
 FLAGS = {
-    "labels": "data.labels",
+    **DATA_FLAGS,
     "condition": "data.condition",
-    "group": "data.group",
     "size": "data.size",
     "frames": "data.frames",
     "fps": "data.fps",
-    "crop": "data.crop",
     "tokenizer": "tokenizer.source",
     "tokenizer_steps": "tokenizer.train.steps",
     "steps": "train.steps",
@@ -71,29 +71,57 @@ def flag_settings(data: str | Path, options: TrainOptions) -> Tree:
     """The flags, then `--set`."""
     if options.minutes is not None and options.steps is not None:
         raise ConfigError("Give --minutes or --steps, not both.")
-    values = {key: getattr(options, flag) for flag, key in FLAGS.items()}
+    return layer(merge(_flag_values(data, options, FLAGS), nested(_assignments(options.set))))
+
+
+def data_settings(data: str | Path, options: DataOptions, size: int) -> DataSettings:
+    """For looking at the clips without a run."""
+    flags = layer(_flag_values(data, options, DATA_FLAGS))
+    return checked(merge(flags, {"minutes": 1, "data": {"size": size}})).data
+
+
+def _flag_values(data: str | Path, options: DataOptions, flags: Mapping[str, str]) -> Tree:
+    values = {key: getattr(options, flag) for flag, key in flags.items()}
     values = {key: value for key, value in values.items() if value is not None and value != []}
-    if isinstance(options.condition, str):
-        values["data.condition"] = [options.condition]
-    if isinstance(options.crop, str):
+    for key in ("data.condition", "data.include", "data.exclude"):
+        if isinstance(values.get(key), str):
+            values[key] = [values[key]]
+    if isinstance(options.crop, str) and options.crop != "auto":
         values["data.crop"] = options.crop.split(",")
         if len(values["data.crop"]) != 4:
-            raise ConfigError(f"--crop takes X,Y,W,H in pixels, such as 80,40,480,400, not '{options.crop}'.")
-    values["data.path"] = str(Path(data).expanduser().absolute())
-    return layer(merge(nested(values), nested(_assignments(options.set))))
+            raise ConfigError(
+                f"--crop takes auto, or X,Y,W,H in pixels such as 80,40,480,400, not '{options.crop}'."
+            )
+    return nested(values | {"data.path": str(Path(data).expanduser().absolute())})
 
 
 def layer(tree: Mapping[str, Any]) -> Tree:
-    """One source of settings, ready to go over another: its budget replaces the other's, whichever kind."""
+    """One source of settings, ready to go over another. Its budget, crop and tables replace the other's."""
     values = dict(leaves(tree))
     if "minutes" in values or "train.steps" in values:
         values = {"minutes": None, "train.steps": None} | values
+    if values.get("data.crop") == "auto":
+        values |= {"data.crop": None, "data.auto_crop": True}
+    elif values.get("data.crop"):
+        values.setdefault("data.auto_crop", False)
+    if isinstance(tables := values.get("data.labels"), list | tuple):
+        values |= {"data.labels": next(iter(tables), None), "data.joined_labels": list(tables[1:])}
+    elif tables:
+        values.setdefault("data.joined_labels", [])
     for key in LOCAL_PATHS:
-        if isinstance(values.get(key), str | Path):
-            path = Path(values[key]).expanduser()
-            may_be_hub_id = key in ("tokenizer.source", "init") and not path.exists()
-            values[key] = str(values[key] if may_be_hub_id else path.absolute())
+        if isinstance(values.get(key), list):
+            values[key] = [_absolute(key, each) for each in values[key]]
+        elif key in values:
+            values[key] = _absolute(key, values[key])
     return nested(values)
+
+
+def _absolute(key: str, value: object) -> object:
+    if not isinstance(value, str | Path):
+        return value
+    path = Path(value).expanduser()
+    may_be_hub_id = key in ("tokenizer.source", "init") and not path.exists()
+    return str(value if may_be_hub_id else path.absolute())
 
 
 def _assignments(assignments: Sequence[str] | Mapping[str, Any] | str) -> Mapping[str, Any]:

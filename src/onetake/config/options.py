@@ -1,4 +1,4 @@
-"""The options of training, declared once for the command line and for Python. No torch is imported."""
+"""The options of `inspect` and `train`, declared once for the command line and for Python, without torch."""
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,21 +8,43 @@ from onetake.errors import ConfigError, known_names
 
 
 @dataclass(kw_only=True)
-class TrainOptions:
-    labels: Path | None = None
-    """The label table. By default labels.csv or metadata.csv in DATA."""
-    condition: list[str] = field(default_factory=list)
-    """A column that steers the generator. Repeat it for several."""
+class DataOptions:
+    include: list[str] = field(default_factory=list)
+    """Take only the files that fit this glob, whatever they look like. Repeat it for several."""
+    exclude: list[str] = field(default_factory=list)
+    """Leave out the files that fit this glob. Repeat it for several."""
+    labels: list[Path] = field(default_factory=list)
+    """A label table. Repeat it to join several. By default those that are found in DATA."""
+    file_column: str | None = None
+    """The column that names the clips, if its cells do not tell."""
+    from_path: str | None = None
+    """Take columns from the paths, as in 'patient_{patient}_{site}'."""
     group: str | None = None
     """A column, such as the patient, whose clips stay on one side of the split."""
+    masks: str | None = None
+    """The name of each clip's mask, as in '{stem}_gt'."""
+    crop: str | None = None
+    """X,Y,W,H of the part to keep, or auto for each file's scan, to remove burned-in text and borders."""
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        known = [each.name for each in fields(cls)]
+        for name in keywords:
+            if name not in known:
+                raise ConfigError(f"There is no option '{name}'. {known_names(name, known)}")
+        return cls(**keywords)
+
+
+@dataclass(kw_only=True)
+class TrainOptions(DataOptions):
+    condition: list[str] = field(default_factory=list)
+    """A column that steers the generator. Repeat it for several."""
     size: int | None = None
     """Side of a square of the wanted area, in pixels. Aspect ratios are kept."""
     frames: int | None = None
     """The longest window trained on."""
     fps: float | None = None
     """Resample clips to this rate. By default their median rate."""
-    crop: str | None = None
-    """X,Y,W,H of the part to keep, to remove burned-in text and borders."""
     preset: str | None = None
     """tiny, cpu, small, base, large or echolvfm. By default picked from the hardware and the data."""
     tokenizer: str | None = None
@@ -45,11 +67,3 @@ class TrainOptions:
     """A YAML file of settings, or EchoLVFM's saved Hydra config."""
     set: list[str] = field(default_factory=list)
     """KEY=VALUE for any setting, such as flow.type=linear. Repeat it for several."""
-
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
-        known = [each.name for each in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                raise ConfigError(f"There is no option '{name}'. {known_names(name, known)}")
-        return cls(**keywords)

@@ -15,7 +15,15 @@ from pydantic import (
 RUN_FORMAT_VERSION = 2
 MAX_SIDE = 16_384
 
-LOCAL_PATHS = ("data.path", "data.labels", "data.latent_stats", "tokenizer.source", "init", "cache")
+LOCAL_PATHS = (
+    "data.path",
+    "data.labels",
+    "data.joined_labels",
+    "data.latent_stats",
+    "tokenizer.source",
+    "init",
+    "cache",
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 LossWeight = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
@@ -29,8 +37,22 @@ class Settings(BaseModel):
 class DataSettings(Settings):
     path: str = ""
     """The folder or file of clips."""
+    include: list[str] = []
+    """Globs on paths relative to `path`. Only these files are taken, even those that look like masks."""
+    exclude: list[str] = []
+    """Globs of files that are left out."""
+    use_layout: bool = True
+    """Leave out masks and stills beside the cines, and use the labels and splits that the folder gives."""
     labels: str | None = None
-    """The label table. By default `labels.csv` or `metadata.csv` among the clips."""
+    """The label table. By default those that are found among the clips."""
+    joined_labels: list[str] = []
+    """Further tables, joined by clip or by a column that they share."""
+    file_column: str | None = None
+    """The column that names the clips. By default it is told from its name or its cells."""
+    from_path: str | None = None
+    """A pattern that takes columns from the paths, such as `patient_{patient}_{site}`."""
+    masks: str | None = None
+    """A pattern that names each clip's mask, such as `{stem}_gt`."""
     condition: list[str] = []
     """Columns of the table that steer the generator."""
     group: str | None = None
@@ -47,6 +69,8 @@ class DataSettings(Settings):
     """Clips are resampled to this rate. Null keeps each clip's own frames."""
     crop: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
     """x, y, width and height of the part to keep, in the source's pixels."""
+    auto_crop: bool = False
+    """Cut each clip to its own scan region, as `--crop auto` does."""
     channels: Literal[1, 3] = 3
     """1 for grey, 3 for colour. Chosen from the clips unless given."""
     max_windows: PositiveInt = 32
@@ -327,6 +351,8 @@ class RunConfig(Settings):
             raise ValueError("guidance needs unlabelled rows: set flow.label_dropout above 0")
         if len({column.casefold() for column in self.data.condition}) < len(self.data.condition):
             raise ValueError(f"a condition is named twice: {', '.join(self.data.condition)}")
+        if self.data.crop and self.data.auto_crop:
+            raise ValueError("there are two crops: set data.crop=null or data.auto_crop=false")
         if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
             raise ValueError("there are no views to flip or reverse: set data.views above 0")
         if self.model.unet and self.model.type != "unet":

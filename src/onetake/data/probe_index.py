@@ -5,9 +5,10 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from onetake.media import ClipInfo
 from onetake.media.discovery import peek_header
@@ -17,13 +18,16 @@ from onetake.system.storage import atomic_file
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1  # raise it when a reader would probe the same file differently
+VERSION = 2  # raise it when a reader would probe the same file differently
+
+_INFO, _CONTENTS = TypeAdapter(ClipInfo), TypeAdapter(Contents)
 
 
 class Probed(NamedTuple):
     stamp: str
     digest: str
     info: ClipInfo
+    scan: ClipInfo | None = None  # as `--crop auto` cuts it, once that was asked for
 
 
 def stamp(paths: Iterable[Path]) -> str:
@@ -58,8 +62,7 @@ class ProbeIndex:
         for name, row in clips.items():
             clips[name] = _from_row(*row)  # in place, so that the rows are freed as it goes
         headers = {
-            name: (known, Contents(int(count), str(series), str(place)))
-            for name, (known, count, series, place) in stored["headers"].items()
+            name: (known, _CONTENTS.validate_python(row)) for name, (known, row) in stored["headers"].items()
         }
         self._old_clips, self._old_headers = clips, headers
 
@@ -87,29 +90,23 @@ class ProbeIndex:
         content = {
             "version": VERSION,
             "clips": {name: _to_row(probed) for name, probed in self._clips.items()},
-            "headers": {name: (known, *contents) for name, (known, contents) in self._headers.items()},
+            "headers": self._headers,
         }
         with atomic_file(self._path, durable=False) as partial:
             partial.write_text(json.dumps(content, separators=(",", ":")), encoding="ascii")
 
 
 def _to_row(probed: Probed) -> tuple[object, ...]:
-    *plain, times = (getattr(probed.info, field.name) for field in fields(ClipInfo))
-    return probed.stamp, probed.digest, *plain, base64.b64encode(times).decode()
+    infos = [
+        _INFO.dump_python(info, exclude_defaults=True) | {"times": base64.b64encode(info.times).decode()}
+        for info in (probed.info, probed.scan)
+        if info
+    ]
+    return probed.stamp, probed.digest, *infos
 
 
-def _from_row(known: str, digest: str, *values: Any) -> Probed:
-    frames, height, width, channels, fps, window, orientation, start, keyframe_gap, times = values
-    info = ClipInfo(
-        int(frames),
-        int(height),
-        int(width),
-        int(channels),
-        None if fps is None else float(fps),
-        None if window is None else (float(window[0]), float(window[1])),
-        int(orientation),
-        None if start is None else float(start),
-        int(keyframe_gap),
-        base64.b64decode(times),
+def _from_row(known: str, digest: str, *infos: dict[str, Any]) -> Probed:
+    whole, *scan = (
+        _INFO.validate_python(info | {"times": base64.b64decode(info["times"])}) for info in infos
     )
-    return Probed(known, str(digest), info)
+    return Probed(known, str(digest), whole, *scan)

@@ -13,10 +13,12 @@ from onetake.config.schema import DataSettings
 from onetake.data.buckets import BucketConfig, buckets_for_data
 from onetake.data.catalog import Entry
 from onetake.data.randomness import rng_at
+from onetake.data.wording import counted
 from onetake.errors import DataError
 from onetake.media import ClipInfo, frame_count
 
 CACHE_FORMAT_VERSION = 1  # part of every key, so entries of different formats never meet
+_RUINOUS = 4  # times fewer or more frames
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,19 @@ def playback_rate(data: DataSettings, clips: Sequence[WindowedClip]) -> float | 
     return data.fps or typical_rate([clip.entry.info for clip in clips])
 
 
+def resampling_notes(entries: Sequence[Entry], fps: float | None, window: int) -> list[str]:
+    """The clips that would lose nearly all of their frames at `fps`, or show each many times."""
+    ruined = []
+    for entry in entries:
+        own, kept = entry.info.frames, frame_count(entry.info, fps)
+        if 1 == kept < own or _RUINOUS * kept < min(own, window) or kept > _RUINOUS * own:
+            ruined.append(f"{entry.name} ({own:,} frames become {kept:,})")
+    if not ruined:
+        return []
+    found = counted("clip", f"that resampling to {fps:.4g} fps ruins", ruined)
+    return [f"{found} Choose another --fps, or leave them out with --exclude."]
+
+
 def window_starts(length: int, frames: int, most: int) -> tuple[int, ...]:
     """Evenly spread from the first frame to the last, overlapping by about half where `most` allows."""
     spare = length - frames
@@ -85,9 +100,16 @@ def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int
         size, frames = (shape.height, shape.width), min(length, data.frames)
         starts = window_starts(length, frames, data.max_windows)
         rate = data.fps if entry.info.fps not in (None, data.fps) else None
-        key = cache_key(entry.digest, size, frames, starts, rate, data.crop, data.channels)
+        key = cache_key(
+            entry.digest, size, frames, starts, rate, data.crop, data.channels, *_treated(entry.info)
+        )
         clips.append(WindowedClip(entry, size, frames, starts, key))
     return clips
+
+
+def _treated(info: ClipInfo) -> tuple[object, ...]:
+    """What makes a clip's frames other than the first release read them. If nothing does, its key stays."""
+    return (info.treatments, info.fps, info.window, info.within) if info.treatments else ()
 
 
 def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """A clip, where it is stored, and what is known of it before it is read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,36 @@ from onetake.errors import DataError
 
 # Bits of ClipInfo.orientation, applied to a stored frame in this order.
 TRANSPOSE, FLIP_ROWS, FLIP_COLUMNS = 1, 2, 4
+
+Box = tuple[int, int, int, int]  # x, y, width, height
+
+# The doubts that an option can settle, and that are then no longer shown.
+BURNED_IN = (
+    "The header says that text is burned into the pixels, and a model can draw it again. "
+    "Cut it off with --crop auto, and check the contact sheet."
+)
+AROUND_SCAN = (
+    "The scan fills only a part of the frame, and scanners write names and dates around it. "
+    "Cut them off with --crop auto, and check the contact sheet."
+)
+NO_TIME_UNIT = "The time step has no known unit, so there is no rate. Give one in a column named fps."
+
+
+class Volume(IntEnum):
+    """Whether the frames are slices of a volume, and not moments in time."""
+
+    NO = 0
+    MAYBE = 1  # the format calls the axis space, but people store time in it
+    LIKELY = 2  # the file also gives the slices a thickness or positions
+
+
+class MaskLike(IntEnum):
+    """How much the pixels resemble a segmentation mask."""
+
+    NO = 0
+    FEW_LEVELS = 1
+    REGIONS = 2  # flat areas of whole numbers
+    CLASSES = 3  # flat areas of small whole numbers on a background of 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +55,16 @@ class Source:
     path: Path
     index: int | None = None  # which one, where the file or folder holds several
     files: tuple[str, ...] = ()  # the names of a folder's frames
+    plane: tuple[int, int] | None = None  # if each of those is a volume: the clip and the frame to take of it
+    separable: bool = False  # no header ties the files together, so a table may list them as stills
+    attached: tuple[str, ...] = ()  # the file beside a header that holds its pixels
+    doubt: str = ""  # what was assumed in joining the files
 
     @property
     def paths(self) -> list[Path]:
-        return [self.path / name for name in self.files] or [self.path]
+        if self.files:
+            return [self.path / name for name in self.files]
+        return [self.path, *map(self.path.with_name, self.attached)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,16 +76,29 @@ class ClipInfo:
     width: int
     channels: int
     fps: float | None
-    # The rest lets a part of the clip be read without decoding all of it again.
+    # These let a part of the clip be read without decoding all of it again.
     window: tuple[float, float] | None = None  # the stored values that become 0 and 255
     orientation: int = 0
     start: float | None = None  # the first timestamp; None where timestamps cannot guide a seek
     keyframe_gap: int = 0  # the most frames from one keyframe to the next
     times: bytes = field(default=b"", repr=False)  # float32 seconds per frame, only at a variable rate
+    within: Box | None = None  # once cropped: its x and y in the whole frame, and that frame's size
+    # Each rule that gives this file other frames or another rate than the first release gave it, in a few
+    # words. They are part of the cache's keys, so a new rule must add one.
+    treatments: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # sentences for the user: what was assumed, and how to settle it
+    region: Box | None = None  # where the header says that the scan is
+    volume: Volume = Volume.NO
+    mask_like: MaskLike = MaskLike.NO
 
     @property
     def duration(self) -> float | None:
         return self.frames / self.fps if self.fps else None
+
+    def cropped(self, box: Box) -> "ClipInfo":
+        """The clip as if it held only `box` of its whole frame."""
+        x, y, width, height = box
+        return replace(self, width=width, height=height, within=(x, y, self.width, self.height))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,21 +1,33 @@
 """Find the clips in a folder, reading no more than the headers of those formats that need it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onetake.errors import DataError
 from onetake.media.clip import Skipped, Source, UnreadableError
 from onetake.media.failures import reading
 from onetake.media.readers import NUMBERED, Contents, format_by_name, reader_for
-from onetake.media.sequences import group_frames, natural_key
+from onetake.media.selection import Selection
+from onetake.media.sequences import clips_of_files, natural_key
 
 _JUNK = {"thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "__macosx", "$recycle.bin", "@eadir"}
-_NOT_CLIPS = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".jsonl", ".json", ".yaml", ".yml", ".md")
+_JUNK |= {"license", "licence", "readme"}
+_TEXTS = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".jsonl", ".json", ".yaml", ".yml", ".md", ".cfg", ".ini")
 _RUN_MARK = ".onetake"
 _RUN_FOLDERS = {"cache", "checkpoints", "model"}
 
 Peek = Callable[[Path], Contents]
+
+
+@dataclass
+class Found:
+    """What a folder holds, in a stable order. Paths are posix, and relative to the folder."""
+
+    sources: list[Source] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)  # tables, notes and `key: value` files
 
 
 def peek_header(path: Path) -> Contents:
@@ -23,78 +35,79 @@ def peek_header(path: Path) -> Contents:
         return reader_for(path).peek(path)
 
 
-def discover(root: Path, *, peek: Peek = peek_header) -> tuple[list[Source], list[Skipped]]:
-    """The clips under `root`, or in that one file, in a stable order; and the files that cannot be clips.
+def discover(root: Path) -> tuple[list[Source], list[Skipped]]:
+    """The clips under `root`, or in that one file, and the files that cannot be clips."""
+    found = survey(root, Selection(), peek_header)
+    return found.sources, found.skipped
 
-    A caller that remembers headers passes its own `peek`.
-    """
-    root = Path(root)
+
+def survey(root: Path, selection: Selection, peek: Peek) -> Found:
+    """A caller that remembers headers passes its own `peek`."""
+    root, search = Path(root), _Search(selection, peek)
     if root.is_dir():
-        base, found = root, _walk(root, peek, set())
+        search.walk(root, "")
     elif root.exists():
-        base, found = root.parent, _clips_among(root.parent, [root.name], peek)
+        search.take(root.parent, "", [root.name])
     else:
         raise DataError(f"There is no file or folder {root}. Check the path.")
-    sources, skipped = [], []
-    for item in found:
-        if isinstance(item, Source):
-            sources.append(item)
-        else:
-            skipped.append(Skipped(item.path.relative_to(base).as_posix(), item.reason))
-    return sources, skipped
+    return search.found
 
 
-def _walk(folder: Path, peek: Peek, visited: set[str]) -> Iterator[Source | UnreadableError]:
-    is_root, real = not visited, os.path.realpath(folder)
-    if real in visited:  # links may form a circle
-        return
-    visited.add(real)
-    files: list[str] = []
-    folders: list[str] = []
-    others: list[str] = []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                kind = files if entry.is_file() else folders if entry.is_dir() else others
-                kind.append(entry.name)
-    except OSError as error:
-        yield UnreadableError(folder, (error.strerror or "it cannot be listed").lower())
-        return
-    if not is_root and (_RUN_MARK in files or ("config.yaml" in files and _RUN_FOLDERS & set(folders))):
-        return
-    candidates = [name for name in _visible(files) if not name.lower().endswith(_NOT_CLIPS)]
-    yield from _clips_among(folder, candidates, peek)
-    for name in _visible(others):
-        yield UnreadableError(folder / name, "it is a broken link or no ordinary file")
-    for name in _visible(folders):
-        yield from _walk(folder / name, peek, visited)
+class _Search:
+    """`prefix` is a folder's relative path with a closing slash, and empty for the top one."""
+
+    def __init__(self, selection: Selection, peek: Peek) -> None:
+        self.found, self._selection, self._peek = Found(), selection, peek
+        self._visited: set[str] = set()
+
+    def walk(self, folder: Path, prefix: str) -> None:
+        real = os.path.realpath(folder)
+        if real in self._visited:  # links may form a circle
+            return
+        self._visited.add(real)
+        files: list[str] = []
+        folders: list[str] = []
+        others: list[str] = []
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    kind = files if entry.is_file() else folders if entry.is_dir() else others
+                    kind.append(entry.name)
+        except OSError as error:
+            self._skip(prefix[:-1] or ".", (error.strerror or "it cannot be listed").lower())
+            return
+        if prefix and (_RUN_MARK in files or ("config.yaml" in files and _RUN_FOLDERS & set(folders))):
+            return
+        files = _visible(files)
+        self.found.texts += [prefix + name for name in files if name.lower().endswith(_TEXTS)]
+        self.take(folder, prefix, [name for name in files if not name.lower().endswith(_TEXTS)])
+        for name in _visible(others):
+            self._skip(prefix + name, "it is a broken link or no ordinary file")
+        for name in _visible(folders):
+            self.walk(folder / name, f"{prefix}{name}/")
+
+    def take(self, folder: Path, prefix: str, names: list[str]) -> None:
+        files, reasons = {}, {}
+        for name in names:
+            if reason := self._selection.reason_against(prefix + name):
+                reasons[name] = reason
+                continue
+            known = format_by_name(name)
+            try:
+                if known is None or known.peeks:
+                    files[name] = self._peek(folder / name)
+                else:
+                    files[name] = Contents(series=NUMBERED if known.module == "picture" else "")
+            except UnreadableError as error:
+                reasons[name] = error.reason
+        attached = {name for contents in files.values() for name in contents.attached}
+        self.found.skipped += [Skipped(prefix + n, why) for n, why in reasons.items() if n not in attached]
+        self.found.sources += clips_of_files(folder, files)
+
+    def _skip(self, path: str, reason: str) -> None:
+        self.found.skipped.append(Skipped(path, reason))
 
 
 def _visible(names: list[str]) -> list[str]:
     kept = (name for name in names if not name.startswith((".", "~$")) and name.lower() not in _JUNK)
     return sorted(kept, key=natural_key)
-
-
-def _clips_among(folder: Path, names: list[str], peek: Peek) -> Iterator[Source | UnreadableError]:
-    single_frames = {}
-    for name in names:
-        path, known = folder / name, format_by_name(name)
-        try:
-            if known is None or known.peeks:
-                contents = peek(path)
-            else:
-                contents = Contents(series=NUMBERED if known.module == "picture" else "")
-        except UnreadableError as error:
-            yield error
-            continue
-        if contents.series:
-            single_frames[name] = contents
-        elif contents.clips == 1:
-            yield Source(path)
-        else:
-            yield from (Source(path, index) for index in range(contents.clips))
-    groups = group_frames(single_frames)
-    sequences = [tuple(group) for group in groups if len(group) > 1]
-    for index, files in enumerate(sequences):
-        yield Source(folder, index if len(sequences) > 1 else None, files)
-    yield from (Source(folder / group[0]) for group in groups if len(group) == 1)

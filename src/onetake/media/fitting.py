@@ -5,11 +5,9 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from onetake.errors import ConfigError, DataError
-from onetake.media.clip import FLIP_COLUMNS, FLIP_ROWS, TRANSPOSE, ClipInfo
+from onetake.media.clip import FLIP_COLUMNS, FLIP_ROWS, TRANSPOSE, Box, ClipInfo
 from onetake.media.levels import to_8_bits
 from onetake.media.limits import check_memory, check_side
-
-Box = tuple[int, int, int, int]  # x, y, width, height
 
 # swscale widens the kernel when it shrinks, so this antialiases. Without the two flags, it halves the
 # output's colour resolution and is off by several levels.

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
@@ -11,10 +12,10 @@ from types import ModuleType
 import numpy as np
 
 from onetake.errors import DataError
-from onetake.media.clip import Clip, ClipInfo, Source, UnreadableError
+from onetake.media.clip import Box, Clip, ClipInfo, Source, UnreadableError
 from onetake.media.discovery import discover
 from onetake.media.failures import reading
-from onetake.media.fitting import Box, Fitter, empty_frames
+from onetake.media.fitting import Fitter, empty_frames
 from onetake.media.readers import reader_for, stack
 from onetake.media.timeline import stored_frames
 
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 def _decoder(source: Source) -> ModuleType:
     """The module whose `probe` and `read` serve this clip."""
     reader = reader_for(source.paths[0])
+    if hasattr(reader, "decoder_for") and (other := reader.decoder_for(source)):
+        return other
     return stack if hasattr(reader, "open_stack") else reader
 
 
@@ -48,6 +51,9 @@ def read_frames(
     `crop` is (x, y, width, height) in the upright frame. What it leaves is resized to cover `size`,
     (H, W), and the centre is kept.
     """
+    if info.within:
+        (left, top, width, height), (x, y, *sides) = info.within, crop or (0, 0, info.width, info.height)
+        info, crop = replace(info, width=width, height=height), (left + x, top + y, sides[0], sides[1])
     repeats = {number: len(list(run)) for number, run in groupby(stored_frames(info, indices, fps))}
     try:
         fit = Fitter(info, size, channels, crop)
@@ -73,6 +79,8 @@ def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:
     """
     source = _choose(Path(path), index)
     info = probe(source)
+    for doubt in filter(None, (source.doubt, *info.doubts)):
+        logger.warning("%s: %s", path, doubt)
     size = (info.height, info.width)
     frames = read_frames(source, info, range(info.frames), fps=None, size=size, channels=info.channels)
     return Clip(frames, info.fps)

@@ -10,6 +10,24 @@ from onetake.media.clip import ClipInfo
 # In frames. Containers round timestamps (GIF to 10 ms), which does not make a rate variable.
 _JITTER = 0.25
 
+# OME's and NIfTI's units of time, and what people type into ImageJ and NRRD.
+_UNITS = {
+    1e-9: "ns nsec nanosecond",
+    1e-6: "us usec \u00b5s \u03bcs \u00b5sec \u03bcsec microsecond",
+    1e-3: "ms msec millisecond",
+    1.0: "s sec second",
+    60.0: "min minute",
+    3600.0: "h hr hour",
+    86_400.0: "d day",
+}
+_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
+
+
+def seconds_in(unit: object) -> float | None:
+    """None for what is no unit of time."""
+    name = str(unit).strip(" .").lower()
+    return _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"))
+
 
 def measure_rate(times: Sequence[float], stated: float | None) -> tuple[float | None, bytes]:
     """ClipInfo's `fps` and `times`, from increasing timestamps in seconds and the header's rate."""

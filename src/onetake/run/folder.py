@@ -15,6 +15,7 @@ from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
 from onetake.data.catalog import Entry
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import cache_key
+from onetake.data.wording import listed
 from onetake.errors import ConfigError, DataError, RunError
 from onetake.pipeline import ModelSpec
 from onetake.pipeline.folder import read_json
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 MARKER = ".onetake"  # also keeps a run inside DATA from being read as clips
 NAMED = 5
+READING_RULES = 2  # raise it when the same files would give other clips, frames, labels or splits
 
 
 @contextmanager
@@ -57,8 +59,13 @@ def write_config(folder: Path, config: RunConfig) -> None:
 
 
 def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, str]]:
-    """By name, digests of the content and of the labels and split."""
-    return {clip.name: (clip.digest, cache_key(clip.labels, clip.split)) for clip in clips}
+    """By name, digests of the content and of the labels and split. Its treatments follow the first."""
+
+    def content(clip: Entry | LatentClip) -> str:
+        treatments = ", ".join(clip.info.treatments) if isinstance(clip, Entry) else ""
+        return f"{clip.digest} {treatments}".rstrip()
+
+    return {clip.name: (content(clip), cache_key(clip.labels, clip.split)) for clip in clips}
 
 
 class Record(BaseModel):
@@ -66,6 +73,7 @@ class Record(BaseModel):
 
     format_version: int = RUN_FORMAT_VERSION
     clips: dict[str, tuple[str, str]] = {}  # from `clip_digests`
+    reading_rules: int = READING_RULES  # by which those were found
     encoder: str | None = None
     tokenizer: str | None = None
     spec: ModelSpec | None = None
@@ -81,7 +89,7 @@ class Record(BaseModel):
         content = read_json(path)
         check_version(content.get("format_version"), RUN_FORMAT_VERSION, str(path))
         spec = current_spec(content.get("spec"), content.pop("format_version"))
-        return cls.model_validate(content | {"spec": spec})
+        return cls.model_validate({"reading_rules": 1} | content | {"spec": spec})
 
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))
@@ -89,21 +97,33 @@ class Record(BaseModel):
     def notice_clips(self, clips: Mapping[str, tuple[str, str]], folder: Path) -> None:
         """Name what changed since the last command. Other data altogether is refused."""
         before, self.clips = self.clips, dict(clips)
+        is_older, self.reading_rules = self.reading_rules < READING_RULES, READING_RULES
         if not before:
             return
-        if not {content for content, _ in before.values()} & {content for content, _ in clips.values()}:
+        old, new = ({name: row[0].partition(" ") for name, row in each.items()} for each in (before, clips))
+        if not {content for content, *_ in old.values()} & {content for content, *_ in new.values()}:
+            regrouped = (
+                " If the files are the same, this version of Onetake divides them into other clips: "
+                f"it reads {listed(list(clips), NAMED)}, where the run had {listed(list(before), NAMED)}."
+            )
             raise DataError(
-                f"None of these clips is among those that {folder} was trained on. Give another --out "
-                f"(with --init {folder} to start from its weights)."
+                f"None of these clips is among those that {folder} was trained on.{regrouped * is_older} "
+                f"Give another --out (with --init {folder} to start from its weights)."
             )
         kept = [name for name in clips if name in before]
         changes = {
             "added": [name for name in clips if name not in before],
             "removed": [name for name in before if name not in clips],
-            "changed": [name for name in kept if clips[name][0] != before[name][0]],
+            "changed": [name for name in kept if new[name][0] != old[name][0]],
             "relabelled or in another split": [name for name in kept if clips[name][1] != before[name][1]],
         }
+        for name in kept:
+            if new[name][0] == old[name][0] and new[name] != old[name]:
+                changes.setdefault(f"now {new[name][2] or 'read as stored'}", []).append(name)
+        cause = "The data changed under this run"
+        if is_older:
+            cause = "This version of Onetake reads the data differently, or it changed under this run"
         for change, names in changes.items():
             if names:
-                listed = ", ".join(names[:NAMED]) + ", ..." * (len(names) > NAMED)
-                logger.warning("The data changed under this run: %d %s (%s).", len(names), change, listed)
+                named = ", ".join(names[:NAMED]) + ", ..." * (len(names) > NAMED)
+                logger.warning("%s: %d %s (%s).", cause, len(names), change, named)

@@ -14,10 +14,11 @@ from onetake.config.layers import Layers, layer
 from onetake.config.migration import current_config
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, read_tree
-from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.catalog import Catalog, Entry, catalog_of
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
-from onetake.data.windows import cache_key
+from onetake.data.windows import cache_key, resampling_notes
+from onetake.data.wording import skipped_lines
 from onetake.echolvfm.files import open_model
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
 from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 
 NAMED_SKIPS = 20
 SECONDS_FOR_REPORT = 4
+_FOR_VIDEOS = ("include", "exclude", "joined_labels", "file_column", "from_path", "masks", "auto_crop")
 
 Data = Catalog | LatentFolder
 Initial = Callable[[], VideoPipeline | None]
@@ -117,7 +119,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
             raise ConfigError("Finishing needs the clips' pictures, not latents. Set finishing.time_share=0.")
 
         def take_note() -> None:
-            _warn_of(found)
+            _warn_of(found, config.data)
             _warn_of_unused(layers.given, config, model)
             record.notice_clips(clip_digests(clips), folder)
             write_config(folder, config)
@@ -160,28 +162,23 @@ def _naming_memory_settings() -> Iterator[None]:
 
 def _find_data(data: DataSettings, cache: Path) -> Data:
     if is_latent_folder(Path(data.path)):
+        for name in _FOR_VIDEOS:
+            if getattr(data, name):
+                raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
         return LatentFolder(data, LatentCache(cache / "latents"))
     return read_catalog(data, cache)
 
 
 def read_catalog(data: DataSettings, cache: Path) -> Catalog:
     with bar("Reading") as advance:
-        return build_catalog(
-            Path(data.path),
-            labels=Path(data.labels) if data.labels else None,
-            columns=data.condition,
-            group=data.group,
-            val_fraction=data.val_fraction,
-            index=cache / f"catalog-{cache_key(data.path)}.json",
-            on_progress=advance,
-        )
+        index = cache / f"catalog-{cache_key(data.path)}.json"
+        return catalog_of(data, columns=data.condition, index=index, on_progress=advance)
 
 
-def _warn_of(found: Data) -> None:
-    for note in found.notes:
-        logger.warning("%s", note)
-    for file in found.skipped[:NAMED_SKIPS]:
-        logger.warning("Skipped %s: %s", file.path, file.reason)
+def _warn_of(found: Data, data: DataSettings) -> None:
+    ruined = resampling_notes(found.entries, data.fps, data.frames) if isinstance(found, Catalog) else []
+    for line in [*found.notes, *ruined, *skipped_lines(found.skipped)[:NAMED_SKIPS]]:
+        logger.warning("%s", line)
     if found.skipped:
         logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(found.skipped))
 

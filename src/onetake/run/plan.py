@@ -20,8 +20,11 @@ def describe_plan(
     sizes = Counter([clip.size for clip in videos] + [clip.cells for clip in latents])
     kind = "latents" if latents else "grey (1 channel)" if data.channels == 1 else "colour (3 channels)"
     rate = f"at {data.fps:.4g} fps" if data.fps else "at their own rates"
+    clips = run.data.clips if isinstance(run.data, LatentFolder) else run.data.entries
+    tests = sum(clip.split == "test" for clip in clips)
+    for_testing = f", {tests:,} kept for testing" * bool(tests)
     rows = {
-        "Data": f"{splits['train']:,} clips to train on, {splits['val']:,} held out; {kind}",
+        "Data": f"{splits['train']:,} clips to train on, {splits['val']:,} held out{for_testing}; {kind}",
         "Shapes": ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common())
         + f"; up to {data.frames} frames {rate}",
     }
@@ -39,4 +42,5 @@ def describe_plan(
         rows["Time"] = f"{duration(left)} from now, of a budget of {config.minutes:g} minutes"
     else:
         rows["Time"] = f"{steps:,} steps; the time left shows as soon as the first ones are timed"
-    return "\n".join(f"{title:<10} {text}" for title, text in rows.items())
+    readings = [] if isinstance(run.data, LatentFolder) else run.data.readings
+    return "\n".join([*readings, *(f"{title:<10} {text}" for title, text in rows.items())])

@@ -26,9 +26,10 @@ GREY_LATENT_CHANNELS = 8  # a small generator cannot learn the detail in more, a
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
-# What may change when a run continues: none of it changes what is being learned.
+# What may change when a run continues. Where that changes the clips or their labels, the record notices it.
 ADJUSTABLE = {
-    *("minutes", "data.path", "data.labels"),
+    *("minutes", "data.path", "data.labels", "data.joined_labels"),
+    *("data.include", "data.exclude", "data.file_column", "data.masks"),
     *("device", "precision", "compile", "parallel", "workers", "cache", "trackers"),
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
 }

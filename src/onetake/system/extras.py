@@ -4,7 +4,11 @@ from importlib.util import find_spec
 
 from onetake.errors import ConfigError
 
-EXTRAS = {"playground": ["gradio"], "onnx": ["onnx", "onnxscript", "onnxruntime"]}
+EXTRAS = {
+    "metaimage": ["SimpleITK"],
+    "onnx": ["onnx", "onnxscript", "onnxruntime"],
+    "playground": ["gradio"],
+}
 
 
 def require(extra: str) -> None:

@@ -3,14 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from onetake.config.tree import checked
-from onetake.data.catalog import Catalog, Entry, build_catalog
-from onetake.data.windows import plan_windows
+from onetake.config.layers import data_settings
+from onetake.config.options import DataOptions
+from onetake.config.schema import DataSettings
+from onetake.data.catalog import Catalog, Entry, catalog_of
+from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
+from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError
 from onetake.media import read_frames, tile, write_picture
 
@@ -22,6 +25,8 @@ _SHEET_SIDE = 160
 @dataclass(frozen=True)
 class Inspection:
     catalog: Catalog
+    clips: list[WindowedClip]
+    size: int
 
     def to_json(self) -> dict[str, Any]:
         clips = [
@@ -33,13 +38,16 @@ class Inspection:
                 "channels": entry.info.channels,
                 "fps": entry.info.fps,
                 "labels": dict(entry.labels),
+                "split": entry.split,
+                "group": entry.group,
+                "mask": entry.mask,
             }
             for entry in self.catalog.entries
         ]
         skipped = [{"path": file.path, "reason": file.reason} for file in self.catalog.skipped]
-        return {"clips": clips, "skipped": skipped}
+        return {"clips": clips, "skipped": skipped, "notes": [*self.catalog.readings, *self.catalog.notes]}
 
-    def summary(self, size: int = 64) -> str:
+    def summary(self) -> str:
         entries = self.catalog.entries
         infos = [entry.info for entry in entries]
         rows = {
@@ -51,23 +59,25 @@ class Inspection:
         }
         if seconds := [round(info.duration, 2) for info in infos if info.duration]:
             rows["Seconds"] = _span(seconds)
-        clips = plan_windows(entries, checked({"minutes": 1, "data": {"size": size}}).data, space_factor=8)
-        rows[f"Buckets at --size {size}"] = _commonest(f"{clip.size[0]}x{clip.size[1]}" for clip in clips)
+        rows[f"Buckets at --size {self.size}"] = _commonest("{}x{}".format(*clip.size) for clip in self.clips)
         rows["Splits"] = _commonest(entry.split for entry in entries)
+        if (groups := len({entry.group for entry in entries})) < len(entries):
+            rows["Groups"] = f"{groups:,}"
         for column in dict.fromkeys(column for entry in entries for column in entry.labels):
             rows[f"Label {column}"] = _describe_label([entry.labels.get(column) for entry in entries])
         width = max(map(len, rows))
         lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
+        lines += ["", *self.catalog.readings]
         lines += [f"Note: {note}" for note in self.catalog.notes]
-        lines += [f"Skipped {file.path}: {file.reason}" for file in self.catalog.skipped]
+        lines += skipped_lines(self.catalog.skipped)
         return "\n".join(lines)
 
 
 def inspect(
     data: Path | str,
+    options: DataOptions | None = None,
     *,
-    labels: Path | str | None = None,
-    group: str | None = None,
+    size: int = 64,
     contact_sheet: Path | str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Inspection:
@@ -75,11 +85,24 @@ def inspect(
     sheet = None if contact_sheet is None else Path(contact_sheet)
     if sheet is not None and (sheet.exists() or sheet.is_symlink()):
         raise ConfigError(f"{sheet} exists already. Give the contact sheet another name, or remove it.")
-    table = None if labels is None else Path(labels)
-    catalog = build_catalog(Path(data), labels=table, group=group, on_progress=on_progress)
+    settings = data_settings(data, options or DataOptions(), size)
+    catalog = catalog_of(settings, columns=None, on_progress=on_progress)
+    clips = plan_windows(catalog.entries, settings, space_factor=8)
+    catalog = _as_trained(catalog, settings)
     if sheet is not None:
         _write_contact_sheet(sheet, catalog.entries)
-    return Inspection(catalog)
+    return Inspection(catalog, clips, size)
+
+
+def _as_trained(catalog: Catalog, data: DataSettings) -> Catalog:
+    """With the crop that training would apply, and with what its choice of a rate would do."""
+    entries = catalog.entries
+    if data.crop:
+        entries = [replace(entry, info=entry.info.cropped(data.crop)) for entry in entries]
+    rate = common_rate([entry.info for entry in entries], data.frames)
+    return replace(
+        catalog, entries=entries, notes=catalog.notes + resampling_notes(entries, rate, data.frames)
+    )
 
 
 def _commonest(values: Iterable[str]) -> str:

@@ -93,7 +93,6 @@ def test_rows_keep_the_numbers_that_an_editor_shows(tmp_path):
     ("name", "content", "message"),
     [
         ("t.csv", b"", "It is empty"),
-        ("t.csv", b"clip,ef\na,1", "no file column.*clip, ef.*video_name"),
         ("t.csv", b'path,note\na,"open\nb,x\n', "row 2: a quote is never closed"),
         ("t.jsonl", b'{"path": "a"}\n{"path": ', "row 2: not JSON"),
         ("t.jsonl", b"[1]", "row 1: not an object"),

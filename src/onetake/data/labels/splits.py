@@ -1,6 +1,7 @@
 """Which clips train, validate and test."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
@@ -14,10 +15,27 @@ SPLIT_NAMES: dict[str, Split] = {
     "training": "train",
     "val": "val",
     "valid": "val",
+    "validate": "val",
     "validation": "val",
     "test": "test",
     "testing": "test",
 }
+_SPLIT = "|".join(SPLIT_NAMES)
+_CONTENT = "set|data|dataset|split|images|videos|clips"
+_SPLIT_FOLDER = re.compile(rf"(?:(?:{_CONTENT})[-_ ]?)?({_SPLIT})(?:[-_ ]?(?:{_CONTENT}))?")
+_SPLIT_IN_NAME = re.compile(rf"(?<![a-z])({_SPLIT})(?:list|set)?(?![a-z])")
+
+
+def split_of_folder(name: str) -> Split | None:
+    """As in train, Testing or val_set. test2 or stress_test could be any experiment."""
+    found = _SPLIT_FOLDER.fullmatch(name.lower())
+    return SPLIT_NAMES[found[1]] if found else None
+
+
+def split_in_name(stem: str) -> Split | None:
+    """Of a table, as in train_labels or subgroup_testing."""
+    found = {SPLIT_NAMES[word] for word in _SPLIT_IN_NAME.findall(stem.lower())}
+    return found.pop() if len(found) == 1 else None
 
 
 def assign_splits(groups: Sequence[str], given: Sequence[Split | None], val_fraction: float) -> list[Split]:

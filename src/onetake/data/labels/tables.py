@@ -1,4 +1,4 @@
-"""Label tables as rows of text, whichever program saved them. `matching` gives the text its meaning."""
+"""Label tables as rows of text, whichever program saved them. `cells` gives the text its meaning."""
 
 import csv
 import io
@@ -10,8 +10,10 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 from bs4.dammit import UnicodeDammit
@@ -39,31 +41,38 @@ class Row(NamedTuple):
 class Table:
     path: Path
     columns: list[str]
-    file_column: int
+    file_column: int | None  # as read: the one with a usual name, if there is one
     rows: list[Row]
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)  # what was assumed or repaired in reading
+    header_row: int = 0
+    names_its_files: bool = True  # the file column is known by its name, and not only by its cells
 
 
-def read_table(path: Path) -> Table:
-    """Read the rows below the header, which is the first row that names a file column."""
+def read_table(path: Path, known: Sequence[str] = ()) -> Table:
+    """Read the rows below the header. `known` are names that the header may hold."""
     try:
         _check_size(path, path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read the label table {path}: {error.strerror}. Check its path.") from error
     if content.startswith(b"PK\x03\x04"):
-        return _read_workbook(path, content)
+        return _read_workbook(path, content, known)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise DataError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
-    # Tried in this order. Statistical detectors misread tables, which have too few accents to go by.
-    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
-    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    text, encoding = decoded(content)
     is_json = path.suffix.lower() == ".jsonl" or re.match(r'\s*\{\s*"', text)
-    table = _read_json_lines(path, text) if is_json else _read_delimited(path, text)
+    table = _read_json_lines(path, text) if is_json else _read_delimited(path, text, known)
     if not encoding.startswith("utf"):
         table.notes.append(f"{path} is read as {encoding}. If letters look wrong, save it as UTF-8.")
     return table
+
+
+def decoded(content: bytes) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
+    # Tried in this order. Statistical detectors misread tables, which have too few accents to go by.
+    found = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
+    return found.unicode_markup or "", found.original_encoding or "utf-8"
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, float | int | str | None]]) -> None:
@@ -84,6 +93,7 @@ def plain_text(text: str) -> str:
     return text if text.isascii() else _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", text))
 
 
+@lru_cache(maxsize=4096)
 def header_key(name: str) -> str:
     """What `FileName`, `file_name` and `File name` have in common."""
     return re.sub(r"[\s_-]", "", plain_text(name).casefold())
@@ -114,21 +124,46 @@ def _file_column(cells: Iterable[str]) -> int | None:
     return next((keys.index(key) for key in map(header_key, FILE_COLUMNS) if key in keys), None)
 
 
-def _find_header(top: Sequence[Row]) -> Row | None:
-    def filled(row: Row) -> int:
-        return sum(bool(cell.strip()) for cell in row.cells)
-
-    candidates = [row for row in top if _file_column(row.cells) is not None]
-    # A title such as "Video" looks like a file column too, but stands alone in its row.
-    return next((row for row in candidates if filled(row) > 1), candidates[0] if candidates else None)
+class _Header(NamedTuple):
+    doubt: int  # 0 if it has a file column, 1 if it has a known name, and 2 if it only has the shape of one
+    row: Row
+    width: int  # of most rows
 
 
-def _no_header(path: Path, top: Sequence[Row]) -> DataError:
-    first = next((", ".join(row.cells) for row in top if any(row.cells)), None)
-    found = "It is empty." if first is None else f"It starts with {first[:200]!r}."
-    return DataError(
-        f"{path} has no file column. {found} Name the clips in a column headed {', '.join(FILE_COLUMNS)}."
-    )
+def _find_header(top: Sequence[Row], known: Sequence[str]) -> _Header | None:
+    def extent(row: Row) -> int:
+        return max((at + 1 for at, cell in enumerate(row.cells) if cell.strip()), default=0)
+
+    def stands_alone(row: Row) -> bool:
+        return sum(bool(cell.strip()) for cell in row.cells) == 1
+
+    def has_name(row: Row, names: Sequence[str]) -> bool:
+        # "video" in every row of a column is a value.
+        return any(
+            header_key(_clean(cell)) in map(header_key, names)
+            and not any(other.cells[at : at + 1] == [cell] for other in rows if is_data(other, row))
+            for at, cell in enumerate(row.cells)
+        )
+
+    def is_data(other: Row, row: Row) -> bool:
+        return not stands_alone(other) and list(map(_clean, other.cells)) != list(map(_clean, row.cells))
+
+    if not (rows := [row for row in top if extent(row)]):
+        return None
+    width = mode(map(extent, reversed(rows)))
+    for doubt, names in enumerate((FILE_COLUMNS, known)):
+        named = [row for row in rows if has_name(row, names)]
+        # A title such as "Video" looks like a file column too, but stands alone in its row.
+        if named := [row for row in named if not stands_alone(row)] or named * (width == 1):
+            return _Header(doubt, named[0], width)
+    wide = [row for row in rows if extent(row) >= width]
+    # A title with a comma in it is as wide as a narrow table, but a blank row sets it off.
+    numbers = {row.number for row in rows}
+    return _Header(2, next((row for row in wide[:3] if row.number + 1 in numbers), wide[0]), width)
+
+
+def _is_empty(path: Path) -> DataError:
+    return DataError(f"{path} is no table. It is empty.")
 
 
 def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str | None = None) -> Table:
@@ -143,7 +178,7 @@ def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str |
         if delimiter is None or not any(cells[width:]):
             cells = cells[:width] + [""] * (width - len(cells))
         body.append(Row(number, cells))
-    return Table(path, columns, _file_column(columns) or 0, body, delimiter)
+    return Table(path, columns, _file_column(columns), body, delimiter, header_row=header.number)
 
 
 def _delimited_rows(text: io.StringIO, delimiter: str) -> Iterator[Row]:
@@ -155,22 +190,22 @@ def _delimited_rows(text: io.StringIO, delimiter: str) -> Iterator[Row]:
         number = reader.line_num + 1
 
 
-def _read_delimited(path: Path, text: str) -> Table:
+def _read_delimited(path: Path, text: str, known: Sequence[str]) -> Table:
     # The added blank line comes back as an empty row unless an open quote swallows it.
     lines = io.StringIO(text + "\n\n", newline="")
     quote_cure = "Close the quote, or save the table again from a spreadsheet."
     try:
         tops = {mark: list(islice(_delimited_rows(lines, mark), _HEADER_SEARCH_ROWS)) for mark in ",;\t|"}
-        headers = {mark: header for mark, top in tops.items() if (header := _find_header(top))}
+        headers = {mark: found for mark, top in tops.items() if (found := _find_header(top, known))}
         if not headers:
-            raise _no_header(path, tops[","])
-        delimiter = min(headers, key=lambda mark: (len(headers[mark].cells) == 1, headers[mark].number))
+            raise _is_empty(path)
+        delimiter = min(headers, key=lambda mark: _doubts(headers[mark]))
         rows = list(_delimited_rows(lines, delimiter))
     except csv.Error as error:
         raise DataError(f"{path} has an open quote or is no table ({error}). {quote_cure}") from error
     if rows[-1].cells:
         raise DataError(f"{path}, row {rows[-1].number}: a quote is never closed. {quote_cure}")
-    header = headers[delimiter]
+    header = headers[delimiter].row
     lines.seek(0)
     repaired = dict(_rejoin_prose(rows, header, lines.readlines(), delimiter))
     table = _below_header(path, header, (Row(n, repaired.get(n, cells)) for n, cells in rows), delimiter)
@@ -180,6 +215,12 @@ def _read_delimited(path: Path, text: str) -> Table:
             f"Each '{delimiter}' before a space is read as part of the text. Quote such text to be sure."
         )
     return table
+
+
+def _doubts(header: _Header) -> tuple[int, ...]:
+    """For choosing among delimiters. Decimal commas also divide the rows, but not the header."""
+    doubt, row, width = header
+    return doubt, len(row.cells) == 1, row.number, -width
 
 
 def _rejoin_prose(rows: Iterable[Row], header: Row, lines: Sequence[str], delimiter: str) -> Iterator[Row]:
@@ -209,8 +250,8 @@ def _read_json_lines(path: Path, text: str) -> Table:
             spellings.setdefault(key.strip(), key): _json_text(value) for key, value in record.items()
         }
     header = Row(0, list(spellings.values()))
-    if _file_column(header.cells) is None:
-        raise _no_header(path, [header])
+    if not header.cells:
+        raise _is_empty(path)
     rows = (Row(number, [record.get(key, "") for key in header.cells]) for number, record in records.items())
     return _below_header(path, header, rows)
 
@@ -219,10 +260,9 @@ def _json_text(value: object) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _read_workbook(path: Path, content: bytes) -> Table:
+def _read_workbook(path: Path, content: bytes, known: Sequence[str]) -> Table:
     import openpyxl
 
-    tops: list[Row] = []
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
@@ -231,17 +271,22 @@ def _read_workbook(path: Path, content: bytes) -> Table:
             closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True)) as formulas,
             closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as results,
         ):
+            found = []
             for sheet in sorted(formulas.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
                 rows = _sheet_rows(sheet, results[sheet.title])
                 top = list(islice(rows, _HEADER_SEARCH_ROWS))
-                if header := _find_header(top):
-                    return _below_header(path, header, chain(top, rows))
-                tops += top
+                if header := _find_header(top, known):
+                    found.append((header, chain(top, rows)))
+                    if not header.doubt:
+                        break
+            if found:  # a sheet of notes has one column
+                header, body = min(found, key=lambda each: (each[0].doubt, each[0].width == 1))
+                return _below_header(path, header.row, body)
     except DataError:
         raise
     except Exception as error:  # openpyxl lets the errors of zipfile, zlib and its XML parser through
         raise DataError(f"{path} is no readable workbook ({error}). Save it as .xlsx or CSV.") from error
-    raise _no_header(path, tops)
+    raise _is_empty(path)
 
 
 def _sheet_rows(formulas: Any, results: Any) -> Iterator[Row]:

@@ -19,12 +19,27 @@ class Format(NamedTuple):
     peeks: bool = False
 
 
+class Plane(NamedTuple):
+    """Where a DICOM picture lies in its series. The texts are digests, which only tell equal from unequal."""
+
+    place: str = ""  # the slice; empty if the header states none
+    kind: str = ""  # magnitude or phase, the echo, and so on
+    trigger: float | None = None  # milliseconds after the heart's R wave
+    phase: float | None = None  # the number of its time point
+    number: float | None = None  # its place in the order of storing
+
+
 class Contents(NamedTuple):
     """What a file's header says about how it divides into clips."""
 
     clips: int = 1
-    series: str = ""  # shared by one-frame files that belong together; NUMBERED if their names decide
-    place: str = ""  # shared by the files of a series that show one slice
+    series: str = ""  # shared by one-frame files that may belong together; NUMBERED if their names decide
+    depth: int = 0  # the frames of each clip, unless the file says that they are time
+    attached: tuple[str, ...] = ()  # the file beside it that holds its pixels
+    # DICOM only:
+    plane: Plane | None = None  # None for a picture that is a still by its kind
+    series_number: str = ""  # outlives an anonymiser that gives each file a new series
+    loop_of: str = ""  # the series of a file with several frames
 
 
 NUMBERED = "numbered"
@@ -34,9 +49,13 @@ FORMATS = [
     ),
     Format("dicom", "dcm dicom ima", peeks=True),
     Format("nifti", "nii nii.gz", peeks=True),
+    Format("metaimage", "mhd mha", peeks=True),
+    Format("nrrd", "nrrd nhdr", peeks=True),
     Format("tiff", "tif tiff", peeks=True),
     Format("picture", "png jpg jpeg bmp webp pgm ppm"),
     Format("npy", "npy"),
+    Format("npz", "npz", peeks=True),
+    Format("hdf5", "h5 hdf5", peeks=True),
 ]
 
 
@@ -45,13 +64,18 @@ def format_by_name(name: str) -> Format | None:
     return next((entry for entry in FORMATS if endings.intersection(entry.suffixes.split())), None)
 
 
+def module_of_clip(name: str) -> str:
+    """The format of a file that is known to hold a clip. Only DICOM goes without a suffix."""
+    known = format_by_name(name)
+    return known.module if known else "dicom"
+
+
 def reader_for(path: Path) -> ModuleType:
     with path.open("rb") as file:
         head = file.read(132)
     if not head:
         raise DataError("the file is empty")
     # Scanners name their files IM0001 or 1.2.840..., so DICOM is known by its mark.
-    entry = format_by_name(path.name) or (format_by_name(".dcm") if head[128:] == b"DICM" else None)
-    if entry is None:
-        raise DataError("not a video, DICOM, NIfTI, TIFF, picture or npy file")
-    return import_module(f"{__name__}.{entry.module}")
+    if format_by_name(path.name) is None and head[128:] != b"DICM":
+        raise DataError("not a video, DICOM, NIfTI, MetaImage, NRRD, TIFF, picture, NumPy or HDF5 file")
+    return import_module(f"{__name__}.{module_of_clip(path.name)}")

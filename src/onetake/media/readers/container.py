@@ -1,5 +1,6 @@
 """Video containers, through PyAV."""
 
+import io
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,14 @@ import av
 import numpy as np
 from av import VideoFrame, VideoStream
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from onetake.errors import DataError
 from onetake.media.clip import FLIP_COLUMNS, FLIP_ROWS, TRANSPOSE, ClipInfo, Source
-from onetake.media.levels import NO_RANGE, has_colour, widen
+from onetake.media.hdr import is_hdr, tone_mapped
+from onetake.media.levels import HOT_PIXELS, Window, has_colour
 from onetake.media.limits import MAX_SIDE, check_side
+from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers.truncation import is_cut_off
 from onetake.media.timeline import measure_rate, nearest_frames, time_of
 
@@ -28,11 +31,14 @@ _INDEXED = ("mov", "matroska")  # a seek lands on the keyframe before the time a
 _SEEK_COST = 16  # in frames decoded
 _COLOUR_SIDE = 128  # colour is looked for at this size, which averages a codec's noise away
 
+_DEINTERLACED, _TONE_MAPPED = "deinterlaced", "tone-mapped from HDR"
+
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+def _open(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
     try:
-        container = av.open(f"file:{path}", options=_OPTIONS, metadata_errors="ignore")
+        file = f"file:{video}" if isinstance(video, Path) else io.BytesIO(video)
+        container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
     except av.FFmpegError as error:
         raise DataError("it is cut off, damaged or not a video") from error
     with container:
@@ -49,8 +55,12 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
 
 
 def probe(source: Source) -> ClipInfo:
-    with _open(source.path) as (container, stream):
-        if is_cut_off(source.path, container.format.name):
+    return probe_video(source.path)
+
+
+def probe_video(video: Path | bytes) -> ClipInfo:
+    with _open(video) as (container, stream):
+        if isinstance(video, Path) and is_cut_off(video, container.format.name):
             raise DataError("the file is cut off; copy it again")
         frames = container.decode(stream)
         first = next(frames, None)
@@ -63,13 +73,17 @@ def probe(source: Source) -> ClipInfo:
         check_side(height, width)
 
         deep, scaler = _is_deep_grey(first), VideoReformatter()
-        times, values, colour, since_key, gap = array("d"), NO_RANGE, False, 0, 0
+        times, colour, since_key, gap, interlaced = array("d"), False, 0, 0, 0
+        window, mask_test, to_grey = Window(), MaskTest(lossy=True), VideoReformatter()
         for frame in chain([first], frames):
             times.append(np.nan if frame.pts is None else frame.time)
             since_key = 1 if frame.key_frame else since_key + 1
             gap = max(gap, since_key)
+            interlaced += frame.interlaced_frame
+            if not mask_test.done:
+                mask_test.add(_deep_pixels(frame, scaler) if deep else _pixels(frame, to_grey, 1))
             if deep:
-                values = widen(values, _deep_pixels(frame, scaler))
+                window.add(_deep_pixels(frame, scaler))
             else:
                 colour = colour or _has_colour(frame, scaler)
         if frame.is_corrupt:  # all that shows of a cut in an MPEG stream, which declares no length
@@ -80,17 +94,24 @@ def probe(source: Source) -> ClipInfo:
     steps = np.diff(times)
     timed = bool((steps >= 0).all() and times[-1] > times[0])
     fps, packed = measure_rate(times if timed else (), stated)
+    treatments = {
+        _DEINTERLACED: 2 * interlaced > len(times),
+        _TONE_MAPPED: is_hdr(first) and not deep,
+        HOT_PIXELS: deep and window.has_faults,
+    }
     return ClipInfo(
         len(times),
         height,
         width,
         3 if colour else 1,
         fps,
-        window=values if deep else None,
+        window=window.limits if deep else None,
         orientation=orientation,
         start=times[0] if timed and steps.all() else None,
         keyframe_gap=gap,
         times=packed,
+        treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+        mask_like=mask_test.result(),
     )
 
 
@@ -116,6 +137,12 @@ def _deep_pixels(frame: VideoFrame, scaler: VideoReformatter) -> np.ndarray:
     return frame.to_ndarray()[..., None]
 
 
+def _pixels(frame: VideoFrame, scaler: VideoReformatter, channels: int) -> np.ndarray:
+    layout = "gray" if channels == 1 else "rgb24"
+    converted = scaler.reformat(frame, format=layout, dst_color_range=ColorRange.JPEG, threads=1)
+    return converted.to_ndarray().reshape(frame.height, frame.width, channels)
+
+
 def _has_colour(frame: VideoFrame, scaler: VideoReformatter) -> bool:
     if frame.format.name in ("yuv420p", "yuvj420p") and all(map(_is_neutral, frame.planes[1:])):
         return False  # the usual grey video, told without converting it
@@ -129,16 +156,36 @@ def _is_neutral(plane: Any) -> bool:
 
 
 def read(source: Source, info: ClipInfo, indices: Sequence[int]) -> Iterator[VideoFrame | np.ndarray]:
+    return read_video(source.path, info, indices)
+
+
+def read_video(
+    video: Path | bytes, info: ClipInfo, indices: Sequence[int]
+) -> Iterator[VideoFrame | np.ndarray]:
     """The stored frames with these strictly increasing numbers, not yet converted."""
     done, scaler = 0, VideoReformatter()
     # A second pass that only counts finishes the work if a seek went astray.
     for may_seek in (info.start is not None, False):
-        with _open(source.path) as (container, stream):
+        with _open(video) as (container, stream):
             for frame in _select(container, stream, info, indices[done:], may_seek):
                 done += 1
-                yield _deep_pixels(frame, scaler) if info.window else frame
+                yield _treated(frame, info, scaler)
         if done == len(indices):
             return
+
+
+def _treated(frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter) -> VideoFrame | np.ndarray:
+    if info.window:
+        pixels = _deep_pixels(frame, scaler)
+    elif _TONE_MAPPED in info.treatments:
+        pixels = tone_mapped(frame, scaler)
+    elif _DEINTERLACED in info.treatments:
+        pixels = _pixels(frame, scaler, info.channels)
+    else:
+        return frame
+    # One field, which fitting stretches back. A filter that looks at other frames would make a frame
+    # depend on where the reading began.
+    return pixels[::2] if _DEINTERLACED in info.treatments else pixels
 
 
 def _select(

@@ -1,106 +1,145 @@
-"""DICOM: a multi-frame file, or a series with a file per frame.
+"""DICOM: a file with the frames of one or several clips, or a series with a file per frame.
 
-Only pixels, their shape and their timing leave this module. The library's messages may quote header
-fields, so they are replaced.
+Only pixels, their shape and their timing leave this module.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut, iter_pixels
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, MPEGTransferSyntaxes
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from onetake.errors import DataError
-from onetake.media.readers import Contents
+from onetake.media.clip import Source, Volume
+from onetake.media.readers import Contents, dicom_video
+from onetake.media.readers.dicom_headers import (
+    Frame,
+    digest,
+    frame_total,
+    has_frame_fields,
+    read_header,
+    scan_region,
+    stated_rate,
+    text_warnings,
+    without_quotes,
+)
 from onetake.media.readers.stack import Stack, inverted, positive
+from onetake.media.series import divide, in_time, is_sweep
 
-# Its warnings about malformed fields print their values.
-pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+# These devices store a clip as one file, so a file of one frame is a picture that somebody took.
+_TAKES_STILLS = {"US", "IVUS", "XA", "RF", "CR", "DX", "MG", "ES", "XC", "OP", "GM"}
+_TIMING = ("TriggerTime", "TemporalPositionIdentifier", "FrameTime", "CineRate")
 
-
-@contextmanager
-def _without_quotes() -> Iterator[None]:
-    try:
-        yield
-    except (DataError, PermissionError, FileNotFoundError):
-        raise
-    except Exception:
-        raise DataError("the DICOM file is cut off, damaged or compressed in an unknown way") from None
+_BY_FRAME = "ordered, timed and scaled by the header of each frame"
+_REORDERED = "ordered and timed by time points, not only by trigger times"
+_PADDED = "padding left out of the levels"
 
 
-def _header(path: Path) -> pydicom.Dataset:
-    header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-    if not header.get("Rows") or not header.get("Columns"):
-        raise DataError("it holds no DICOM picture")
-    if header.file_meta.get("TransferSyntaxUID") in MPEGTransferSyntaxes:
-        raise DataError("MPEG video inside DICOM is not read; export it as mp4 or as uncompressed DICOM")
-    return header
-
-
-def _count(header: pydicom.Dataset) -> int:
-    return int(positive(header.get("NumberOfFrames")) or 1)
-
-
-def _key(*fields: object) -> str:
-    return hashlib.sha256(repr(fields).encode()).hexdigest()[:12]
+def decoder_for(source: Source) -> ModuleType | None:
+    with without_quotes():
+        return dicom_video if not source.files and dicom_video.holds_video(source.path) else None
 
 
 def peek(path: Path) -> Contents:
-    with _without_quotes():
-        header = _header(path)
-        if _count(header) > 1:
-            return Contents()
-        position = header.get("ImagePositionPatient") or [header.get("SliceLocation") or 0]
-        place = [*position, *(header.get("ImageOrientationPatient") or ())]
+    with without_quotes():
+        header = read_header(path)
+        series = digest(header.get("SeriesInstanceUID"), header.Rows, header.Columns)
+        if dicom_video.is_video(header):
+            return Contents(loop_of=series)
+        if frame_total(header) > 1:
+            return Contents(clips=len(_clips(header)), loop_of=series)
+        is_still = header.get("Modality") in _TAKES_STILLS and all(header.get(n) is None for n in _TIMING)
         return Contents(
-            series=_key(header.get("SeriesInstanceUID"), header.Rows, header.Columns),
-            place=_key([round(float(value), 1) + 0.0 for value in place]),  # + 0.0 turns -0.0 into 0.0
+            series=series,
+            plane=None if is_still else Frame(header, 0).plane(),
+            series_number=digest(header.get("SeriesNumber"), header.Rows, header.Columns),
         )
 
 
-def order_series(paths: Sequence[Path]) -> tuple[list[Path], list[float]]:
-    """The files in order of time, and their times in seconds if each has its own."""
-    with _without_quotes():
-        fields = [(h.get("TriggerTime"), h.get("InstanceNumber")) for h in map(_header, paths)]
-        triggers = [float(trigger or 0) / 1000 for trigger, _ in fields]
-        timed = len(set(triggers)) == len(paths)
-        keys = triggers if timed else [float(number or 0) for _, number in fields]
-    order = sorted(range(len(paths)), key=keys.__getitem__)
-    return [paths[i] for i in order], sorted(triggers) if timed else []
+def order_series(paths: Sequence[Path], whole: Stack) -> tuple[list[Path], Stack]:
+    """The files in order of time, and the stack with what their headers add."""
+    with without_quotes():
+        frames = (Frame(read_header(path), 0) for path in paths)
+        planes, clocks = zip(*((frame.plane(), frame.clock()) for frame in frames), strict=True)
+    order, times = in_time(planes, clocks)
+    # The first release went by trigger times if all differed, and else by instance numbers.
+    triggers = [(plane.trigger or 0) / 1000 for plane in planes]
+    is_gated = len(set(triggers)) == len(paths)
+    keys = triggers if is_gated else [plane.number or 0 for plane in planes]
+    as_before = (
+        order == sorted(range(len(paths)), key=keys.__getitem__) and times == sorted(triggers) * is_gated
+    )
+    return [paths[at] for at in order], replace(
+        whole,
+        times=times,
+        treatments=whole.treatments + (_REORDERED,) * (not as_before),
+        volume=Volume.LIKELY if is_sweep(planes) else Volume.NO,
+    )
+
+
+def _clips(header: pydicom.Dataset) -> list[Sequence[int]]:
+    """The numbers of each clip's frames, as they are stored."""
+    numbers = range(frame_total(header))
+    if not has_frame_fields(header):
+        return [numbers]
+    return list(divide([Frame(header, number).plane() for number in numbers]))
 
 
 @contextmanager
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
-    with _without_quotes():
-        header = _header(path)
-        frame_time = positive(header.get("FrameTime"))
-        stated = positive(header.get("CineRate")) or positive(header.get("RecommendedDisplayFrameRate"))
+    with without_quotes():
+        header = read_header(path)
+        numbers, by_frame, volume = _clips(header)[index], has_frame_fields(header), Volume.NO
+        times = (np.cumsum(np.array(header.get("FrameTimeVector") or (), float)) / 1000).tolist()
+        if by_frame:
+            frames = [Frame(header, number) for number in numbers]
+            planes = [frame.plane() for frame in frames]
+            order, own_times = in_time(planes, [frame.clock() for frame in frames])
+            numbers, times = [numbers[at] for at in order], own_times or times
+            # A probe that is swept by hand moves too, but its file states a rate.
+            volume = Volume.LIKELY if is_sweep(planes) and not (stated_rate(header) or times) else Volume.NO
         stack = Stack(
-            count=_count(header),
+            count=len(numbers),
             height=header.Rows,
             width=header.Columns,
-            read=lambda indices: _read(path, header, indices),
-            fps=1000 / frame_time if frame_time else stated,
-            times=(np.cumsum(np.array(header.get("FrameTimeVector") or (), float)) / 1000).tolist(),
-            pixel_aspect=_pixel_aspect(header),
+            read=lambda indices: _read(path, header, [numbers[at] for at in indices]),
+            fps=stated_rate(header),
+            times=times,
+            pixel_aspect=_pixel_aspect(Frame(header, numbers[0])),
+            treatments=(_BY_FRAME,) * by_frame + (_PADDED,) * bool(_padding(header)),
+            doubts=text_warnings(header),
+            region=scan_region(header),
+            volume=volume,
         )
     yield stack
 
 
-def _pixel_aspect(header: pydicom.Dataset) -> float:
+def _pixel_aspect(frame: Frame) -> float:
     for name in ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing"):
-        sides = [positive(side) for side in np.ravel(header.get(name) or ())]  # down, across
+        sides = [positive(side) for side in np.ravel(frame.get(name) or ())]  # down, across
         if len(sides) == 2 and sides[0] and sides[1]:
             return sides[1] / sides[0]
     return 1.0
 
 
-def _read(path: Path, header: pydicom.Dataset, indices: Sequence[int]) -> Iterator[np.ndarray]:
-    with _without_quotes():
+def _padding(header: pydicom.Dataset) -> tuple[int, int] | None:
+    """The stored values, inclusive, that fill the frame around the picture (C.7.5.1.1.2)."""
+    stated = [header.get("PixelPaddingValue"), header.get("PixelPaddingRangeLimit")]
+    is_grey = str(header.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    if not is_grey or not isinstance(stated[0], int) or header.get("BitsAllocated") != 16:
+        return None
+    # Writers often store the value unsigned although the pixels are signed.
+    kind = np.int16 if header.get("PixelRepresentation") else np.uint16
+    values = np.array([value for value in stated if isinstance(value, int)]).astype(kind)
+    return int(values.min()), int(values.max())
+
+
+def _read(path: Path, header: pydicom.Dataset, numbers: list[int]) -> Iterator[np.ndarray]:
+    with without_quotes():
         source: Path | pydicom.Dataset = path
         syntax = header.file_meta.get("TransferSyntaxUID")
         if syntax is None or syntax.is_deflated:  # these cannot be read a frame at a time
@@ -111,18 +150,20 @@ def _read(path: Path, header: pydicom.Dataset, indices: Sequence[int]) -> Iterat
                     ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
                 )
         # Asked for everything, it yields the compressed frames that exist, whatever the header counts.
-        wanted = None if len(indices) == _count(header) else indices
-        for pixels in iter_pixels(source, indices=wanted):  # YBR arrives as RGB
-            yield _displayed(pixels, header)
+        wanted = None if numbers == list(range(frame_total(header))) else numbers
+        for position, pixels in enumerate(iter_pixels(source, indices=wanted)):  # YBR arrives as RGB
+            yield _displayed(pixels, header, Frame(header, wanted[position] if wanted else position))
 
 
-def _displayed(pixels: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
+def _displayed(pixels: np.ndarray, header: pydicom.Dataset, frame: Frame) -> np.ndarray:
     kind = header.get("PhotometricInterpretation")
     if kind == "PALETTE COLOR":
         colours = apply_color_lut(pixels, header)
         return colours if colours.dtype == np.uint8 else (colours >> 8).astype(np.uint8)
-    slope, intercept = float(header.get("RescaleSlope") or 1), float(header.get("RescaleIntercept") or 0)
-    # The files of a series may each have their own scale. Fewer than 8 bits need a window too.
+    if padding := _padding(header):  # what is no number stays out of the window, and is shown black
+        pixels = np.where((pixels >= padding[0]) & (pixels <= padding[1]), np.nan, pixels)
+    slope, intercept = float(frame.get("RescaleSlope") or 1), float(frame.get("RescaleIntercept") or 0)
+    # The frames of a clip may each have their own scale. Fewer than 8 bits need a window too.
     if (slope, intercept) != (1, 0) or (header.get("BitsStored") or 8) < 8:
         pixels = pixels * slope + intercept
     return inverted(pixels) if kind == "MONOCHROME1" else pixels

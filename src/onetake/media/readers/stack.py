@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from onetake.errors import DataError
-from onetake.media.clip import ClipInfo, Source
-from onetake.media.levels import NO_RANGE, has_colour, to_8_bits, widen
+from onetake.media.clip import Box, ClipInfo, Source, Volume
+from onetake.media.levels import HOT_PIXELS, Window, has_colour, to_8_bits
 from onetake.media.limits import check_side
+from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers import reader_for
 from onetake.media.timeline import measure_rate
 
@@ -27,6 +28,11 @@ class Stack:
     fps: float | None = None
     times: Sequence[float] = ()  # in seconds, if each frame has its own
     pixel_aspect: float = 1.0  # a pixel's width over its height
+    # As in ClipInfo, but the region is in stored pixels.
+    treatments: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    region: Box | None = None
+    volume: Volume = Volume.NO
 
     def __post_init__(self) -> None:
         check_side(self.height, self.width)
@@ -53,26 +59,27 @@ def _open(source: Source) -> Iterator[Stack]:
         with reader.open_stack(source.path, source.index or 0) as stack:
             yield stack
         return
-    times: Sequence[float] = ()
-    if hasattr(reader, "order_series"):
-        paths, times = reader.order_series(paths)
-    with reader.open_stack(paths[0], 0) as first:
+    with reader.open_stack(paths[0], source.plane[0] if source.plane else 0) as first:
+        whole = replace(first, count=len(paths), times=(), volume=Volume.NO)
+        if hasattr(reader, "order_series"):
+            paths, whole = reader.order_series(paths, whole)
 
         def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
-            return (_single_frame(paths[index], first) for index in indices)
+            return (_single_frame(paths[index], first, source.plane) for index in indices)
 
-        yield replace(first, count=len(paths), read=read, times=times)
+        yield replace(whole, read=read)
 
 
-def _single_frame(path: Path, first: Stack) -> np.ndarray:
+def _single_frame(path: Path, first: Stack, plane: tuple[int, int] | None) -> np.ndarray:
+    clip, frame = plane or (0, 0)
     try:
-        with reader_for(path).open_stack(path, 0) as stack:
-            if (stack.count, stack.height, stack.width) != (1, first.height, first.width):
+        with reader_for(path).open_stack(path, clip) as stack:
+            if (stack.height, stack.width) != (first.height, first.width) or (stack.count > 1 and not plane):
                 raise DataError(
                     f"it has {stack.count} frame(s) of {stack.height}x{stack.width} and the first file one "
                     f"of {first.height}x{first.width}; if these are separate clips, give each its own folder"
                 )
-            return next(stack.read([0]))
+            return next(stack.read([frame]))
     except (ValueError, OSError) as error:
         raise DataError(f"{path.name}: {error}") from error
 
@@ -91,21 +98,41 @@ def probe(source: Source) -> ClipInfo:
     with _open(source) as stack:
         width = max(1, round(stack.width * stack.pixel_aspect))
         check_side(stack.height, width)
-        count, values, deep, grey_only, colour = 0, NO_RANGE, False, True, False
+        count, deep, grey_only, colour = 0, False, True, False
+        window, mask_test = Window(), MaskTest()
         for frame in _frames(stack, range(stack.count)):
             count += 1
-            values = widen(values, frame)
+            window.add(frame)
+            mask_test.add(frame)
             deep |= frame.dtype != np.uint8
             grey_only &= frame.shape[2] == 1
             colour = colour or (not deep and has_colour(frame))
-        if count == 0 or values == NO_RANGE:
+        if window.is_empty:
             raise DataError("it holds no frame with finite values")
         if deep and not grey_only:  # levels of colour have a meaning only once the window is known
-            colour = any(has_colour(to_8_bits(frame, values)) for frame in _frames(stack, range(count)))
+            frames = _frames(stack, range(count))
+            colour = any(has_colour(to_8_bits(frame, window.limits)) for frame in frames)
         timed = len(stack.times) == count and bool((np.diff(stack.times) > 0).all())
         fps, times = measure_rate(stack.times if timed else (), stack.fps)
-    window = values if deep else None
-    return ClipInfo(count, stack.height, width, 3 if colour else 1, fps, window=window, times=times)
+    return ClipInfo(
+        count,
+        stack.height,
+        width,
+        3 if colour else 1,
+        fps,
+        window=window.limits if deep else None,
+        times=times,
+        treatments=stack.treatments + (HOT_PIXELS,) * (deep and window.has_faults),
+        doubts=stack.doubts,
+        region=stack.region and stretched(stack.region, width / stack.width),
+        volume=stack.volume if count > 1 else Volume.NO,
+        mask_like=mask_test.result(),
+    )
+
+
+def stretched(box: Box, across: float) -> Box:
+    x, y, width, height = box
+    return int(x * across), y, max(1, round((x + width) * across) - int(x * across)), height
 
 
 def read(source: Source, info: ClipInfo, indices: Sequence[int]) -> Iterator[np.ndarray]:

@@ -1,17 +1,41 @@
-"""TIFF stacks. In a hyperstack, each slice and channel over time is a clip."""
+"""TIFF stacks, through tifffile. Each position, slice and channel over time is a clip."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
 
 from onetake.errors import DataError
-from onetake.media.readers import NUMBERED, Contents
+from onetake.media.clip import NO_TIME_UNIT, Volume
+from onetake.media.readers import NUMBERED, Contents, ome
 from onetake.media.readers.stack import Stack, inverted, positive
+from onetake.media.timeline import seconds_in
+
+_MOST_CHANNELS = 4  # tifffile calls the first axis C unless it is told otherwise, so more of them are time
+
+_ARRANGED = "pages arranged by the file's description"
+_TIMED = "timed in the unit that the file states"
+_PREVIEWS = "Pages that the file marks as smaller copies are not read."
+_AS_CHANNELS = (
+    "The file calls its pages channels, and they are played as time. Use --exclude if that is wrong."
+)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One clip of a file."""
+
+    pages: Any  # a series, or all of the file's pages
+    numbers: Sequence[int]
+    axis: str = ""  # tifffile's letter for what is played as time, if the file names it
+    rearranged: bool = False  # the first release would have put other pages under its index
+    interval: float | None = None
+    times: Sequence[float] = ()
 
 
 def _open(path: Path) -> tifffile.TiffFile:
@@ -19,26 +43,77 @@ def _open(path: Path) -> tifffile.TiffFile:
     return tifffile.TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False)
 
 
-def _arrange(tiff: tifffile.TiffFile) -> tuple[Any, np.ndarray]:
-    """The pages, and their numbers laid out as (clips, frames)."""
+def _parts(tiff: tifffile.TiffFile) -> tuple[list[_Part], bool]:
+    """The clips, and whether previews were passed over."""
     if not tiff.series:
         raise DataError("it holds no picture")
     if _is_cut_off(tiff):
         raise DataError("the file is cut off; copy it again")
-    series, first = tiff.series[0], tiff.series[0].keyframe
-    stated = series.size // first.size
-    complete = series.is_truncated or (len(series) == stated and all(page is not None for page in series))
-    if stated == 1 or not complete:
-        # Written a page at a time, or with a description that does not match the pages.
-        pages = [page for page in tiff.pages if page.shape == first.shape]
-        return pages, np.arange(len(pages))[None]
-    outer = [axis for axis, letter in enumerate(series.axes) if letter not in "YXS"]
-    letters = [series.axes[axis] for axis in outer]
-    shape = [series.shape[axis] for axis in outer]
-    if np.prod(shape) != stated:
-        return series, np.arange(stated)[None]
-    time = letters.index("T") if "T" in letters else 0
-    return series, np.moveaxis(np.arange(stated).reshape(shape), time, -1).reshape(-1, shape[time])
+    if positions := ome.positions(tiff.ome_metadata or "", tiff.filename, len(tiff.pages)):
+        parts = [part for position in positions for part in _of_position(tiff, position)]
+        taken = {number for part in parts for number in part.numbers}
+        is_plain = tiff.series[0].kind == "ome" and _is_whole(tiff.series[0])
+        parts = [replace(part, rearranged=part.rearranged or not is_plain) for part in parts]
+    else:
+        whole = [series for series in tiff.series if _is_whole(series) and not series.keyframe.is_reduced]
+        parts = [part for series in whole for part in _of_series(series)]
+        taken = {page.index for series in whole for page in series.pages if page is not None}
+
+    # The rest was written a page at a time, or under a description that does not match the pages.
+    alike, previews = defaultdict(list), False
+    for number in range(len(tiff.pages)):
+        if number not in taken:
+            page = tiff.pages[number].aspage()
+            if page.is_reduced and len(tiff.pages) > 1:
+                previews = True
+            elif page.shape:
+                alike[page.shape].append(number)
+    is_mixed = bool(parts and alike) or bool(previews and tiff.pages.first.is_reduced)
+    parts += [_Part(tiff.pages, numbers) for numbers in alike.values()]
+    return [replace(part, rearranged=True) for part in parts] if is_mixed else parts, previews
+
+
+def _is_whole(series: Any) -> bool:
+    """Whether it has several pages, and all that its description counts."""
+    stated = series.size // series.keyframe.size
+    return stated > 1 and (
+        series.is_truncated or (len(series) == stated and all(p is not None for p in series))
+    )
+
+
+def _time_axis(lengths: dict[str, int]) -> str | None:
+    """Without an axis of time: one without a name, else the slices, else too many channels."""
+    letters = [letter for letter, length in lengths.items() if length > 1]
+    letters = [letter for letter in letters if letter != "C" or lengths["C"] > _MOST_CHANNELS]
+    return min(letters, key=lambda letter: (letter != "T", letter == "C", letter == "Z"), default=None)
+
+
+def _of_series(series: Any) -> list[_Part]:
+    outer = [
+        (letter, side) for letter, side in zip(series.axes, series.shape, strict=True) if letter not in "YXS"
+    ]
+    letters, shape = [letter for letter, _ in outer], [side for _, side in outer]
+    numbers = np.arange(series.size // series.keyframe.size)
+    if np.prod(shape) != len(numbers):
+        return [_Part(series, numbers.tolist())]
+    if (axis := _time_axis(dict(outer[::-1]))) is None:
+        return [_Part(series, [number], rearranged=True) for number in numbers.tolist()]
+    at = letters.index(axis)
+    rows = np.moveaxis(numbers.reshape(shape), at, -1).reshape(-1, shape[at])
+    return [_Part(series, row, axis, rearranged=axis != "T" and at > 0) for row in rows.tolist()]
+
+
+def _of_position(tiff: tifffile.TiffFile, position: ome.Position) -> Iterator[_Part]:
+    lengths = {axis: len({key["TZC".index(axis)] for key in position.pages}) for axis in position.order}
+    axis = _time_axis(lengths) or "T"
+    clips = defaultdict(list)
+    for key in sorted(position.pages):
+        clips[tuple(key["TZC".index(other)] for other in position.order if other != axis)].append(key)
+    slowest = next((letter for letter in position.order if lengths[letter] > 1), "T")
+    for _, keys in sorted(clips.items()):
+        part = _Part(tiff.pages, [position.pages[key] for key in keys], axis, axis not in ("T", slowest))
+        times = [position.times[key] for key in keys if key in position.times]
+        yield replace(part, interval=position.interval, times=times) if axis == "T" else part
 
 
 def _is_cut_off(tiff: tifffile.TiffFile) -> bool:
@@ -49,52 +124,56 @@ def _is_cut_off(tiff: tifffile.TiffFile) -> bool:
 
 def peek(path: Path) -> Contents:
     with _open(path) as tiff:
-        numbers = _arrange(tiff)[1]
-    return Contents(clips=len(numbers), series=NUMBERED if numbers.size == 1 else "")
+        parts = _parts(tiff)[0]
+    lengths = {len(part.numbers) for part in parts}
+    if len(parts) == 1 and lengths == {1}:
+        return Contents(series=NUMBERED)
+    is_volume = len(lengths) == 1 and all(part.axis != "T" or len(part.numbers) == 1 for part in parts)
+    return Contents(clips=len(parts), depth=lengths.pop() * is_volume)
 
 
 @contextmanager
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
     with _open(path) as tiff:
-        pages, numbers = _arrange(tiff)
-        first = tiff.series[0].keyframe
+        parts, previews = _parts(tiff)
+        part = parts[index]
+        first = part.pages.keyframe if part.pages is not tiff.pages else tiff.pages[part.numbers[0]].aspage()
 
         def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
-            return (_displayed(pixels, first) for pixels in _decode(tiff, pages, numbers[index, indices]))
+            numbers = [part.numbers[index] for index in indices]
+            return (_displayed(pixels, first) for pixels in _decode(tiff, part.pages, numbers))
 
         described = tiff.imagej_metadata or {}
-        interval = positive(described.get("finterval"))
-        if interval and described.get("tunit") == "ms":
-            interval /= 1000
+        # ImageJ writes what is not ASCII as an escape.
+        step, unit = positive(described.get("finterval")), str(described.get("tunit", "sec"))
+        seconds = seconds_in(unit.replace("\\u00B5", "u"))
+        interval = part.interval or (step * seconds if step and seconds else None)
+        is_retimed = part.interval or len(part.times) > 1 or (step and unit != "ms" and seconds != 1)
+        doubts = {_PREVIEWS: previews, NO_TIME_UNIT: step and not interval, _AS_CHANNELS: part.axis == "C"}
+        # ImageJ calls the pages of every plain stack slices.
+        depth = Volume.MAYBE if tiff.is_imagej and "spacing" not in described else Volume.LIKELY
         yield Stack(
-            count=numbers.shape[1],
+            count=len(part.numbers),
             height=first.imagelength,
             width=first.imagewidth,
             read=read,
             fps=1 / interval if interval else positive(described.get("fps")),
+            times=part.times,
+            treatments=(_ARRANGED,) * part.rearranged + (_TIMED,) * bool(is_retimed),
+            doubts=tuple(doubt for doubt, holds in doubts.items() if holds),
+            volume=depth if part.axis == "Z" and not interval else Volume.NO,
         )
 
 
-def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: np.ndarray) -> Iterator[np.ndarray]:
-    series, first, path = tiff.series[0], tiff.series[0].keyframe, tiff.filehandle.path
-    if series.is_truncated:  # ImageJ stores a stack over 4 GB as one page and a block of pixels
-        block = np.memmap(path, tiff.byteorder + series.dtype.char, "r", series.dataoffset or 0, series.size)
-        yield from (np.asarray(block).reshape(-1, *first.shape)[number] for number in numbers)
-    elif first.compression in tifffile.TIFF.DECOMPRESSORS:
-        yield from (pages[number].asarray(maxworkers=1) for number in numbers.tolist())
-    else:  # tifffile leaves LZW and JPEG to a large optional package, and Pillow has both
-        with Image.open(path, formats=["TIFF"]) as image:
-            for number in numbers.tolist():
-                image.seek(pages[number].index)
-                yield _as_stored(image, first)
-
-
-def _as_stored(image: Image.Image, first: Any) -> np.ndarray:
-    """Undo what Pillow does unasked and `_displayed` does again."""
-    pixels = np.asarray(image.convert("RGB") if image.mode == "YCbCr" else image)
-    if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE and image.mode in ("1", "L"):
-        return ~pixels
-    return np.moveaxis(pixels, -1, 0) if first.axes.startswith("S") else pixels
+def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+    if pages is tiff.pages:
+        return (pages[number].aspage().asarray(maxworkers=1) for number in numbers)
+    if not pages.is_truncated:
+        return (pages[number].asarray(maxworkers=1) for number in numbers)
+    # ImageJ stores a stack over 4 GB as one page and a block of pixels.
+    kind = tiff.byteorder + pages.dtype.char
+    block = np.memmap(tiff.filehandle.path, kind, "r", pages.dataoffset or 0, pages.size)
+    return (np.asarray(block).reshape(-1, *pages.keyframe.shape)[number] for number in numbers)
 
 
 def _displayed(pixels: np.ndarray, first: Any) -> np.ndarray:

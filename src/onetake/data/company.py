@@ -1,0 +1,94 @@
+"""Tell masks, stills and volumes from the cines that they lie beside. Content alone never decides."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+
+from onetake.data.names import MASK_WORDS, file_of, folder_of, stem_of, without_extension, words_of
+from onetake.media import ClipInfo, Source
+from onetake.media.clip import MaskLike, Volume
+from onetake.media.readers import module_of_clip
+
+MASK = "masks are not trained on (--include overrules this)"
+STILL = "stills beside cines are not trained on (--include overrules this)"
+VOLUME = "volumes beside cines are not trained on (--include overrules this)"
+
+_PREVIEW_WORDS = {"thumb", "thumbnail", "thumbnails", "preview", "poster", "cover", "screenshot", "snapshot"}
+# Scanners and microscopes write stills beside their loops. Videos and photos are put together on purpose.
+_INSTRUMENTS = ("dicom", "nifti", "metaimage", "nrrd", "tiff")
+
+
+def not_clips(
+    infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], listed: Collection[str]
+) -> dict[str, str]:
+    """The reason to leave each of them out, by name. `listed` are the files that a label table names."""
+    reasons = dict.fromkeys(_masks(infos, listed), MASK)
+    rest = {name: info for name, info in infos.items() if name not in reasons}
+    formats = {name: module_of_clip((sources[name].files or [sources[name].path.name])[0]) for name in rest}
+    for reason, names in {VOLUME: _volumes(rest, formats), STILL: _stills(rest, formats)}.items():
+        reasons |= {name: reason for name in names if name not in listed and file_of(name) not in listed}
+    return reasons
+
+
+def _stems_it_extends(name: str) -> set[tuple[str, ...]]:
+    """heart_ED_gt may be named for heart_ED, heart_gt, ED_gt or heart."""
+    words = tuple(words_of(stem_of(name)))
+    shortened = {(*words[:at], *words[at + 1 :]) for at in range(len(words))}
+    return {words, *shortened, *(words[:end] for end in range(1, len(words)))} - {()}
+
+
+def _masks(infos: Mapping[str, ClipInfo], listed: Collection[str]) -> Iterator[str]:
+    pictures = {name: info for name, info in infos.items() if not info.mask_like}
+    sizes = {(info.height, info.width) for info in pictures.values()}
+    stems = {(tuple(words_of(stem_of(name))), info.height, info.width) for name, info in pictures.items()}
+    # One slice of a mask may be empty, and the others show what it is.
+    likeness: dict[str, MaskLike] = defaultdict(lambda: MaskLike.NO)
+    for name, info in infos.items():
+        likeness[file_of(name)] = max(likeness[file_of(name)], info.mask_like)
+    for name, info in infos.items():
+        if not (pictures and info.mask_like):
+            continue
+        is_called_so = not MASK_WORDS.isdisjoint(words_of(without_extension(name)))
+        if not is_called_so and (name in listed or file_of(name) in listed):
+            continue
+        has_twin = any((stem, info.height, info.width) in stems for stem in _stems_it_extends(name))
+        # The less the pixels prove, the more the company must.
+        if {
+            MaskLike.FEW_LEVELS: is_called_so and (info.height, info.width) in sizes,
+            MaskLike.REGIONS: is_called_so or has_twin,
+            MaskLike.CLASSES: is_called_so or (info.height, info.width) in sizes,
+        }[likeness[file_of(name)]]:
+            yield name
+
+
+def _volumes(infos: Mapping[str, ClipInfo], formats: Mapping[str, str]) -> Iterator[str]:
+    cines = {name: info for name, info in infos.items() if info.frames > 1 and not info.volume}
+    places = {_place(name, formats[name]) for name in cines}
+    slices = defaultdict(list)
+    for name, info in cines.items():
+        slices[formats[name], file_of(name)].append(info)
+    grids = {(kind, len(each), each[0].height, each[0].width) for (kind, _), each in slices.items()}
+    for name, info in infos.items():
+        is_beside = info.volume == Volume.LIKELY and _place(name, formats[name]) in places
+        # A time point that was saved on its own has the slices of the cine that it came from.
+        if is_beside or (info.volume and (formats[name], info.frames, info.height, info.width) in grids):
+            yield name
+
+
+def _stills(infos: Mapping[str, ClipInfo], formats: Mapping[str, str]) -> Iterator[str]:
+    cines = [name for name, info in infos.items() if info.frames > 1]
+    places = {_place(name, formats[name]) for name in cines if formats[name] in _INSTRUMENTS}
+    stems = {tuple(words_of(stem_of(name))) for name in cines}
+    beside = {(folder_of(name), tuple(words_of(stem_of(name)))) for name in cines}
+    for name, info in infos.items():
+        if info.frames == 1 and cines:
+            own = tuple(words_of(stem_of(name)))
+            is_named_for_one = any((folder_of(name), stem) in beside for stem in _stems_it_extends(name))
+            is_preview = not _PREVIEW_WORDS.isdisjoint(words_of(without_extension(name)))
+            is_copy = own in stems and not "".join(own).isdigit()
+            if _place(name, formats[name]) in places or is_named_for_one or is_preview or is_copy:
+                yield name
+
+
+def _place(name: str, kind: str) -> tuple[str, str]:
+    """Where a clip's company is. An export of DICOM gives each series of an examination its own folder."""
+    return kind, "" if kind == "dicom" else folder_of(name)

@@ -1,0 +1,74 @@
+"""Sentences about how the files were read, and what is doubtful in that."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from onetake.data.names import file_of
+from onetake.data.wording import about_clips, listed
+from onetake.media import ClipInfo, Source
+from onetake.media.clip import AROUND_SCAN, BURNED_IN, NO_TIME_UNIT, MaskLike
+from onetake.media.readers import module_of_clip
+
+_FORMATS = {
+    "container": "video",
+    "dicom": "DICOM",
+    "nifti": "NIfTI",
+    "metaimage": "MetaImage",
+    "nrrd": "NRRD",
+    "tiff": "TIFF",
+    "hdf5": "HDF5",
+}
+_VOLUME = (
+    "The third axis is played as time, and no rate shows that it is. If it holds slices, use --exclude; "
+    "if it is time, a column named fps gives the rate."
+)
+_MASK = "The pixels look like a mask's, but fit no other clip. If it is one, use --exclude."
+_STILL = "Stills are trained on with the clips. Use --exclude if they do not belong."
+
+
+def readings(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source]) -> list[str]:
+    """Nothing for files that are each one clip, read as they are stored."""
+    joined, divided, treated = Counter[str](), defaultdict(set), defaultdict(list)
+    for name, info in infos.items():
+        source = sources[name]
+        module = module_of_clip((source.files or [source.path.name])[0])
+        if source.files:
+            joined[_FORMATS.get(module, module)] += 1
+        elif source.index is not None:
+            divided[_FORMATS.get(module, module)].add(name)
+        for treatment in info.treatments:
+            treated[treatment].append(name)
+    return [
+        *(f"A {kind} file for each frame gives {_some(count, 'clip')}." for kind, count in joined.items()),
+        *(
+            f"The slices, channels or positions in {_some(len(set(map(file_of, names))), f'{kind} file')} "
+            f"give {_some(len(names), 'clip')}."
+            for kind, names in divided.items()
+        ),
+        *(
+            f"{treatment[0].upper()}{treatment[1:]}: {listed(names, 5)}."
+            for treatment, names in treated.items()
+        ),
+    ]
+
+
+def doubts(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], is_cropped: bool) -> list[str]:
+    has_cines = any(info.frames > 1 for info in infos.values())
+    found = defaultdict(list)
+    for name, info in infos.items():
+        own = {
+            _VOLUME: info.volume and not info.fps,
+            _MASK: info.mask_like == MaskLike.CLASSES,
+            _STILL: has_cines and info.frames == 1,
+        }
+        for doubt in (sources[name].doubt, *info.doubts, *(doubt for doubt, holds in own.items() if holds)):
+            is_settled = (is_cropped and doubt in (BURNED_IN, AROUND_SCAN)) or (
+                info.fps and doubt == NO_TIME_UNIT
+            )
+            if doubt and not is_settled:
+                found[doubt].append(name)
+    return [about_clips(names, doubt) for doubt, names in found.items()]
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"

@@ -1,0 +1,201 @@
+"""Columns as values for each clip, from every sheet that has them. Only those asked for get parsed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from onetake.data.labels import Label
+from onetake.data.labels.cells import (
+    SHEET_ERRORS,
+    UNKNOWN,
+    WITH_UNIT,
+    filled_cells,
+    group_key,
+    holds_numbers,
+    number_parser,
+)
+from onetake.data.labels.splits import SPLIT_NAMES, Split
+from onetake.data.labels.tables import Row, Table, header_key
+from onetake.data.wording import counted, listed
+from onetake.errors import DataError, known_names
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A table whose rows are matched to clips. Columns from paths and `key: value` files are sheets too."""
+
+    table: Table
+    name: str
+    rows: dict[int, list[Row]]  # for each clip that has any
+    rank: tuple[int, ...] = ()  # where sheets disagree the lowest wins, and equal ones are in conflict
+    hidden: frozenset[int] = frozenset()  # columns that are not shown as labels
+    joined_by: int | None = None  # a column that another sheet has too, and speaks for
+    is_text: bool = False  # even digits are categories
+    places: Sequence[str] = ()  # by row number, if the rows are no lines of a file
+    groups: dict[int, str] = field(default_factory=dict)  # the folder or patient that a clip's row names
+
+    def find(self, name: str) -> int | None:
+        for key in (str, str.casefold, header_key):
+            found = [at for at, column in enumerate(self.table.columns) if key(column) == key(name)]
+            if len(found) > 1:
+                raise DataError(f"{self.table.path} has {len(found)} columns named '{name}'. Rename one.")
+            if found:
+                return None if found[0] == self.joined_by else found[0]
+        return None
+
+    def place(self, number: int) -> str:
+        return self.places[number] if self.places else f"{self.table.path}, row {number}"
+
+
+Column = list[tuple[Sheet, int]]
+
+
+class Columns:
+    """If `lenient`, a cell that cannot be used is a note and not an error."""
+
+    def __init__(self, sheets: Sequence[Sheet], names: Sequence[str], *, lenient: bool) -> None:
+        self.sheets, self.names, self.lenient = sorted(sheets, key=lambda sheet: sheet.rank), names, lenient
+        self.notes: list[str] = []
+
+    def look_for(self, name: str) -> Column:
+        return [(sheet, at) for sheet in self.sheets if (at := sheet.find(name)) is not None]
+
+    def find(self, name: str) -> Column:
+        if found := self.look_for(name):
+            return found
+        known = dict.fromkeys(column for sheet in self.sheets for column in sheet.table.columns if column)
+        if not (tables := [sheet.name for sheet in self.sheets if not sheet.is_text]):
+            raise DataError(
+                f"The column '{name}' needs a label table, and there is none. Put a labels.csv beside the "
+                "clips, give one with --labels, or take the column from the paths with --from-path."
+            )
+        raise DataError(f"There is no column '{name}' in {listed(tables, 3)}. {known_names(name, known)}")
+
+    def shown(self) -> dict[str, Column]:
+        """Every label column, under the spelling of the first sheet that has it."""
+        columns: dict[str, Column] = defaultdict(list)
+        spellings: dict[str, tuple[str, Sheet]] = {}
+        for sheet in self.sheets:
+            for at, name in enumerate(sheet.table.columns):
+                if at in sheet.hidden or at == sheet.joined_by or header_key(name) in ("", "split"):
+                    continue
+                spelling, first = spellings.setdefault(header_key(name), (name, sheet))
+                column = columns[name if first is sheet else spelling]
+                if column and column[-1][0] is sheet:
+                    self.notes.append(
+                        f"Several columns are named '{name}', and the first is shown. Rename them."
+                    )
+                else:
+                    column.append((sheet, at))
+        return columns
+
+    def labels(self, column: Column) -> list[Label]:
+        cells = [text for sheet, at in column for text in filled_cells(sheet.table, at)]
+        if holds_numbers(cells) and not all(sheet.is_text for sheet, _ in column):
+            return list(self._values(column, number_parser))
+        values = self.texts(column)
+        spellings, name = defaultdict(list), _name_of(column)
+        for category in sorted({value for value in values if value is not None}):
+            spellings[category.casefold()].append(category)
+        if alike := [" / ".join(found) for found in spellings.values() if len(found) > 1]:
+            self.notes.append(
+                counted("word", f"of '{name}' in several cases, each a category of its own", alike)
+            )
+        if len(spellings) > 1 and all(map(WITH_UNIT.fullmatch, spellings)):
+            state = f"of '{name}' read as categories (remove the unit for numbers)"
+            self.notes.append(counted("value", state, list(spellings)))
+        return list(values)
+
+    def texts(self, column: Column) -> list[str | None]:
+        return self._values(column, lambda *_: str)
+
+    def keys(self, column: Column) -> list[str | None]:
+        return self._values(column, lambda *_: group_key)
+
+    def splits(self, column: Column) -> list[Split | None]:
+        def parse(text: str) -> Split:
+            if text.lower() not in SPLIT_NAMES:
+                raise ValueError("is no split. Write train, val or test")
+            return SPLIT_NAMES[text.lower()]
+
+        return self._values(column, lambda *_: parse)
+
+    def _values(
+        self, column: Column, parser: Callable[[Table, int], Callable[[str], _Value | None]]
+    ) -> list[_Value | None]:
+        values: list[_Value | None] = [None] * len(self.names)
+        origins: dict[int, Sheet] = {}
+        faults: list[tuple[Sheet, int, str]] = []
+        conflicts, is_undecided = [], False
+        for sheet, at in column:
+            by_row = _parsed(sheet, at, parser(sheet.table, at), faults)
+            for clip, value in self._agreed(sheet, at, by_row).items():
+                first = origins.setdefault(clip, sheet)
+                if first is sheet:
+                    values[clip] = value
+                elif value != values[clip]:
+                    claims = f"{first.name} says {values[clip]!r}; {sheet.name} says {value!r}"
+                    conflicts.append(f"{self.names[clip]} ({claims})")
+                    is_undecided |= first.rank == sheet.rank
+        if faults:
+            (first, number, fault), *others = faults
+            more = [
+                str(row) if sheet is first and not sheet.places else sheet.place(row)
+                for sheet, row, _ in others
+            ]
+            ending = f" {counted('more row', 'to mend', more)}" if more else ""
+            self._complain(f"{first.place(number)}: {fault}{ending}", is_fatal=True)
+        if conflicts:
+            message = counted("clip", f"with sources that disagree on '{_name_of(column)}'", conflicts)
+            is_fatal = is_undecided and not self.lenient
+            cure = "Mend one, or give only one with --labels." if is_fatal else "The first is used."
+            self._complain(f"{message} {cure}", is_fatal)
+        return values
+
+    def _complain(self, message: str, is_fatal: bool) -> None:
+        if is_fatal and not self.lenient:
+            raise DataError(message)
+        self.notes.append(message)
+
+    def _agreed(self, sheet: Sheet, at: int, by_row: dict[int, _Value]) -> dict[int, _Value]:
+        values, conflicts = {}, []
+        for clip, rows in sheet.rows.items():
+            if said := {by_row[row.number]: row.number for row in rows if row.number in by_row}:
+                values[clip] = next(iter(said))
+            if len(said) > 1:
+                claims = "; ".join(f"row {number} says {value!r}" for value, number in list(said.items())[:3])
+                conflicts.append(f"{self.names[clip]} ({claims})")
+        if conflicts:
+            found = counted("clip", f"with rows that disagree on '{sheet.table.columns[at]}'", conflicts)
+            raise DataError(f"{sheet.table.path}: {found} Keep one row for each clip.")
+        return values
+
+
+def _name_of(column: Column) -> str:
+    sheet, at = column[0]
+    return sheet.table.columns[at]
+
+
+def _parsed(
+    sheet: Sheet, at: int, parse: Callable[[str], _Value | None], faults: list[tuple[Sheet, int, str]]
+) -> dict[int, _Value]:
+    """The values of the rows that have a clip. `parse` says what is wrong with a cell in a ValueError."""
+    table, by_row = sheet.table, {}
+    for number, cells in sorted({row.number: row for rows in sheet.rows.values() for row in rows}.values()):
+        text = cells[at]
+        try:
+            if len(cells) > len(table.columns):
+                raise ValueError(
+                    f"may be cut or shifted: the row has {len(cells)} cells and the header "
+                    f"{len(table.columns)}. Put quotes around cells that hold {table.delimiter!r}"
+                )
+            if text in SHEET_ERRORS:
+                raise ValueError("is a formula without a result. Mend it in a spreadsheet and save")
+            if text.lower() not in UNKNOWN and (value := parse(text)) is not None:
+                by_row[number] = value
+        except ValueError as fault:
+            faults.append((sheet, number, f"'{text}' in column '{table.columns[at]}' {fault}."))
+    return by_row

@@ -1,0 +1,96 @@
+"""Probe many clips on a pool of threads, and only those that the index does not remember."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+from onetake.data.probe_index import Probed, ProbeIndex, stamp
+from onetake.media import Skipped, Source, probe
+from onetake.media.clip import UnreadableError
+from onetake.media.failures import reading
+from onetake.media.scan_region import cut_to_scan
+from onetake.system.processors import cores
+
+_MAX_THREADS = 16
+_QUEUED = 512  # clips handed to the pool at a time, since each waiting one costs memory
+
+
+def probe_clips(
+    named: Mapping[str, Source],
+    memory: ProbeIndex,
+    find_scans: bool,
+    on_progress: Callable[[int, int], None] | None,
+) -> tuple[dict[str, Probed], list[Skipped]]:
+    """Those that decode, in the order given, and the others."""
+    probed, skipped = {}, []
+    try:
+        for done, (name, result) in enumerate(_probe_all(named, memory, find_scans), start=1):
+            if isinstance(result, Skipped):
+                skipped.append(result)
+            else:
+                probed[name] = result
+            if on_progress:
+                on_progress(done, len(named))
+    finally:
+        memory.save()  # also after Ctrl-C, so that the next call goes on from here
+    return {name: probed[name] for name in named if name in probed}, skipped
+
+
+def _probe_all(
+    named: Mapping[str, Source], memory: ProbeIndex, find_scans: bool
+) -> Iterator[tuple[str, Probed | Skipped]]:
+    """The remembered clips, then the others as the pool probes them."""
+    unknown = []
+    for name, source in named.items():
+        try:
+            known = memory.recall(name, _stamp(source))
+        except OSError:
+            known = None  # the probe gives the reason
+        if known and (known.scan or not find_scans):
+            yield name, known
+        else:
+            unknown.append(name)
+    pool = ThreadPoolExecutor(min(cores(), _MAX_THREADS))
+    try:
+        for start in range(0, len(unknown), _QUEUED):
+            names = unknown[start : start + _QUEUED]
+            results = pool.map(lambda name: _probe_one(name, named[name], find_scans), names)
+            for name, result in zip(names, results, strict=True):
+                if isinstance(result, Probed):
+                    memory.remember(name, result)
+                yield name, result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _probe_one(name: str, source: Source, find_scan: bool) -> Probed | Skipped:
+    try:
+        with reading(source.path):
+            # Stamped first, so that a file which changes while it is read is read again next time.
+            before, digest = _stamp(source), _digest(source)
+        info = probe(source)
+        return Probed(before, digest, info, cut_to_scan(source, info) if find_scan else None)
+    except UnreadableError as error:
+        return Skipped(name, error.reason)
+
+
+def _stamp(source: Source) -> str:
+    # A folder's clips are numbered anew when one is added, so the same name may come to mean another slice.
+    return stamp(source.paths) + str(source.plane or "")
+
+
+def _digest(source: Source) -> str:
+    # The clips of one file differ by their index. Those of a folder differ by their files, or by their plane.
+    content = hashlib.sha256(str(source.plane or "" if source.files else source.index).encode())
+    for path in source.paths:
+        content.update(_file_digest(path, stamp([path])))
+    return content.hexdigest()[:32]
+
+
+@lru_cache(maxsize=4096)
+def _file_digest(path: Path, _stamp: str) -> bytes:
+    """Remembered, since every slice of a large file asks for it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

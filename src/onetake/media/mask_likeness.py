@@ -1,0 +1,58 @@
+"""Tell from its pixels how much a clip resembles a segmentation mask."""
+
+import numpy as np
+
+from onetake.media.clip import MaskLike
+
+_FRAMES, _ROWS = 16, 64  # as many as are looked at, not counting blank frames
+_FEW = 16  # values
+# The share of drawn pixels that equal their neighbour. In a photograph or a scan, few do.
+_FLAT, _FLAT_IF_FEW = 0.7, 0.5
+_BLUR, _PEAKS, _NEAR_PEAKS = 8, 4, 0.9  # a lossy codec leaves this share within so many levels of the peaks
+
+
+class MaskTest:
+    """Give it frames until it is `done`. An ordinary picture ends the test at the first one."""
+
+    def __init__(self, *, lossy: bool = False) -> None:
+        self._lossy, self._failed = lossy, False
+        self._frames = self._pairs = self._equal = self._most_values = 0
+        self._lowest, self._highest = np.inf, -np.inf
+
+    @property
+    def done(self) -> bool:
+        return self._failed or self._frames >= _FRAMES
+
+    def add(self, frame: np.ndarray) -> None:
+        """(H, W, C), in the stored values."""
+        if self.done:
+            return
+        rows = frame[:: max(1, len(frame) // _ROWS)].astype(np.float64)
+        is_grey = (rows == rows[..., :1]).all()
+        rows = rows[..., 0] if is_grey or rows.shape[2] == 1 else rows @ [1, 2**8, 2**16]
+        values, counts = np.unique(rows, return_counts=True)
+        if not np.isfinite(values).all() or (values % 1).any():
+            self._failed = True
+            return
+        left, right, background = rows[:, :-1], rows[:, 1:], values[counts.argmax()]
+        drawn = (left != background) | (right != background)
+        self._pairs += int(drawn.sum())
+        self._equal += int((left == right)[drawn].sum())
+        self._frames += len(values) > 1
+        self._most_values = max(self._most_values, len(values))
+        self._lowest, self._highest = min(self._lowest, values[0]), max(self._highest, values[-1])
+        if len(values) > _FEW and not self._is_flat():
+            peaks = np.sort(np.unique(rows // _BLUR, return_counts=True)[1])[-_PEAKS:]
+            self._failed = not (self._lossy and peaks.sum() >= _NEAR_PEAKS * rows.size)
+
+    def result(self) -> MaskLike:
+        if self._failed:
+            return MaskLike.NO
+        if self._most_values == 1:  # a mask is empty where the slice misses the organ
+            return MaskLike.REGIONS if self._lowest == self._highest == 0 else MaskLike.NO
+        if not self._is_flat():
+            return MaskLike.FEW_LEVELS
+        return MaskLike.CLASSES if self._lowest == 0 and self._highest < _FEW else MaskLike.REGIONS
+
+    def _is_flat(self) -> bool:
+        return self._equal >= (_FLAT if self._most_values > _FEW else _FLAT_IF_FEW) * self._pairs

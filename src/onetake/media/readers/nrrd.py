@@ -1,0 +1,71 @@
+"""NRRD, through pynrrd. Its header gives each axis a kind, so time and colour may be any of them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import nrrd
+import numpy as np
+
+from onetake.errors import DataError
+from onetake.media.limits import check_memory
+from onetake.media.readers import Contents
+from onetake.media.readers.stack import Stack
+from onetake.media.readers.volumes import Grid, attached_file, volume_stack
+
+_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
+_TIME_KINDS = ("time", "list", "vector")  # 3D Slicer saves a sequence as a list, and ITK as a vector
+_TO_LPS = {
+    "left-posterior-superior": (1, 1, 1),
+    "left-anterior-superior": (1, -1, 1),
+    "right-anterior-superior": (-1, -1, 1),
+    "lps": (1, 1, 1),
+    "las": (1, -1, 1),
+    "ras": (-1, -1, 1),
+}
+
+
+def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
+    """The grid, the stored axes in its order with that of colour last, and the file of pixels."""
+    header: Any = nrrd.read_header(str(path))
+    named = header.get("data file") or header.get("datafile")
+    sizes = header["sizes"].tolist()
+    kinds = [kind.lower() for kind in header.get("kinds") or ["domain"] * len(sizes)]
+    axes = range(len(sizes))
+    colour = [axis for axis in axes if kinds[axis] in _COLOUR_KINDS and sizes[axis] in (3, 4)]
+    time = [axis for axis in axes if kinds[axis] in _TIME_KINDS and axis not in colour]
+    order = [axis for axis in axes if axis not in colour + time] + time
+    if len(colour) > 1 or len(time) > 1 or len(order) - len(time) < 2:
+        raise DataError(f"its axes ({', '.join(kinds)}) make no clip; save (x, y, t) or (x, y, z, t)")
+
+    vectors = np.array(header.get("space directions", np.full((len(sizes), 3), np.nan)), float)[order]
+    spacings = np.array(header.get("spacings", [np.nan] * len(sizes)), float)[order]
+    signs = _TO_LPS.get(header.get("space", "").lower().removesuffix("-time").removesuffix("t"))
+    grid = Grid(
+        shape=tuple(sizes[axis] for axis in order),
+        steps=np.where(np.isnan(spacings), np.linalg.norm(vectors, axis=1), np.abs(spacings)).tolist(),
+        directions=(vectors[:2, :3] * signs).T if signs else None,
+        time_unit=header["units"][order[-1]] if "units" in header else None,
+        third_is_time=bool(time),
+    )
+    return grid, order + colour, attached_file(path, named) if named else ()
+
+
+def peek(path: Path) -> Contents:
+    grid, _, attached = _open(path)
+    return grid.contents(attached)
+
+
+@contextmanager
+def open_stack(path: Path, index: int) -> Iterator[Stack]:
+    grid, order, _ = _open(path)
+
+    @cache
+    def pixels() -> Any:
+        check_memory((math.prod(grid.shape[2:]), grid.shape[1], grid.shape[0], 8))
+        return nrrd.read(str(path))[0].transpose(order)
+
+    yield volume_stack(grid, index, lambda position: pixels()[(slice(None), slice(None), *position)])

@@ -1,0 +1,121 @@
+"""Divide DICOM's pictures into clips and order them in time, be they files or the frames of one file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeVar
+
+from onetake.media.clip import Source
+from onetake.media.readers import Contents, Plane
+
+_Item = TypeVar("_Item")
+
+_SPLIT_SERIES = (
+    "Each file has a series UID of its own, as some anonymisers write them. They are joined since they share "
+    "a series number and a slice, at different times. If they are unrelated, list them in the label table."
+)
+_UNTIMED = (
+    "The headers give neither a slice nor a time, so the files are played by their instance numbers. "
+    "If they are unrelated stills, list them in the label table."
+)
+
+
+def join_series(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
+    """The clips of more than one frame that a folder's one-frame files make."""
+    planes = {name: contents.plane for name, contents in files.items() if contents.plane}
+    with_loops = {contents.loop_of for contents in files.values()}
+
+    def clips(names: list[str]) -> Iterator[tuple[tuple[str, ...], list[Plane]]]:
+        for part in divide([planes[name] for name in names]):
+            if len(part) > 1:
+                yield tuple(names[at] for at in part), [planes[names[at]] for at in part]
+
+    alone = []
+    for names in _grouped(planes, lambda name: files[name].series):
+        alone += names * (len(names) == 1)
+        for part, own in clips(names):
+            if any(plane.place or _is_timed(plane) for plane in own):
+                yield Source(folder, files=part)
+            elif files[part[0]].series not in with_loops:  # beside loops, they are an examination's stills
+                yield Source(folder, files=part, separable=True, doubt=_UNTIMED)
+    timed = [name for name in alone if planes[name].place and _is_timed(planes[name])]
+    for names in _grouped(timed, lambda name: (files[name].series_number, planes[name].place)):
+        for part, own in clips(names):
+            if _distinct([plane.trigger for plane in own]) or _distinct([plane.phase for plane in own]):
+                yield Source(folder, files=part, separable=True, doubt=_SPLIT_SERIES)
+
+
+def divide(planes: Sequence[Plane]) -> list[list[int]]:
+    """The positions of the planes of each clip: one kind of picture, one slice, and one repeat."""
+    clips = []
+    for alike in _grouped(range(len(planes)), lambda at: planes[at].kind):
+        slices = _grouped(alike, lambda at: planes[at].place)
+        if len(slices) == len(alike):  # no slice repeats, so this is a sweep through a volume
+            clips.append(alike)
+        else:
+            clips += [repeat for one in slices for repeat in _repeats(planes, one)]
+    return sorted(map(sorted, clips))
+
+
+def is_sweep(planes: Sequence[Plane]) -> bool:
+    return len({plane.place for plane in planes}) > 1 and not _distinct([plane.phase for plane in planes])
+
+
+def in_time(planes: Sequence[Plane], clocks: Sequence[float | None]) -> tuple[list[int], list[float]]:
+    """One clip's order, and then its times in seconds, if each plane has its own.
+
+    `clocks` are the seconds at which the planes were acquired. They time a series that is not gated.
+    """
+    triggers = [None if plane.trigger is None else plane.trigger / 1000 for plane in planes]
+    timings = [] if is_sweep(planes) else [triggers, clocks]
+    candidates = [[plane.phase for plane in planes], *timings]
+    keys = next(filter(_distinct, candidates), [plane.number for plane in planes])
+    order = sorted(range(len(planes)), key=lambda at: keys[at] or 0)
+    for seconds in filter(_distinct, timings):
+        times = [seconds[at] or 0.0 for at in order]
+        if times == sorted(times):
+            return order, times
+    return order, []
+
+
+def _repeats(planes: Sequence[Plane], one_slice: list[int]) -> list[list[int]]:
+    """A slice that was acquired again goes through its trigger times, or its phases, again."""
+    ordered = sorted(one_slice, key=lambda at: planes[at].number or 0)
+    phases, triggers = [planes[at].phase for at in ordered], [planes[at].trigger for at in ordered]
+    stated = triggers if None not in triggers and len(set(triggers)) > 1 else phases
+    if _distinct(phases) or None in stated or len(set(stated)) == 1:
+        return [ordered]
+    moments = {at: moment or 0.0 for at, moment in zip(ordered, stated, strict=True)}
+
+    runs = [[ordered[0]]]
+    for before, after in pairwise(ordered):
+        if moments[after] <= moments[before]:
+            runs.append([])
+        runs[-1].append(after)
+    if min(map(len, runs)) > 2:
+        # The heart rate differs between repeats, so only their starts agree.
+        starts, step = [moments[run[0]] for run in runs], moments[runs[0][1]] - moments[runs[0][0]]
+        if max(starts) - min(starts) < step / 2:
+            return runs
+
+    # Repeats that take turns show every moment equally often.
+    turns = _grouped(ordered, moments.__getitem__)
+    if len(set(map(len, turns))) == 1 and len(turns) > 2:
+        return [list(repeat) for repeat in zip(*turns, strict=True)]
+    return [ordered]
+
+
+def _is_timed(plane: Plane) -> bool:
+    return plane.trigger is not None or plane.phase is not None
+
+
+def _distinct(values: Sequence[float | None]) -> bool:
+    return None not in values and len(set(values)) == len(values)
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
