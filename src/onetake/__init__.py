@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onetake.workflows.evaluate import evaluate
     from onetake.workflows.export import export
     from onetake.workflows.load import load
+    from onetake.workflows.screen import screen
     from onetake.workflows.train import train, train_tokenizer
 
 __version__ = "0.1.0"
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "load_tokenizer",
     "read_video",
+    "screen",
     "train",
     "train_tokenizer",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "load": "workflows.load",
     "load_tokenizer": "pipeline.folder",
     "read_video": "media",
+    "screen": "workflows.screen",
     "train": "workflows.train",
     "train_tokenizer": "workflows.train",
 }

@@ -46,7 +46,7 @@ def test_drawn_labels_follow_the_joint_distribution():
     drawn = [SCHEMA.complete({}, rng) for _ in range(2000)]
     assert np.mean([row["ef"] for row in drawn]) == pytest.approx(60, abs=2)
     assert np.mean([row["grade"] == "low" for row in drawn]) == pytest.approx(20 / 81, abs=0.03)
-    assert all((row["ef"] <= 40) == (row["grade"] == "low") for row in drawn)
+    assert all((row["ef"] < 40) == (row["grade"] == "low") for row in drawn)
     assert all(SCHEMA.complete({"grade": "low"}, rng)["ef"] <= 40 for _ in range(50))
 
 

@@ -1,5 +1,8 @@
+import re
+
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from onetake.evaluation import copies
 from onetake.evaluation.copies import CopyScreen
@@ -20,19 +23,56 @@ def screen(phantoms, training):
 
 
 def flagged(screen, clips):
-    return np.mean([screen.flags(match) for match in screen.nearest(clips)])
+    return np.mean([match.is_copy for match in screen.nearest(clips)])
 
 
-def test_finds_planted_copies_with_their_source_shift_and_side(screen, training, tmp_path):
+def zoomed(clip, factor):
+    matrix, centre = np.array([1, 1 / factor, 1 / factor, 1]), np.array([0, 31.5, 31.5, 0])
+    return ndimage.affine_transform(clip, np.diag(matrix), centre - matrix * centre, order=1)
+
+
+def test_finds_planted_copies_with_their_source_frames_and_side(screen, training, tmp_path):
     planted, truth = [], []
     for index, clip in enumerate(training[:40]):
         shift, mirrored = index % 4, index % 3 == 0
         copy = clip[shift : shift + WINDOW, :, :: -1 if mirrored else 1]
         write_video(tmp_path / "copy.mp4", copy.copy(), 16)
         planted.append(read_video(tmp_path / "copy.mp4").frames)
-        truth.append((index, shift, mirrored))
-    assert flagged(screen, planted) >= 0.95
-    assert [(each.index, each.shift, each.mirrored) for each in screen.nearest(planted)] == truth
+        truth.append((index, mirrored, True))
+    matches = screen.nearest(planted)
+    assert [(each.index, each.mirrored, each.is_copy) for each in matches] == truth
+    # The frames on either side of a beat's end look the same, so only those before it have one answer.
+    assert all(
+        abs(each.frames[1] - 1 - index % 4) <= 1 or each.frames[1] > 7 for index, each in enumerate(matches)
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "how"),
+    [
+        (lambda clip: np.roll(clip, 2, axis=2), "moved by 3%"),
+        (lambda clip: ndimage.shift(clip, (0, -4.5, 4.5, 0), order=1), "moved by 10%"),
+        (lambda clip: zoomed(clip, 1.15), "zoomed to 115%"),
+        (lambda clip: zoomed(clip, 0.85), "zoomed to 8[456]%"),
+        (lambda clip: ndimage.rotate(clip, 10, (1, 2), reshape=False, order=1), "turned by 10°"),
+        (lambda clip: clip[::-1, :, ::-1], "mirrored, reversed"),
+        (lambda clip: clip[::2], ""),
+        (lambda clip: clip.repeat(2, axis=0), ""),
+        (lambda clip: ndimage.gaussian_filter(clip, (0, 1, 1, 0)), ""),
+        (lambda clip: clip // 2 + 20, ""),
+        (lambda clip: clip.repeat(3, axis=3), ""),
+        (lambda clip: clip[5:6], ""),
+    ],
+)
+def test_finds_changed_copies_and_says_how_they_differ(screen, training, change, how):
+    matches = screen.nearest(map(change, training[:10]))
+    assert [(each.index, each.is_copy) for each in matches] == [(index, True) for index in range(10)]
+    assert sum(bool(re.fullmatch(how, each.how)) for each in matches) >= 8
+
+
+def test_finds_a_copy_within_a_longer_clip(screen, phantoms, training):
+    (match,) = screen.nearest([np.concatenate([*phantoms[0][300:302], training[7][:8], phantoms[0][303]])])
+    assert (match.index, match.is_copy, match.frames[24:32]) == (7, True, list(range(8)))
 
 
 def test_passes_independent_clips(screen, phantoms):
@@ -40,21 +80,25 @@ def test_passes_independent_clips(screen, phantoms):
     assert 0 < flagged(screen, [clip[:WINDOW] for clip in phantoms[0][220:]]) <= 0.10
 
 
-def test_finds_stills_and_longer_darker_or_colour_copies(screen, training):
-    clip = training[7]
-    variants = [clip[5:6], np.concatenate([training[0][:3], clip]), clip // 2 + 20, clip.repeat(3, axis=3)]
-    matches = screen.nearest(variants)
-    assert [(each.index, each.shift) for each in matches] == [(7, 5), (7, -3), (7, 0), (7, 0)]
-    assert all(map(screen.flags, matches))
+def test_a_blank_clip_is_no_copy(screen):
+    assert [match.similarity for match in screen.nearest([np.full((3, 8, 8, 1), 90, np.uint8)])] == [
+        pytest.approx(0, abs=0.01)
+    ]
 
 
-def test_matches_do_not_depend_on_the_batch(screen, phantoms, monkeypatch):
-    clips = [clip[: 4 + index % 2] for index, clip in enumerate(phantoms[0][300:306])]
-    together = screen.nearest(clips)
-    monkeypatch.setattr(copies, "FRAMES_AT_ONCE", 40)
-    for expected, clip in zip(together, clips, strict=True):
-        (alone,) = screen.nearest([clip])
-        assert (alone.index, alone.similarity) == (expected.index, pytest.approx(expected.similarity))
+def test_matches_do_not_depend_on_how_the_search_is_cut(screen, phantoms, monkeypatch):
+    clips = phantoms[0][300:306]
+    expected = screen.nearest(clips)
+    monkeypatch.setattr(copies, "STRETCHES_AT_ONCE", 7)
+    assert screen.nearest(clips) == expected
+
+
+def test_one_more_clip_is_searched_at_the_same_threshold(screen, phantoms):
+    source = next(clip for clip in phantoms[0][310:] if not flagged(screen, [clip]))
+    wider = screen.including(source, "source")
+    (match,) = wider.nearest([source])
+    assert (match.name, match.is_copy, wider.threshold) == ("source", True, screen.threshold)
+    assert not flagged(screen, [source])
 
 
 def test_without_held_out_clips_none_is_matched_with_itself(training):

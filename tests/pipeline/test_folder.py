@@ -164,7 +164,7 @@ def test_push_and_load_by_id(pipe, hub):
     assert hub.created["authorization"] == "Bearer made-up"
     assert hub.created.get("private") or hub.created["visibility"] == "private"
     assert set(hub.files) == MODEL_FILES | {"README.md"}
-    assert b"| view | category | A, B |" in hub.files["README.md"]
+    assert b"| view | binary | A, B |" in hub.files["README.md"]
     assert np.array_equal(onetake.load(REPO, device="cpu")().frames, pipe().frames)
     hub.files.clear()
     assert np.array_equal(VideoPipeline.from_pretrained(REPO, local_files_only=True)().frames, pipe().frames)

@@ -55,8 +55,8 @@ def test_export_samples_like_its_run_from_anywhere(evaluated, tmp_path):
     assert ModelCard(card(moved)).data.library_name == "onetake"
     for words in (
         FINDING,
-        "| ef | number | 20 to 72.5 |",
-        "| view | category | A, B |",
+        "| ef | continuous | 20 to 72.5 |",
+        "| view | binary | A, B |",
         "32x32",
         "## Limits",
     ):

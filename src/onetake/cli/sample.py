@@ -11,7 +11,7 @@ from onetake.config.sample_options import SampleOptions
 def sample(
     model: str, /, *, out: Path, options: Annotated[SampleOptions | None, Parameter(name="*")] = None
 ) -> None:
-    """Write new clips and their labels.csv. The same command continues if it was stopped.
+    """Write new clips, their labels.csv and a card. The same command continues if it was stopped.
 
     Args:
         model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.

@@ -14,7 +14,14 @@ Imported = Annotated[ImportOptions | None, Parameter(name="*")]
 
 
 def export(
-    model: str, /, *, out: Path, format: str = "diffusers", steps: int | None = None, options: Imported = None
+    model: str,
+    /,
+    *,
+    out: Path,
+    format: str = "diffusers",
+    steps: int | None = None,
+    publish: tuple[str, ...] = (),
+    options: Imported = None,
 ) -> None:
     """Write a self-contained model folder with a model card. It holds no file name and no local path.
 
@@ -23,10 +30,13 @@ def export(
         out: A new or empty folder.
         format: diffusers, or onnx to add one graph from noise and labels to pixels.
         steps: The ONNX graph's steps. By default 1 for MeanFlow and 25 for a linear flow.
+        publish: A column whose categories keep their names, though they may tell who a clip is of.
     """
     from onetake.workflows.export import export
 
-    folder = export(model, out, format=format, steps=steps, **vars(options or ImportOptions()))
+    folder = export(
+        model, out, format=format, steps=steps, publish=publish, **vars(options or ImportOptions())
+    )
     print(f"Model      {folder}\nCard       {folder / 'README.md'}")
 
 

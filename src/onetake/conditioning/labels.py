@@ -1,9 +1,9 @@
 """Labels: which columns a model takes, as what numbers, and how they were distributed."""
 
 import logging
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,75 +11,13 @@ import torch
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
-from onetake.config.schema import Settings
+from onetake.conditioning.label_column import LabelColumn
 from onetake.data.labels import Label, Labels
-from onetake.errors import ConfigError, DataError, known_names
+from onetake.errors import ConfigError, known_names
 
 logger = logging.getLogger(__name__)
 
-BINS = 8
-
-
-class LabelColumn(Settings):
-    """A category if it has `categories`. Otherwise a number, whose quantiles are `edges`."""
-
-    name: str
-    categories: list[str] = []
-    edges: list[float] = []
-    mean: float = 0.0
-    std: float = 1.0
-
-    def parse(self, value: Any) -> Label:
-        """What a user asked for, as a label. None, an empty text and `n/a` mean unknown."""
-        text = "" if value is None else str(value).strip()
-        if text in self.categories:
-            return text
-        if text.lower() in ("", "n/a"):
-            return None
-        if self.categories:
-            matches = [name for name in self.categories if name.casefold() == text.casefold()]
-            if len(matches) != 1:
-                raise ConfigError(
-                    f"'{self.name}' has no category '{text}'. {known_names(text, self.categories)}"
-                )
-            return matches[0]
-        try:
-            number = float(text.removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            raise ConfigError(f"'{self.name}' takes a number ({self.describe()}), not '{text}'.")
-        return number
-
-    def encode(self, label: Label) -> float:
-        if label is None:
-            return math.nan
-        if self.categories and label in self.categories:
-            return self.categories.index(str(label))
-        if self.categories or isinstance(label, str):
-            raise DataError(
-                f"'{label}' is new in the column '{self.name}', for which this run knows {self.describe()}. "
-                "Mend the table, or start a new run from this one with --init."
-            )
-        return (label - self.mean) / self.std
-
-    def describe(self) -> str:
-        return ", ".join(self.categories) or f"{self.edges[0]:g} to {self.edges[-1]:g}"
-
-    def cell(self, label: Label) -> int:
-        """The category's or the bin's index, or -1 if unknown."""
-        if label is None:
-            return -1
-        if isinstance(label, str):
-            return self.categories.index(label)
-        return int(np.searchsorted(self.edges[1:-1], label, side="right"))
-
-    def draw(self, cell: int, rng: np.random.Generator) -> Label:
-        if cell < 0:
-            return None
-        if self.categories:
-            return self.categories[cell]
-        return float(f"{rng.uniform(self.edges[cell], self.edges[cell + 1]):.6g}")
+FEWEST_IDENTIFYING = 5  # categories
 
 
 class LabelSchema(Condition):
@@ -96,8 +34,10 @@ class LabelSchema(Condition):
     def of_columns(
         cls, columns: Sequence[str], rows: Sequence[Labels], earlier: "LabelSchema | None" = None
     ) -> "LabelSchema":
-        """Columns of `earlier` keep their scale and their categories' places, so its weights still fit."""
-        conditions = [_fit(name, rows, earlier.find(name) if earlier else None) for name in columns]
+        conditions = [
+            LabelColumn.fit(name, [row[name] for row in rows], earlier.find(name) if earlier else None)
+            for name in columns
+        ]
         counts = Counter(tuple(each.cell(row[each.name]) for each in conditions) for row in rows)
         return cls(conditions=conditions, cells=[[*cell, count] for cell, count in sorted(counts.items())])
 
@@ -130,22 +70,104 @@ class LabelSchema(Condition):
     def find(self, name: str) -> LabelColumn | None:
         return next((each for each in self.conditions if each.name.casefold() == name.casefold()), None)
 
+    def column(self, name: str) -> LabelColumn:
+        if (found := self.find(name)) is None:
+            raise ConfigError(f"This model has no condition '{name}'. {known_names(name, self.names)}")
+        return found
+
     def parse(self, asked: Mapping[str, Any]) -> dict[str, Label]:
-        labels = {}
-        for name, value in asked.items():
-            if (condition := self.find(name)) is None:
-                raise ConfigError(f"This model has no condition '{name}'. {known_names(name, self.names)}")
-            labels[condition.name] = condition.parse(value)
-        return labels
+        return {self.column(name).name: self.column(name).parse(value) for name, value in asked.items()}
 
     def warn_outside_range(self, rows: Sequence[Labels]) -> None:
         for each in self.conditions:
-            values = (row.get(each.name) for row in rows)
-            outside = [v for v in values if isinstance(v, float) and not each.edges[0] <= v <= each.edges[-1]]
-            if outside:
+            numbers = [value for row in rows if isinstance(value := row.get(each.name), float)]
+            if outside := [number for number in numbers if not each.edges[0] <= number <= each.edges[-1]]:
                 logger.warning(
                     "%s=%g is outside the training range, %s.", each.name, outside[0], each.describe()
                 )
+            elif each.levels and (between := [number for number in numbers if number not in each.levels]):
+                logger.warning(
+                    "No training clip has %s=%g. They have %s.", each.name, between[0], each.describe()
+                )
+
+    @property
+    def private_names(self) -> list[str]:
+        """The columns whose categories tell who a clip is of: the group, and nearly unique ones."""
+
+        def is_nearly_unique(place: int) -> bool:
+            labelled = sum(row[-1] for row in self.cells if row[place] >= 0)
+            return self.category_counts[place] >= max(FEWEST_IDENTIFYING, labelled / 2)
+
+        return [
+            each.name
+            for place, each in enumerate(self.conditions)
+            if (is_nearly_unique(place) if each.private is None else each.private)
+        ]
+
+    def with_private(self, names: Collection[str], private: bool = True) -> "LabelSchema":
+        marked = {self.column(name).name for name in names}
+        columns = [
+            c.model_copy(update={"private": private}) if c.name in marked else c for c in self.conditions
+        ]
+        return self.model_copy(update={"conditions": columns})
+
+    def for_publishing(self, kept: Collection[str]) -> "LabelSchema":
+        """With numbers in place of private categories, but for the columns `kept`."""
+        schema = self.with_private(kept, False)
+        columns, private = list(schema.conditions), schema.private_names
+        for place, each in enumerate(columns):
+            if each.name in private and not each.categories:
+                logger.warning(
+                    "'%s' is the group, and the model needs its numbers, so it holds them.", each.name
+                )
+            elif each.name in private:
+                numbers = [str(number) for number in range(1, len(each.categories) + 1)]
+                columns[place] = each.model_copy(update={"categories": numbers, "private": False})
+                logger.warning(
+                    "The categories of '%s' may tell who a clip is of, so they are published as 1 to %d. "
+                    "Give --publish %s to keep their names.",
+                    *(each.name, len(numbers), each.name),
+                )
+        return schema.model_copy(update={"conditions": columns})
+
+    def rows_for(
+        self, asked: Sequence[Mapping[str, Any]], balance: str | Sequence[str], count: int
+    ) -> list[dict[str, Label]]:
+        """Each of `asked` with every combination of the `balance` columns' values, to take in turn."""
+        rows = [self.parse(each) for each in asked]
+        choices: dict[str, Sequence[Label]] = {}
+        if not balance:
+            return rows
+        for column in map(self.column, [balance] if isinstance(balance, str) else balance):
+            if column.name in rows[0]:
+                if len({row[column.name] for row in rows}) == 1:
+                    raise ConfigError(f"'{column.name}' cannot be both balanced and given one value.")
+            elif column.levels:
+                choices[column.name] = column.levels
+            else:
+                raise ConfigError(
+                    f"'{column.name}' is continuous, so name the values to balance, as in "
+                    f"--with {column.name}={column.edges[0]:g}:{column.edges[-1]:g}:5."
+                )
+        combinations = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+        balanced = [{**row, **combination} for row in rows for combination in combinations]
+        if spare := count % len(balanced):
+            raise ConfigError(
+                f"{count:,} clips cannot be shared equally among {len(balanced):,} combinations of labels. "
+                f"Give a count such as {count - spare + len(balanced)}."
+            )
+        if unseen := [row for row in balanced if not self._occurs(row)]:
+            logger.warning(
+                "No training clip is like %d of the %d combinations of labels, such as %s. Their clips may "
+                "not show what their labels say.",
+                *(len(unseen), len(balanced), ", ".join(f"{k}={v}" for k, v in unseen[0].items())),
+            )
+        return balanced
+
+    def _occurs(self, given: Labels) -> bool:
+        known = [(i, c) for i, c in enumerate(self.conditions) if given.get(c.name) is not None]
+        cells = [(place, column.cell(given[column.name])) for place, column in known]
+        return any(all(row[place] == cell for place, cell in cells) for row in self.cells)
 
     def within_range(self, labels: Labels) -> dict[str, Label]:
         """A held-out clip's labels as the model knows them: numbers clamped, and a new category unknown."""
@@ -173,22 +195,15 @@ class LabelSchema(Condition):
                 agreement += table[:, column] == each.cell(given[each.name])
         counts = table[:, -1] * (agreement == agreement.max())
         cells = table[rng.choice(len(table), p=counts / counts.sum()), :-1]
-        drawn = {each.name: each.draw(cell, rng) for each, cell in zip(self.conditions, cells, strict=True)}
+        drawn = {
+            each.name: each.draw(cells[place], rng, self._bin_means(place, table))
+            for place, each in enumerate(self.conditions)
+        }
         return {**drawn, **given}
 
-
-def _fit(name: str, rows: Sequence[Labels], earlier: LabelColumn | None) -> LabelColumn:
-    known = [row[name] for row in rows if row[name] is not None]
-    if not known:
-        raise DataError(f"No training clip has a value for '{name}'. Fill the column, or leave it out.")
-    if earlier and bool(earlier.categories) != isinstance(known[0], str):
-        raise DataError(
-            f"'{name}' changed between numbers and categories since the initial model. Rename it."
-        )
-    if isinstance(known[0], str):
-        kept = earlier.categories if earlier else []
-        return LabelColumn(name=name, categories=kept + sorted(set(map(str, known)) - set(kept)))
-    values = np.array(known, dtype=float)
-    edges = np.quantile(values, np.linspace(0, 1, BINS + 1)).tolist()
-    mean, std = (earlier.mean, earlier.std) if earlier else (values.mean(), values.std() or 1.0)
-    return LabelColumn(name=name, edges=edges, mean=mean, std=std)
+    def _bin_means(self, place: int, table: np.ndarray) -> list[float]:
+        column = self.conditions[place]
+        if not column.has_only_edges:
+            return column.bin_means
+        known = table[table[:, place] >= 0]
+        return column.estimated_bin_means(np.bincount(known[:, place], known[:, -1], len(column.edges) - 1))

@@ -10,6 +10,8 @@ class ImportOptions:
     """The VAE of a model that was imported or trained on latents: a folder or a Hub id."""
     latent_stats: Path | None = None
     """EchoLVFM's scaling .pt, for an imported model."""
+    checkpoint: str | None = None
+    """best, last or a step, to use other weights of a run than its published ones."""
 
 
 @dataclass(kw_only=True)
@@ -30,6 +32,8 @@ class SampleOptions(ImportOptions):
     """Clip i depends on the seed and on i."""
     with_: list[str] = field(default_factory=list)
     """COLUMN=VALUE, or COLUMN=FIRST:LAST:N for a sweep. Other labels are drawn as in the training data."""
+    balance: list[str] = field(default_factory=list)
+    """A column whose values each get equally many independent clips. Repeat it for several."""
     from_: Path | None = None
     """A clip to complete."""
     keep: str | None = None

@@ -17,8 +17,10 @@ class Pair(BaseModel):
     size: tuple[int, int]
     real: str
     similarity: float
-    shift: int  # generated frame t matches stored real frame t + shift
+    shift: int  # generated frame t mostly matches stored real frame t + shift
     mirrored: bool
+    how: str = ""  # in which ways the two differ
+    real_frames: list[int] = []  # for each generated frame, the nearest stored real one
 
 
 class Copies(BaseModel):

@@ -58,7 +58,7 @@ def compare_folders(
     sets = {"generated": extract(pictures, network)}
     found.realism = compare(sets, extract(real.pictures(reference), network), found.seed)
     if screen := real.screen(real.clips, []):
-        found.copies = find_copies(screen, real.clips, pictures, [clip.entry.name for clip in judged])
+        found.copies = find_copies(screen, pictures, [clip.entry.name for clip in judged])
     if len(judged) < len(made.clips):
         found.notes.append(f"{count:,} of {len(made.clips):,} clips were judged and screened. Raise --count.")
 

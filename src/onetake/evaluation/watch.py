@@ -43,7 +43,7 @@ class Watch:
         made = generate_like(pipe, self.held_out, self.count, self.seed)[0]
         distances = kernel_distances(extract(made, None), self._reference, self.seed)
         realism = float(np.mean([each.value for each in distances.values()]))
-        copies = float(np.mean([self._screen.flags(match) for match in self._screen.nearest(made)]))
+        copies = float(np.mean([match.is_copy for match in self._screen.nearest(made)]))
         if copies > TOO_MANY_COPIES and not self.has_warned:
             logger.warning("%.0f%% of the samples look like copies. %s", 100 * copies, TOO_FEW_CLIPS)
             self.has_warned = True
@@ -57,7 +57,8 @@ class Watch:
     @cached_property
     def _screen(self) -> CopyScreen:
         searched = spread_evenly(self.real.split("train"), MOST_SEARCHED)
-        return CopyScreen(self.real.pictures(searched, whole=True), self.real.pictures(self.held_out))
+        known, unseen = self.real.pictures(searched, whole=True), self.real.pictures(self.held_out)
+        return CopyScreen(known, unseen, warps=bool(self.real.data.views))  # only views teach moved copies
 
 
 def watch_summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.resources import files
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from diffusers import ModelMixin
 from jinja2 import Environment, StrictUndefined
@@ -40,29 +40,36 @@ def model_card(
     findings: Sequence[str] = (),
     graph: GraphNotes | None = None,
 ) -> str:
-    environment = Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
-    )
-    environment.filters |= {"text": _as_text, "network": _describe_network, "python": repr}
-    template = files("onetake.pipeline").joinpath("card.md.jinja").read_text(encoding="utf-8")
     example = _example(spec)
     cell = tokenizer.grid.space_factor if tokenizer else 1
-    return environment.from_string(template).render(
-        version=version("onetake"),
+    return render_card(
+        "card.md.jinja",
         generator=generator,
         tokenizer=tokenizer,
         spec=spec,
         sizes=[f"{rows * cell}x{columns * cell}" for rows, columns in spec.cells],
-        example=example,
-        example_row=[0 if isinstance(label, str) else label for label in example.values()],
+        example={name: label for name, label in example.items() if name not in spec.labels.private_names},
+        example_row=[
+            0 if isinstance(label, str) or name in spec.labels.private_names else label
+            for name, label in example.items()
+        ],
         findings=findings,
         graph=graph,
     )
 
 
+def render_card(template: str, **facts: Any) -> str:
+    environment = Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"text": _as_text, "network": _describe_network, "python": repr}
+    source = files("onetake.pipeline").joinpath(template).read_text(encoding="utf-8")
+    return environment.from_string(source).render(version=version("onetake"), **facts)
+
+
 def _example(spec: ModelSpec) -> dict[str, str | float]:
     return {
-        each.name: each.categories[0] if each.categories else float(f"{median(each.edges):.3g}")
+        each.name: each.levels[0] if each.levels else float(f"{median(each.edges):.3g}")
         for each in spec.labels.conditions
     }
 

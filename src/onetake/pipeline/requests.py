@@ -20,20 +20,25 @@ class Observed:
     observed: dict[int, np.ndarray]
     frames: int | None
     fps: float | None = None
+    pictures: Sequence[np.ndarray] = ()  # the whole clip that they are from
 
 
 def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]:
     """The labels of one clip, or of each clip of a sweep."""
     sweep: list[dict[str, str | float]] = [{}]
+    swept = None
     for assignment in assignments:
         column, equals, value = assignment.partition("=")
         if not equals:
             raise ConfigError(f"--with takes COLUMN=VALUE or COLUMN=FIRST:LAST:N, not '{assignment}'.")
         values: list[str | float] = [value]
         if span := re.fullmatch(rf"{_NUMBER}:{_NUMBER}:\s*(\d+)", value):
-            if len(sweep) > 1 or not 2 <= int(span[3]) <= MAX_SWEEP:
+            if swept or not 2 <= int(span[3]) <= MAX_SWEEP:
                 raise ConfigError(f"A sweep runs over one column, with 2 to {MAX_SWEEP} values: ef=20:70:6.")
             values = np.linspace(float(span[1]), float(span[2]), int(span[3])).round(10).tolist()
+            swept = column.strip().casefold()
+        if column.strip().casefold() == swept and swept in map(str.casefold, sweep[0]):
+            raise ConfigError(f"--with gives '{column.strip()}' both a sweep and a value. Leave one out.")
         sweep = [{**labels, column.strip(): each} for labels in sweep for each in values]
     return sweep
 
@@ -78,6 +83,5 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
         indices = parse_keep(keep, len(pictures))
         frames = options.frames or max(spec.window, indices[-1] + 1)
     # Several frames set the pace of the motion, so the result plays at their rate.
-    return Observed(
-        {index: pictures[index] for index in indices}, frames, clip.fps if len(indices) > 1 else None
-    )
+    fps = clip.fps if len(indices) > 1 else None
+    return Observed({index: pictures[index] for index in indices}, frames, fps, list(pictures))

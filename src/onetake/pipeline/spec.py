@@ -1,5 +1,6 @@
 """All that sampling must know besides the weights. It holds no file name and no path."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import SerializeAsAny, field_validator
@@ -58,6 +59,11 @@ class ModelSpec(Settings):
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
+        columns = self.labels.conditions
+        added = (
+            {"values", "bin_means", "whole"} if not any(c.values or c.bin_means for c in columns) else set()
+        )
+        unused["labels"] = {"conditions": {"__all__": {"private", *added}}}
         return self.model_dump_json(exclude=unused)
 
     @property
@@ -85,6 +91,10 @@ class ModelSpec(Settings):
     @property
     def default_steps(self) -> int:
         return FLOWS[self.flow.type].DEFAULT_STEPS
+
+    def for_publishing(self, kept: str | Sequence[str]) -> "ModelSpec":
+        labels = self.labels.for_publishing([kept] if isinstance(kept, str) else kept)
+        return self.model_copy(update={"labels": labels})
 
     def without_observed(self) -> "ModelSpec":
         return self.model_copy(update={"observe": self.observe.model_copy(update={"share": 0})})

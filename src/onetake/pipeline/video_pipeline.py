@@ -1,8 +1,8 @@
 """The model that users hold."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +22,8 @@ from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
 from onetake.pipeline.completion import decode_with_observed
+from onetake.pipeline.dataset import SyntheticClips
+from onetake.pipeline.output import Make, Screen, VideoOutput
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast, check_fits, compute_dtype, pick_device
@@ -30,17 +32,6 @@ logger = logging.getLogger(__name__)
 
 ACCELERATOR_BATCH = 16
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf16"}
-
-
-@dataclass(frozen=True)
-class VideoOutput:
-    frames: np.ndarray | None
-    """uint8 (N, T, H, W, C). None if the model has no tokenizer."""
-    latents: Tensor | None
-    """(N, C, T, H, W), if the model has no tokenizer."""
-    conditions: list[dict[str, Label]]
-    """Each clip's labels, given or drawn."""
-    fps: float | None
 
 
 class VideoPipeline(DiffusionPipeline):
@@ -52,6 +43,8 @@ class VideoPipeline(DiffusionPipeline):
         self.spec = spec
         self._precision: str | None = None
         self._compiled: Compiled | None = None
+        self.open_screen: Callable[[VideoPipeline], Screen] | None = None  # only a run knows its clips
+        self._screen: Screen | None = None
 
     def compile(self) -> Self:
         """Run the generator through `torch.compile`, as a CUDA graph on a GPU. Each shape compiles once."""
@@ -85,6 +78,8 @@ class VideoPipeline(DiffusionPipeline):
         observed: Mapping[int, np.ndarray] | None = None,
         solver: str | None = None,
         indices: Sequence[int] | None = None,
+        balance: str | Sequence[str] = (),
+        no_copies: bool = False,
         **further: Any,
     ) -> VideoOutput:
         """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
@@ -95,6 +90,8 @@ class VideoPipeline(DiffusionPipeline):
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
         indices: each clip's i, instead of 0, 1, 2... Repeat one to hold noise and drawn labels fixed.
+        balance: columns whose values each get equally many clips.
+        no_copies: make a clip again while it looks like a training clip, or like `observed`.
         further: the model's other conditions, by name.
         """
         sampler = Sampler.checked(self.spec, steps, solver, guidance)
@@ -116,7 +113,8 @@ class VideoPipeline(DiffusionPipeline):
         shared = conditions if isinstance(conditions, Mapping) else {}
 
         schema = self.spec.labels
-        labels = [schema.parse(asked) for asked in per_clip or [shared] * count]
+        rows = schema.rows_for(per_clip or [shared], balance, count)
+        labels = [rows[place % len(rows)] for place in range(count)]
         schema.warn_outside_range(labels)
         if observed:  # a drawn label could contradict the pictures
             labels = [dict.fromkeys(schema.names) | given for given in labels]
@@ -125,19 +123,60 @@ class VideoPipeline(DiffusionPipeline):
             drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
         labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
         pictures = self._fit_observed(observed or {}, frames, size)
+        make: Make = partial(self._make, sampler, int(seed), frames, size, pictures, further)
+        if no_copies:
+            make = self._screened(make, [to_pictures(each)[0] for each in pictures.values()])
+        return make(conditions=labels, indices=indices)
 
+    def dataset(
+        self,
+        count: int,
+        seed: int = 0,
+        *,
+        conditions: Mapping[str, Any] | None = None,
+        balance: str | Sequence[str] = (),
+        no_copies: bool = False,
+        **options: Any,
+    ) -> SyntheticClips:
+        """A torch Dataset of the clips that calling the model with these arguments gives, made on demand.
+
+        An item's `video` is float32 (C, T, H, W) in [0, 1]. In its `labels`, unknown is NaN or "".
+        """
+        if count < 1 or not self.tokenizer:
+            raise ConfigError("A dataset needs a count of at least 1, and a model with a tokenizer.")
+        rows = self.spec.labels.rows_for([conditions or {}], balance, count)
+        make = partial(self, seed=seed, no_copies=no_copies, **options)
+        make(conditions=rows[:1])  # a mistake shows here and not in a worker, and workers share one screen
+        return SyntheticClips(make, count, rows, self.spec.labels)
+
+    def _screened(self, make: Make, observed: Sequence[np.ndarray]) -> Make:
+        if not self.open_screen:
+            raise ConfigError("no_copies needs the training clips. Load the run with onetake.load(RUN).")
+        self._screen = self._screen or self.open_screen(self)
+        return self._screen(make, observed)
+
+    def _make(
+        self,
+        sampler: Sampler,
+        seed: int,
+        frames: int,
+        size: tuple[int, int],
+        pictures: dict[int, Tensor],
+        further: Mapping[str, Any],
+        conditions: list[dict[str, Label]],
+        indices: Sequence[int],
+    ) -> VideoOutput:
         # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
         batch, pieces = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, []
-        for start in range(0, count, batch):
-            rngs = [rng_at(int(seed), "noise", index) for index in indices[start : start + batch]]
-            clips = self._generate(
-                sampler, rngs, labels[start : start + batch], frames, size, pictures, further
-            )
+        for start in range(0, len(indices), batch):
+            rngs = [rng_at(seed, "noise", index) for index in indices[start : start + batch]]
+            labels = conditions[start : start + batch]
+            clips = self._generate(sampler, rngs, labels, frames, size, pictures, further)
             pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
         result = np.concatenate(pieces)
         if self.tokenizer:
-            return VideoOutput(result, None, labels, self.spec.fps)
-        return VideoOutput(None, torch.from_numpy(result), labels, self.spec.fps)
+            return VideoOutput(result, None, conditions, self.spec.fps, list(indices))
+        return VideoOutput(None, torch.from_numpy(result), conditions, self.spec.fps, list(indices))
 
     def _generate(
         self,
@@ -214,7 +253,16 @@ class VideoPipeline(DiffusionPipeline):
         size = (int(size[0]), int(size[1]))
         if size not in self.sizes:
             known = ", ".join(f"{height}x{width}" for height, width in self.sizes)
-            logger.warning("The model was trained at %s, so %dx%d may look worse.", known, *size)
+            is_larger = size[0] * size[1] > max(height * width for height, width in self.sizes)
+            logger.warning(
+                "The model was trained at %s, and draws everything at that scale. At %dx%d it makes %s. "
+                "For whole pictures of this size, resize the clips or train with another --size.",
+                known,
+                *size,
+                "a mosaic of parts of scenes, not a sharper picture"
+                if is_larger
+                else "a cut or distorted scene",
+            )
         return size
 
     def _fit_observed(
@@ -296,14 +344,18 @@ class VideoPipeline(DiffusionPipeline):
         safe_serialization: bool = True,
         variant: str | None = None,
         subfolder: str | None = None,
+        publish: str | Sequence[str] = (),
     ) -> str:
-        """Upload the model, with a card unless the repository has one. Returns the commit's address."""
+        """Upload the model, with a card unless the repository has one. Returns the commit's address.
+
+        Categories that may tell who a clip is of become numbers, unless `publish` names their column.
+        """
         saving.check_weight_format(safe_serialization, variant)
         commit: dict[str, Any] = {
             "commit_message": commit_message or "Upload VideoPipeline",
             "create_pr": create_pr,
         }
-        parts = (self.generator, self.tokenizer, self.spec)
+        parts = (self.generator, self.tokenizer, self.spec.for_publishing(publish))
         return saving.upload_model(
             repo_id, *parts, private=private, token=token, subfolder=subfolder, **commit
         )

@@ -100,6 +100,11 @@ def _label_control(condition: LabelColumn) -> gr.Dropdown | gr.Slider:
         choices = [*((name, name) for name in condition.categories), ("(unknown)", "")]
         return gr.Dropdown(choices, value=condition.categories[0], label=condition.name)
     low, high = condition.edges[0], condition.edges[-1]
+    if condition.values and len(condition.values) != (high - low + 1) * condition.is_whole:
+        listed = [*((f"{value:g}", str(value)) for value in condition.values), ("(unknown)", "")]
+        return gr.Dropdown(listed, value=listed[0][1], label=condition.name)
+    if condition.is_whole:
+        return _slider(condition.name, low, high, round(median(condition.edges)), 1)
     if low == high:
         return _slider(condition.name, low, high, low, 1)
     # Round ends within the trained range, 50 to 500 steps apart.

@@ -1,22 +1,19 @@
 """Find the real clips of a finished run again."""
 
-import logging
 from pathlib import Path
 
 from onetake.config.schema import RunConfig
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import plan_windows
 from onetake.echolvfm.latents import is_latent_folder
-from onetake.errors import ConfigError, DataError
-from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.copy_findings import screen_caveats
+from onetake.errors import ConfigError, DataError, OnetakeError
 from onetake.evaluation.real_clips import RealClips
 from onetake.pipeline import VideoPipeline
+from onetake.run.findings import run_around
 from onetake.run.folder import Record, cache_folder, clip_digests
 from onetake.run.opening import read_catalog
+from onetake.run.seen import Seen
 from onetake.run.settings import read_stored
-
-logger = logging.getLogger(__name__)
 
 
 def read_run_config(run: Path, cure: str) -> RunConfig:
@@ -26,7 +23,13 @@ def read_run_config(run: Path, cure: str) -> RunConfig:
 
 
 def clips_of_run(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips | None:
-    """None for a run that was trained on latents."""
+    """Split by what the model has really seen. None for a run that was trained on latents."""
+    if (real := _present_clips(run, config, pipe)) is None:
+        return None
+    return (Seen.read(run) or Seen.from_record(Record.read(run).clips, real.clips, config)).applied_to(real)
+
+
+def _present_clips(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips | None:
     data, cache = config.data, cache_folder(config.cache, run)
     if not pipe.tokenizer or is_latent_folder(Path(data.path)):
         return None
@@ -45,14 +48,17 @@ def clips_of_run(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips
     return RealClips(clips, FrameCache(cache / "frames"), data, len(changed))
 
 
-def screen_of_run(run: Path, pipe: VideoPipeline) -> CopyScreen:
-    cure = "Give the run, or leave --no-copies out."
-    run = run.expanduser()
-    if (real := clips_of_run(run, read_run_config(run, cure), pipe)) is None:
-        raise ConfigError(f"{run} was trained on latents, so it has no clips for --no-copies to search.")
-    if (screen := real.screen(real.split("train"), real.split("val", "test"))) is None:
-        raise ConfigError(f"{run} has one clip, and --no-copies needs others to set its threshold.")
-    caveats = screen_caveats(screen.calibration_clips, screen.calibrated_on_held_out, screen.threshold)
-    for caveat in (*real.doubts(), *caveats):
-        logger.warning("%s", caveat)
-    return screen
+def seen_by_initial(init: str | None, initial: VideoPipeline | None) -> Seen:
+    """What a run has seen before its first update. Only a run, unlike its export, knows its clips."""
+    if not (init and initial):
+        return Seen()
+    run = run_around(Path(init))
+    try:
+        config = read_run_config(run, "")
+        frames = FrameCache(cache_folder(config.cache, run) / "frames")
+        if not (seen := Seen.read(run)):
+            real = _present_clips(run, config, initial)
+            seen = Seen.from_record(Record.read(run).clips, real.clips if real else [], config)
+    except OnetakeError:
+        return Seen(initial="unknown")
+    return seen.handed_on(frames)

@@ -78,5 +78,7 @@ def _findings(
 
 def _aligned(made: np.ndarray, real: np.ndarray, pair: Pair) -> list[np.ndarray]:
     """The frames that matched, so that the two play in step."""
+    if pair.real_frames:
+        return [made, (real[:, :, ::-1] if pair.mirrored else real)[pair.real_frames]]
     made, real = made[max(-pair.shift, 0) :], real[max(pair.shift, 0) :]
     return [made[: len(real)], (real[:, :, ::-1] if pair.mirrored else real)[: len(made)]]

@@ -75,7 +75,7 @@ class Checkpoints:
 
     def intact_at(self, step: int) -> Path | None:
         path = self._path(step)
-        return self.devices.on_first(lambda: path if _is_intact(path) else None)
+        return self.devices.on_first(lambda: path if is_intact(path) else None)
 
     def _commit(self, partial: Path, position: Position, shards: int) -> None:
         names = [f"shard-{rank}.safetensors" for rank in range(shards)]
@@ -85,15 +85,15 @@ class Checkpoints:
         final = self._path(position.step)
         _remove(final)
         partial.rename(final)
-        for old in _newest_first(self.folder)[self.keep :]:
+        for old in newest_first(self.folder)[self.keep :]:
             if position.best_step is None or old != self._path(position.best_step):
                 _remove(old)
 
     def _find_intact(self) -> Path | None:
-        candidates = _newest_first(self.folder)
+        candidates = newest_first(self.folder)
         if not candidates:
             return None
-        found = next((path for path in candidates if _is_intact(path)), None)
+        found = next((path for path in candidates if is_intact(path)), None)
         if not found:
             raise RunError(
                 f"Every checkpoint in {self.folder} is damaged. Remove that folder to start again."
@@ -153,8 +153,8 @@ def open_state(checkpoint: Path) -> Iterator[Mapping[str, Tensor]]:
         yield _JoinedShards([stack.enter_context(safe_open(path, framework="pt")) for path in paths])
 
 
-def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*"), reverse=True)
+def newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-" + "[0-9]" * 8), reverse=True)
 
 
 def _remove(path: Path) -> None:
@@ -165,7 +165,7 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(doomed))
 
 
-def _is_intact(checkpoint: Path) -> bool:
+def is_intact(checkpoint: Path) -> bool:
     try:
         state = json.loads((checkpoint / "state.json").read_bytes())
         version = int(state["format_version"])

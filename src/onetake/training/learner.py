@@ -25,7 +25,7 @@ class Learner:
         self.settings, self.devices, self.module = settings, devices, module.train()
         self.sharded = sharded and devices.count > 1
         self._plain = copy.deepcopy(module).cpu()
-        self._adapt(module)
+        _adapt(module, self.settings)
         for parameter in parameters_named(module, settings.freeze):
             freeze_module(parameter)
         self.wrapped = devices.distribute(module, self.sharded)
@@ -67,7 +67,7 @@ class Learner:
         """A plain copy on the CPU, with the present EMA weights or a `state`'s. All processes call it."""
         module = copy.deepcopy(self._plain)
         with torch.random.fork_rng(devices=[]):
-            adapters = self._adapt(module)
+            adapters = _adapt(module, self.settings)
         ema = self.ema if state is None else {name: state[f"average/{name}"] for name in self.ema}
         weights = {**self.module.state_dict(), **ema}
         module.load_state_dict({name: gathered(each).cpu() for name, each in weights.items()})
@@ -102,17 +102,6 @@ class Learner:
             else:
                 tensors[kind][name].copy_(placed_like(value, tensors[kind][name]))
 
-    def _adapt(self, module: Network) -> LoraModel | None:
-        """Add LoRA adapters in place, if asked."""
-        rank = self.settings.lora_rank
-        if not rank:
-            return None
-        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=adapter_targets(module))
-        adapters = LoraModel(module, config, "default")
-        for part in module.LABELS:
-            module.get_submodule(part).requires_grad_()
-        return adapters
-
     def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         settings = self.settings
         hidden: list[Tensor] = []
@@ -135,6 +124,30 @@ class Learner:
         elif hidden:
             optimizers["muon"] = Muon(hidden, settings.lr, settings.weight_decay, self.devices.dtype)
         return optimizers | {"adamw": torch.optim.AdamW(groups, settings.lr, settings.betas, fused=True)}
+
+
+def _adapt(module: Network, settings: TrainSettings) -> LoraModel | None:
+    """Add LoRA adapters in place, if asked."""
+    rank = settings.lora_rank
+    if not rank:
+        return None
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=adapter_targets(module))
+    adapters = LoraModel(module, config, "default")
+    for part in module.LABELS:
+        module.get_submodule(part).requires_grad_()
+    return adapters
+
+
+def load_ema(module: Network, settings: TrainSettings, state: Mapping[str, Tensor], prefix: str = "") -> None:
+    """Give `module` a checkpoint's EMA weights. `prefix` is its name in the network that was trained."""
+    with torch.random.fork_rng(devices=[]):
+        adapters = _adapt(module, settings)
+    # What was frozen has no EMA.
+    averaged = {name for key in state if (name := key.removeprefix(f"average/{prefix}")) != key}
+    kinds = {name: "average" if name in averaged else "weights" for name in module.state_dict()}
+    module.load_state_dict({name: state[f"{kind}/{prefix}{name}"] for name, kind in kinds.items()})
+    if adapters:
+        adapters.merge_and_unload()
 
 
 def check_schedules(settings: TrainSettings) -> None:

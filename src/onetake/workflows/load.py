@@ -1,5 +1,6 @@
 """Load any model that Onetake can sample from."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from onetake.echolvfm.imported import with_statistics
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
+from onetake.pipeline.output import Screen
 from onetake.system.hardware import pick_device
 
 
@@ -19,11 +21,13 @@ def load(
     tokenizer: str | Path | None = None,
     latent_stats: str | Path | None = None,
     revision: str | None = None,
+    checkpoint: str | int | None = None,
 ) -> VideoPipeline:
     """Load a run, an exported folder or a Hub id, or EchoLVFM's Hub layout or Lightning run.
 
     A model that was imported, or trained on latents, needs `tokenizer` to make pictures, and an
-    imported one also EchoLVFM's scaling file as `latent_stats`.
+    imported one also EchoLVFM's scaling file as `latent_stats`. `checkpoint` is "best", "last" or a step of
+    a run, whose weights replace the published ones.
     """
     target = pick_device(device)
     pipe = open_model(model, revision)
@@ -40,4 +44,16 @@ def load(
             )
         decoder = load_tokenizer(tokenizer, scaled=False)
         decoder.check_fit(spec.latent_channels, spec.time_factor)
-    return VideoPipeline(pipe.generator, decoder, spec).to(target)
+    pipe, path = VideoPipeline(pipe.generator, decoder, spec), Path(model).expanduser().absolute()
+    if checkpoint is not None:
+        from onetake.run.checkpoint import load_checkpoint  # it imports all that training needs
+
+        load_checkpoint(pipe, path, checkpoint)
+    pipe.open_screen = partial(_open_screen, path)
+    return pipe.to(target)
+
+
+def _open_screen(run: Path, pipe: VideoPipeline) -> Screen:
+    from onetake.run.screening import RunScreen
+
+    return RunScreen(run, pipe)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from onetake.media import tile
 from onetake.models.compiling import Compiled
 from onetake.models.generators import Backbone, build_generator
 from onetake.pipeline import VideoPipeline
+from onetake.run.clips import seen_by_initial
 from onetake.run.opening import Run
+from onetake.run.seen import Seen, SeenClip
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder
@@ -38,6 +40,7 @@ logger = logging.getLogger(__name__)
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
+RISES = 3  # so many in a row are a trend, however small
 
 
 class GeneratorTask:
@@ -131,7 +134,7 @@ class GeneratorTask:
 
 def fit_generator(run: Run, products: Products) -> None:
     config = run.config
-    products.watch = _watch(run, products)
+    products.watch = _watch(run, products, run.devices.on_first(lambda: _note_seen(run, products)))
     task = GeneratorTask(run, products, config.train)
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
@@ -161,11 +164,24 @@ def fit_generator(run: Run, products: Products) -> None:
         )
 
 
-def _watch(run: Run, products: Products) -> Watch | None:
+def _note_seen(run: Run, products: Products) -> Seen:
+    """Before the first update on these clips, so that no kill leaves weights that have seen more."""
+    if not has_checkpoint(run.folder, GeneratorTask.name):
+        seen = seen_by_initial(run.config.init, run.initial())
+    else:
+        seen = Seen.read(run.folder) or Seen.from_record({}, [], run.config)
+    keys = {clip.entry.name: clip.key for clip in products.clips}
+    training = [clip for clip in products.latents if clip.split == "train"]
+    seen = seen.with_clips([SeenClip(name=c.name, digest=c.digest, key=keys.get(c.name)) for c in training])
+    seen.write(run.folder)
+    return seen
+
+
+def _watch(run: Run, products: Products, seen: Seen) -> Watch | None:
     config = run.config
     if not products.clips or config.train.keep == "last":
         return None
-    real = RealClips(products.clips, run.frames, config.data)
+    real = seen.applied_to(RealClips(products.clips, run.frames, config.data))
     if (held_out := len(real.split("val"))) >= FEWEST_HELD_OUT:
         return Watch(real, WATCHED_BATCHES * config.train.batch_size, config.seed)
     if run.devices.is_first:
@@ -186,9 +202,14 @@ def _plan(run: Run) -> str:
 def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     errors = [row["val_loss"] for row in rows]
     sentences = [f"Its held-out error went from {errors[0]:.3g} to {errors[-1]:.3g}."]
-    if errors[-1] > 1.1 * min(errors):
+    lowest = errors.index(min(errors))
+    has_kept_rising = len(errors) > RISES and all(a < b for a, b in pairwise(errors[-RISES - 1 :]))
+    if errors[-1] > 1.1 * errors[lowest] or has_kept_rising:
         sentences.append(
-            f"That error was once {min(errors):.3g}, so the generator is memorising its training clips."
+            f"That error was lowest at step {rows[lowest]['step']:,} ({errors[lowest]:.3g}) and has risen "
+            "since, so from there on the generator was memorising its training clips. More time will not "
+            "help, and more clips will. Before you share samples, look for copies with `onetake evaluate`, "
+            "and try `--checkpoint generator/best` or a shorter run."
         )
     return sentences + watch_summary(rows)
 

@@ -90,7 +90,7 @@ def _describe_model(
         flow=config.flow,
         observe=ObservedFrames(**config.observe.model_dump()),
         further={name: find_condition(name).fit(config, clips) for name in config.model.conditions},
-        labels=LabelSchema.of_columns(config.data.condition, [clip.labels for clip in clips], earlier),
+        labels=_labels(run, clips, earlier),
         latent_channels=grid.latent_channels,
         time_factor=grid.time_factor,
         latent_mean=list(mean),
@@ -101,6 +101,20 @@ def _describe_model(
     )
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
     return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
+
+
+def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) -> LabelSchema:
+    data = run.config.data
+    schema = LabelSchema.of_columns(data.condition, [clip.labels for clip in clips], earlier)
+    if data.group and schema.find(data.group):
+        schema = schema.with_private([data.group])
+    for name in schema.private_names:
+        logger.warning(
+            "The condition '%s' is the group, or nearly unique to each clip. The model will learn to copy "
+            "the clips of each value. An export leaves the values' names out.",
+            name,
+        )
+    return schema
 
 
 def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | None:

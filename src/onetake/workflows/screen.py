@@ -1,0 +1,19 @@
+"""The verb `screen`: look for copies of a run's training clips among any clips."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from onetake.evaluation.copies import Match
+from onetake.media.fitting import check_frames
+from onetake.run.screening import RunScreen
+from onetake.workflows.load import load
+
+
+def screen(run: str | Path, clips: Iterable[np.ndarray]) -> list[Match]:
+    """For each uint8 (T, H, W, C) clip, its nearest training clip: `is_copy`, `name`, `similarity`, `how`."""
+    clips = [np.asarray(clip) for clip in clips]
+    for clip in clips:
+        check_frames(clip)
+    return RunScreen(Path(run).expanduser(), load(run, device="cpu")).screen.nearest(clips)
