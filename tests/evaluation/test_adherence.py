@@ -43,7 +43,7 @@ def test_obedient_clips_score_high_and_mislabelled_ones_low(sets):
     assert min(good.real.r2, good.generated.r2) > 0.9
     assert bad.generated.r2 < 0
     for result, words in ((good, "followed well"), (bad, "not followed")):
-        assert words in summarise(Evaluation(seed=0, device="cpu", adherence=[result]))[0]
+        assert words in " ".join(summarise(Evaluation(seed=0, device="cpu", adherence=[result])))
     assert predicted_adherence("pump", training, held_out, obedient).generated.accuracy > 0.8
 
     good, bad = (usefulness("ef", training, held_out, made) for made in (obedient, mislabelled))

@@ -5,10 +5,12 @@ import transformers
 from scipy import ndimage
 
 from onetake.errors import ModelError
-from onetake.evaluation.network_features import NetworkFeatures
+from onetake.evaluation import network_features
+from onetake.evaluation.network_features import FeatureNetwork, NetworkFeatures
 from onetake.evaluation.realism import compare, extract
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.summary import summarise
+from onetake.models.vision import load_vision_transformer
 
 CPU = torch.device("cpu")
 TINY = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
@@ -29,8 +31,13 @@ def saved(folder, kind, **settings):
 
 
 @pytest.fixture(scope="module")
-def network(tmp_path_factory):
-    return NetworkFeatures(saved(tmp_path_factory.mktemp("dinov2"), "Dinov2", image_size=64), CPU)
+def dinov2(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("dinov2"), "Dinov2", image_size=64)
+
+
+@pytest.fixture(scope="module")
+def network(dinov2):
+    return NetworkFeatures.load(dinov2, CPU, trained_against=False)
 
 
 @pytest.fixture(scope="module")
@@ -68,15 +75,19 @@ def test_real_clips_cannot_be_told_from_real_ones_but_few_prove_nothing(phantoms
     found = compare({"generated": extract(phantoms[0][:100], None)}, extract(phantoms[0][100:200], None), 0)
     assert all(each["generated"].kernel.low < 0 < each["generated"].kernel.high for each in found.values())
     assert all("real" in each for each in found.values())
-    assert "could not be told from real ones in texture" in sentences(found)
+    assert all(
+        each["generated"].spread_interval.low < 1 < each["generated"].spread_interval.high
+        for each in found.values()
+    )
+    assert "have not collapsed" in sentences(found)
     assert "differ" not in sentences(found)
     made, real = ({kind: rows[:6] for kind, rows in each.items()} for each in sets[1:])
     assert "could not be told" not in sentences(compare({"generated": made}, real, 0))
 
 
-def test_features_do_not_depend_on_the_batch(phantoms, network):
+def test_features_do_not_depend_on_the_batch(phantoms, dinov2):
     clips = [*phantoms[0][:3], phantoms[0][3][:1], phantoms[0][4][:2, :40].repeat(3, axis=3)]
-    together, alone = extract(clips, network, batch=5), extract(clips, network, batch=1)
+    together, alone = (extract(clips, NetworkFeatures.load(dinov2, CPU, False), size) for size in (5, 1))
     assert {kind: len(rows) for kind, rows in together.items()} == {
         "appearance": 5,
         "texture": 5,
@@ -86,8 +97,8 @@ def test_features_do_not_depend_on_the_batch(phantoms, network):
         np.testing.assert_allclose(rows, alone[kind], atol=0.02 if kind == "appearance" else 0)  # bf16
 
 
-def test_appearance_is_the_mean_class_token(phantoms, network):
-    clip = phantoms[0][0]
+def test_appearance_is_the_mean_class_token(phantoms, dinov2):
+    clip, network = phantoms[0][0], FeatureNetwork(dinov2, CPU)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     pixels = (torch.tensor(clip[[3, 9]]).movedim(-1, 1) / 255 - mean) / std
     expected = network.network(pixels.to(network.network.dtype)).pooler_output.float().mean(0)
@@ -96,13 +107,30 @@ def test_appearance_is_the_mean_class_token(phantoms, network):
 
 def test_a_video_model_sees_the_order_of_frames(phantoms, tmp_path):
     predictor = {"pred_hidden_size": 24, "pred_num_attention_heads": 2, "pred_num_hidden_layers": 1}
-    network = NetworkFeatures(saved(tmp_path, "VJEPA2", crop_size=16, **predictor), CPU)
+    network = NetworkFeatures.load(saved(tmp_path, "VJEPA2", crop_size=16, **predictor), CPU, True)
     clip = np.random.default_rng(0).integers(0, 256, (16, 16, 16, 3), dtype=np.uint8)
     forward, backward = extract([clip, clip[::-1]], network)["video"]
     assert np.abs(forward - backward).max() > 0.02
-    assert str(tmp_path.parent) not in network.description
+    assert str(tmp_path.parent) not in network.networks["video"].description
+    assert (list(network.networks), network.trainable_kinds) == (["video"], [])
+
+
+def test_a_resnet_joins_a_network_that_was_trained_against(phantoms, dinov2, tmp_path, monkeypatch):
+    monkeypatch.setattr(network_features, "INDEPENDENT_NETWORK", str(tmp_path))
+    assert "could not be loaded" in NetworkFeatures.load(dinov2, CPU, trained_against=True).notes[0]
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    both = NetworkFeatures.load(dinov2, CPU, trained_against=True)
+    assert {kind: rows.shape for kind, rows in both(phantoms[0][:3]).items()} == {
+        "appearance": (3, 24),
+        "independent": (3, 16),
+    }
+    assert both.trainable_kinds == ["appearance"]
+    assert list(NetworkFeatures.load(dinov2, CPU, trained_against=False).networks) == ["appearance"]
+    with pytest.raises(ModelError, match="not a plain vision transformer"):
+        load_vision_transformer(str(tmp_path))  # so nothing can be trained against it
 
 
 def test_other_networks_are_refused(tmp_path):
     with pytest.raises(ModelError, match="not a plain vision transformer"):
-        NetworkFeatures(saved(tmp_path, "Bert", vocab_size=8, intermediate_size=8), CPU)
+        FeatureNetwork(saved(tmp_path, "Bert", vocab_size=8, intermediate_size=8), CPU)

@@ -81,6 +81,23 @@ def test_measures_everything_on_the_test_split(evaluated):
     assert found.adherence[2].real.error == pytest.approx(2)  # 50 against 47, 50 and 53
     assert sorted(seen[3:]) == sorted(seen[:3] * 2)  # generated clips have the real ones' shapes
     assert len(found.usefulness) == 2
+    studies = [
+        (each.label, each.metric, each.test_patients, each.synthetic_clips)
+        for each in found.usefulness_studies
+    ]
+    assert studies == [("ef", "R²", 3, 7), ("<b>view", "AUC", 3, 7)]
+    assert [(each.clips, each.generator_saw_more) for each in found.usefulness_studies[0].amounts] == [
+        (4, True),
+        (7, False),
+    ]
+    assert [(each.label, each.observed) for each in found.effects] == [
+        ("ef", False),
+        ("<b>view", False),
+        ("ef", True),
+        ("<b>view", True),
+    ]
+    assert {name: len(sets) for name, sets in found.ratios.items()} == {"seam": 3, "flicker": 3, "travel": 3}
+    assert found.trained_against == []
     assert [(each.keep, each.clips) for each in found.completion] == [("first", 2), ("every:4", 2)]
     assert (found.copies.searched_clips, found.copies.calibration_clips) == (7, 5)
     assert [each.steps for each in found.steps] == [1, 2, 4, 16]
@@ -106,7 +123,7 @@ def test_the_report_plays_and_keeps_names_as_text(evaluated, browser_page, tmp_p
     for video in videos:
         video.scroll_into_view_if_needed()  # Chromium starts a muted video when it comes into view
         browser_page.wait_for_function("v => v.videoWidth && v.played.length", arg=video.element_handle())
-    assert browser_page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 8
+    assert browser_page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 13
     assert MARKUP in browser_page.locator(".pair figcaption").first.inner_text()
     assert f"<b>view: {MARKUP}" in browser_page.inner_text("body")
     assert browser_page.evaluate("window.ran") is None
@@ -132,7 +149,7 @@ def test_unlabelled_stills_with_none_held_out_and_no_feature_model(tmp_path, cap
     assert found == json.loads((run / "evaluation.json").read_text(encoding="utf-8"))
     assert (found["reference"], list(found["realism"])) == ("train", ["texture"])
     assert not found["copies"]["calibrated_on_held_out"]
-    assert "flatters" in found["summary"][-1]
+    assert any("were trained on, which flatters" in sentence for sentence in found["summary"])
     for words in ("Cannot load the feature model", "takes no labels", "are stills", "Completion is not"):
         assert words in printed.err
     with pytest.raises(ConfigError, match="no labels for `measure`"):
@@ -147,7 +164,7 @@ def test_unlabelled_stills_with_none_held_out_and_no_feature_model(tmp_path, cap
     for index in range(1, 6):
         (tmp_path / "moved" / f"{index}.npy").unlink()
     found = onetake.evaluate(run, count=2, features=None)
-    assert (found.realism, found.copies) == ({}, None)
+    assert (found.realism, found.copies.searched_clips) == ({}, 6)  # the removed ones are still in the cache
     assert found.notes[0].startswith("5 clips were added, removed or changed")
 
 
@@ -174,6 +191,7 @@ def test_compares_two_folders(tmp_path, capsys):
     pair = found["copies"]["closest"][0]
     assert (pair["generated"], pair["real"], pair["shift"], pair["mirrored"]) == ("3.npy", "5.npy", 2, True)
     assert found["realism"]["motion"]["generated"]["kernel"]["value"] < 0.2  # lengths do not tell them apart
+    assert found["ratios"]["flicker"]["generated"]["value"] == pytest.approx(1, abs=0.2)
     assert "4 generated clips against 8 reference clips" in command(capsys, *arguments).out
     assert len(list(made.iterdir())) == 4
 
@@ -187,6 +205,11 @@ def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
         ({"run": clips, "against": tmp_path / "absent"}, DataError, "no folder"),
         ({"run": clips, "against": clips / "00.mp4"}, DataError, "one clip"),
         ({"run": clips, "against": clips, "measure": len}, ConfigError, "Leave it out"),
+        ({"run": clips, "against": clips, "checkpoint": "best"}, ConfigError, "no --checkpoint"),
+        ({"run": [run, run]}, ConfigError, "named twice"),
+        ({"run": []}, ConfigError, "Give a run"),
+        ({"run": run, "checkpoint": [None, 12345]}, onetake.OnetakeError, "12345"),
+        ({"run": run, "out": clips}, ConfigError, "holds files"),
     ]:
         with pytest.raises(error, match=words):
             onetake.evaluate(**arguments, features=None)

@@ -9,6 +9,7 @@ from onetake import __version__
 from onetake.cli import share, training
 from onetake.cli.evaluate import evaluate
 from onetake.cli.sample import sample
+from onetake.cli.study import study
 
 app = App(
     name="onetake",
@@ -39,5 +40,6 @@ app.command(training.train, sort_key=2)
 app.command(training.train_tokenizer, sort_key=3)
 app.command(sample, sort_key=4)
 app.command(evaluate, sort_key=5)
-app.command(share.export, sort_key=6)
-app.command(share.serve, sort_key=7)
+app.command(study, sort_key=6)
+app.command(share.export, sort_key=7)
+app.command(share.serve, sort_key=8)

@@ -8,32 +8,56 @@ from cyclopts import Parameter
 
 
 def evaluate(
-    run: Path,
+    run: list[Path],
     /,
     *,
     against: Path | None = None,
+    checkpoint: list[str] | None = None,
+    out: Path | None = None,
     count: int = 128,
     features: str = "facebook/dinov2-small",
     seed: int = 0,
     device: str = "auto",
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
-    """Measure realism, diversity, label adherence, completion, copies and speed, and complete the report.
+    """Measure copies, realism, diversity, labels, usefulness and speed, and complete the report.
 
     Args:
-        run: A run, or with --against a folder of clips.
+        run: A run, several to set side by side, or with --against a folder of clips.
         against: A folder of real clips to compare that folder with.
+        checkpoint: best, last or a step, in place of the published model. Repeat it to compare several.
+        out: A new or empty folder for the tables, as CSV and LaTeX, and the figures.
         count: How many clips to generate, and the most real ones to compare them with.
-        features: The Hub id or folder of a DINOv2 or V-JEPA 2 model, or none.
+        features: The Hub id or folder of a DINOv2, ResNet or V-JEPA 2 model, or none.
         seed: Fixes the generated clips and the intervals.
         device: cpu, cuda, cuda:1, mps. By default the best there is.
-        as_json: Print JSON.
+        as_json: Print JSON: one evaluation, or a list of several.
     """
-    from onetake.evaluation.tables import as_text
-    from onetake.workflows.evaluate import evaluate
+    from onetake.evaluation.showing import side_by_side
+    from onetake.evaluation.showing.table import as_text
+    from onetake.evaluation.showing.tables import tables
+    from onetake.workflows.evaluate import evaluate, models_asked
 
-    found = evaluate(run, against=against, count=count, features=features, seed=seed, device=device)
+    asked = checkpoint or None
+    results = evaluate(
+        run,
+        against=against,
+        checkpoint=asked,
+        out=out,
+        count=count,
+        features=features,
+        seed=seed,
+        device=device,
+    )
     if as_json:
-        print(json.dumps(found.model_dump(mode="json"), indent=2))
+        dumped = [found.model_dump(mode="json") for found in results]
+        print(json.dumps(dumped if len(dumped) > 1 else dumped[0], indent=2))
+        return
+    if len(results) > 1:
+        models = {model.name: found for model, found in zip(models_asked(run, asked), results, strict=True)}
+        print(as_text(list(side_by_side.sentences(models)), side_by_side.tables(models)))
     else:
-        print(as_text(found) + ("" if against else f"\n\nReport  {run / 'report.html'}"))
+        print(as_text(results[0].summary, tables(results[0])))
+    written = [f"Report  {each / 'report.html'}" for each in run if not (against or checkpoint)]
+    if written := written + [f"Files   {out}"] * bool(out):
+        print("", *written, sep="\n")

@@ -12,7 +12,7 @@ from onetake.data.batches import spread_evenly
 from onetake.errors import ConfigError
 from onetake.evaluation.features import layout
 from onetake.evaluation.predictor import predict, score
-from onetake.evaluation.results import Adherence, Usefulness
+from onetake.evaluation.results import Adherence, Score, Usefulness
 
 Measure = Callable[[np.ndarray], Any]
 """From a uint8 (T, H, W, C) clip to its labels: a mapping, an object with attributes, or the only one."""
@@ -24,10 +24,16 @@ FEWEST_TO_LEARN = 4
 class Examples:
     inputs: np.ndarray  # (clips, width)
     labels: Sequence[Labels]
+    patients: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, clips: Iterable[np.ndarray], labels: Sequence[Labels]) -> Self:
-        return cls(np.array([layout(clip) for clip in clips], dtype=float), labels)
+    def of(
+        cls, clips: Iterable[np.ndarray], labels: Sequence[Labels], patients: Sequence[str] | None = None
+    ) -> Self:
+        return cls(np.array([layout(clip) for clip in clips], dtype=float), labels, patients)
+
+    def score(self, name: str, found: Sequence[Label]) -> Score | None:
+        return score(found, self.column(name), self.patients)
 
     def column(self, name: str) -> list[Label]:
         return [row.get(name) for row in self.labels]
@@ -48,9 +54,7 @@ def predicted_adherence(
     rows = training.labelled(name)
     if len(rows) < FEWEST_TO_LEARN:
         return None
-    real, generated = (
-        score(training.teach(name, rows, each), each.column(name)) for each in (held_out, made)
-    )
+    real, generated = (each.score(name, training.teach(name, rows, each)) for each in (held_out, made))
     return Adherence(label=name, judge="predictor", real=real, generated=generated) if generated else None
 
 
@@ -59,7 +63,7 @@ def usefulness(name: str, training: Examples, held_out: Examples, made: Examples
     if count < FEWEST_TO_LEARN:
         return None
     synthetic, real = (
-        score(each.teach(name, spread_evenly(each.labelled(name), count), held_out), held_out.column(name))
+        held_out.score(name, each.teach(name, spread_evenly(each.labelled(name), count), held_out))
         for each in (made, training)
     )
     if not (synthetic and real):
@@ -72,13 +76,15 @@ def measured_adherence(
     schema: LabelSchema,
     held_out: Iterable[tuple[np.ndarray, Labels]],
     made: Iterable[tuple[np.ndarray, Labels]],
+    patients: Sequence[str] | None = None,  # of the held-out clips
 ) -> list[Adherence]:
     # Each call gets a copy, so that a function which draws on its clip spoils no other score.
     sets = [[(_read(measure(clip.copy()), schema), row) for clip, row in each] for each in (held_out, made)]
     results = []
     for name in schema.names:
         real, generated = (
-            score([found[name] for found, _ in each], [row.get(name) for _, row in each]) for each in sets
+            score([found[name] for found, _ in each], [row.get(name) for _, row in each], groups)
+            for each, groups in zip(sets, (patients, None), strict=True)
         )
         if generated:
             results.append(Adherence(label=name, judge="measure", real=real, generated=generated))

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from onetake.data.randomness import rng_at
 from onetake.evaluation.fidelity import psnr, ssim
+from onetake.evaluation.intervals import Bootstrap, percentile_interval
 from onetake.evaluation.results import Completion, Fidelity
 from onetake.models.pixels import from_pictures
 
@@ -15,19 +17,27 @@ Complete = Callable[[int, dict[int, np.ndarray]], np.ndarray]
 EVERY = 4
 
 
-def score_completion(clips: Sequence[np.ndarray], complete: Complete) -> list[Completion]:
+def score_completion(
+    clips: Sequence[np.ndarray], complete: Complete, patients: Sequence[str] | None = None
+) -> list[Completion]:
     """From the first frame, and from every fourth, each on the clips long enough for it."""
     results = []
     for keep, shortest in (("first", 2), (f"every:{EVERY}", EVERY + 1)):
-        scores = []
+        scores, groups = [], []
         for place, clip in enumerate(clips):
             if len(clip) >= shortest:
                 shown = [0] if keep == "first" else list(range(0, len(clip), EVERY))
                 made = complete(place, {index: clip[index] for index in shown})
                 scores.append([_on_hidden(each, clip, shown) for each in (made, *_baselines(clip, shown))])
+                groups.append(patients[place] if patients else str(place))
         if scores:
             model, repeat, blend = (Fidelity(psnr=a, ssim=b) for a, b in np.mean(scores, axis=0))
-            results.append(Completion(keep=keep, clips=len(scores), model=model, repeat=repeat, blend=blend))
+            bootstrap = Bootstrap.of_patients(groups, rng_at("completion"))
+            gains = np.array([made[0] - blended[0] for made, _, blended in scores])
+            gain = percentile_interval(bootstrap.mean(gains), bootstrap.units)
+            results.append(
+                Completion(keep=keep, clips=len(scores), model=model, repeat=repeat, blend=blend, gain=gain)
+            )
     return results
 
 

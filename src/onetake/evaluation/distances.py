@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from onetake.evaluation.results import Estimate
+from onetake.evaluation.intervals import Bootstrap, Estimate, divide, percentile_interval
 
 KERNEL_RESAMPLES, FRECHET_RESAMPLES = 500, 30
 NEIGHBOURS = 5
@@ -71,3 +71,12 @@ def density_and_coverage(made: np.ndarray, real: np.ndarray) -> tuple[float, flo
 def spread(points: np.ndarray) -> float:
     """The mean distance between two clips."""
     return float(pdist(points).mean())
+
+
+def spread_ratio(made: np.ndarray, real: np.ndarray, rng: np.random.Generator) -> Estimate | None:
+    def spreads(points: np.ndarray) -> np.ndarray:
+        weights = Bootstrap.of_clips(len(points), rng).weights
+        pairs = weights.sum(1) ** 2 - (weights**2).sum(1)  # of two different clips
+        return divide((weights @ cdist(points, points) * weights).sum(1), pairs)
+
+    return percentile_interval(divide(spreads(made), spreads(real)), min(len(made), len(real)))

@@ -1,12 +1,14 @@
 """The stages of judging a run."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onetake.data.batches import spread_evenly
 from onetake.data.labels import Labels
+from onetake.data.windows import cache_key
+from onetake.errors import DataError
 from onetake.evaluation.adherence import (
     Examples,
     Measure,
@@ -15,12 +17,16 @@ from onetake.evaluation.adherence import (
     usefulness,
 )
 from onetake.evaluation.completion import score_completion
-from onetake.evaluation.generating import generate_like
+from onetake.evaluation.effect import label_effects
+from onetake.evaluation.generating import generate_like, reconstruct
 from onetake.evaluation.network_features import NetworkFeatures
+from onetake.evaluation.patients import held_out_clips, patients_of
+from onetake.evaluation.ratios import Statistics, ratios
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
 from onetake.evaluation.results import Evaluation, Steps
-from onetake.models.pixels import from_pictures, to_pictures
+from onetake.evaluation.usefulness.learners import Predictor
+from onetake.evaluation.usefulness.of_run import study_usefulness
 from onetake.pipeline import VideoPipeline
 from onetake.system.hardware import check_fits
 from onetake.system.progress import bar
@@ -39,11 +45,11 @@ class RunJudge:
         pipe: VideoPipeline,
         real: RealClips,
         count: int,
-        network: NetworkFeatures | None,
+        network: NetworkFeatures,
     ) -> None:
         self.found, self.pipe, self.real, self.count, self.network = found, pipe, real, count, network
         self.training = real.split("train")
-        self.held_out = spread_evenly(real.split("test") or real.split("val"), count)
+        self.held_out = spread_evenly(held_out_clips(real), count)
         if len(self.held_out) >= FEWEST:
             found.reference = "test" if real.split("test") else "val"
             self.reference, self.others = self.held_out, spread_evenly(self.training, count)
@@ -51,45 +57,60 @@ class RunJudge:
             some = spread_evenly(self.training, 2 * count)
             found.reference, self.reference, self.others = "train", some[::2], some[1::2]
         found.real_clips, found.generated_clips = len(self.reference), count
+        found.real_patients = len(set(patients_of(self.reference)))
+        found.reference_digest = cache_key(sorted(clip.key for clip in self.reference))
 
-    def judge(self, measure: Measure | None) -> None:
+    def judge(self, measure: Measure | None, predictor: Predictor | None) -> None:
+        self._check_labels()
         self.found.notes += self.real.doubts()
         if self.pipe.spec.observe.share == 1:
             self._note("This model always saw a real frame in training. Only completion gives it one here.")
         largest = max(clip.frames * clip.size[0] * clip.size[1] for clip in self.reference)
-        check_fits(self.count * largest * self.real.data.channels, "That many clips", "Lower --count.")
+        check_fits(3 * self.count * largest * self.real.data.channels, "That many clips", "Lower --count.")
         with bar("Evaluating") as advance:
             advance(0, 10, "sampling")
             made, labels = generate_like(self.pipe, self.reference, self.count, self.found.seed)
             advance(1, 10, "labels")
             self._labels(made, labels, measure)
+            self._effects()
             advance(2, 10, "realism")
             reference = extract(self.real.pictures(self.reference), self.network)
             self._realism(made, reference)
-            advance(6, 10, "completion and copies")
+            advance(4, 10, "completion and copies")
             self._completion()
             self._copies(made)
-            advance(7, 10, "steps")
+            advance(5, 10, "usefulness")
+            if self.pipe.spec.labels.conditions:
+                study_usefulness(self.found, self.pipe, self.real, self.network, predictor)
+            advance(8, 10, "steps")
             self.found.steps = [self._at_steps(steps, reference) for steps in STEP_COUNTS]
             advance(10, 10)
 
     def _note(self, text: str) -> None:
         self.found.notes.append(text)
 
-    def _reconstructions(self) -> Iterator[np.ndarray]:
-        """Of other clips than the reference: a set that held its originals would seem too near."""
-        tokenizer = self.pipe.tokenizer
-        for clip in self.real.pictures(self.others):
-            latents = tokenizer.encode(from_pictures(clip)[None].to(self.pipe.device))
-            yield to_pictures(tokenizer.decode(latents, len(clip), clip.shape[1:3])[0])
+    def _check_labels(self) -> None:
+        for column in self.pipe.spec.labels.conditions:
+            values = (clip.entry.labels.get(column.name) for clip in self.real.clips)
+            if any(each is not None and isinstance(each, str) != bool(column.categories) for each in values):
+                raise DataError(
+                    f"'{column.name}' has changed between numbers and words since the training. "
+                    "Put the table back as it was."
+                )
 
     def _realism(self, made: Sequence[np.ndarray], reference: Features) -> None:
+        # Other clips than the reference are reconstructed: a set that held its originals would seem too near.
+        others, patients = list(self.real.pictures(self.others)), patients_of(self.others)
         sets = {
-            "generated": extract(made, self.network),
-            "reconstructed": extract(self._reconstructions(), self.network),
-            "real": extract(self.real.pictures(self.others), self.network),
+            "generated": (made, None),
+            "reconstructed": (list(reconstruct(self.pipe, others, self.found.seed)), patients),
+            "real": (others, patients),
         }
-        self.found.realism = compare(sets, reference, self.found.seed)
+        features = {name: extract(clips, self.network) for name, (clips, _) in sets.items()}
+        self.found.realism = compare(features, reference, self.found.seed)
+        real = Statistics.of(self.real.pictures(self.reference), patients_of(self.reference))
+        statistics = {name: Statistics.of(*each) for name, each in sets.items()}
+        self.found.ratios = ratios(statistics, real, self.found.seed)
         if not self.found.realism:
             self._note("Realism and diversity need more real clips than this run has.")
         elif "motion" not in self.found.realism:
@@ -101,7 +122,7 @@ class RunJudge:
             self._note("This model takes no labels, so adherence and usefulness are not measured.")
             return
         training, held_out = (
-            Examples.of(self.real.pictures(clips), [clip.entry.labels for clip in clips])
+            Examples.of(self.real.pictures(clips), [clip.entry.labels for clip in clips], patients_of(clips))
             for clips in (spread_evenly(self.training, PREDICTOR_CLIPS), self.held_out)
         )
         sets = (training, held_out, Examples.of(made, labels))
@@ -112,11 +133,16 @@ class RunJudge:
                 self._note(f"Too few clips have the label '{name}' for a predictor to learn it.")
             if useful := usefulness(name, *sets):
                 found.usefulness.append(useful)
-            elif adherence:
-                self._note(f"Usefulness for '{name}' needs more generated clips, or held-out ones with it.")
         if measure:
             real = zip(self.real.pictures(self.held_out), held_out.labels, strict=True)
-            found.adherence += measured_adherence(measure, schema, real, zip(made, labels, strict=True))
+            generated = zip(made, labels, strict=True)
+            found.adherence += measured_adherence(measure, schema, real, generated, held_out.patients)
+
+    def _effects(self) -> None:
+        self.found.effects = label_effects(self.pipe, self.found.seed)
+        if self.pipe.spec.observe.share and self.pipe.spec.window > 1:
+            picture = next(self.real.pictures(self.reference[:1]))[0]
+            self.found.effects += label_effects(self.pipe, self.found.seed, observed={0: picture})
 
     def _completion(self) -> None:
         spec = self.pipe.spec
@@ -142,7 +168,9 @@ class RunJudge:
             assert output.frames is not None
             return output.frames[0]
 
-        self.found.completion = score_completion(list(self.real.pictures(clips)), complete)
+        self.found.completion = score_completion(
+            list(self.real.pictures(clips)), complete, patients_of(clips)
+        )
 
     def _copies(self, made: Sequence[np.ndarray]) -> None:
         self.found.copies = self.real.find_copies(made)

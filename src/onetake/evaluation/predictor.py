@@ -1,12 +1,14 @@
 """A small label predictor: ridge regression in closed form, so it takes no tuning and no time."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from onetake.data.labels import Label
+from onetake.data.randomness import rng_at
+from onetake.evaluation.intervals import Bootstrap, divide, percentile_interval
 from onetake.evaluation.results import Score
+from onetake.evaluation.usefulness.metrics import r2
 
 PENALTIES = np.logspace(-5, 1, 13)  # as shares of the largest eigenvalue
 
@@ -34,15 +36,23 @@ def predict(known: np.ndarray, labels: Sequence[Label], asked: np.ndarray) -> li
     return [categories[index] for index in found.argmax(1)] if categories else found[:, 0].tolist()
 
 
-def score(found: Sequence[Label], wanted: Sequence[Label]) -> Score | None:
-    """Over the clips that have both. R² is 1 - MSE / var(wanted), and not a squared correlation."""
-    pairs = [(a, b) for a, b in zip(found, wanted, strict=True) if a is not None and b is not None]
-    if not pairs:
+def score(
+    found: Sequence[Label], wanted: Sequence[Label], patients: Sequence[str] | None = None
+) -> Score | None:
+    """Over the clips that have both. Without `patients`, each clip counts as one."""
+    rows = [row for row, pair in enumerate(zip(found, wanted, strict=True)) if None not in pair]
+    if not rows:
         return None
-    if isinstance(pairs[0][1], str):
-        commonest = max(Counter(b for _, b in pairs).values())
-        right = sum(a == b for a, b in pairs)
-        return Score(clips=len(pairs), accuracy=right / len(pairs), majority=commonest / len(pairs))
-    measured, asked = np.array(pairs, dtype=float).T
-    r2 = 1 - np.mean((measured - asked) ** 2) / asked.var() if np.ptp(asked) else None
-    return Score(clips=len(pairs), r2=r2, error=np.abs(measured - asked).mean())
+    given, asked = (np.array([each[row] for row in rows]) for each in (found, wanted))
+    bootstrap = Bootstrap.of_patients(
+        [patients[row] if patients else str(row) for row in rows], rng_at("score")
+    )
+    if isinstance(wanted[rows[0]], str):
+        accuracy = bootstrap.mean(given == asked)
+        majority = np.max([bootstrap.mean(asked == name) for name in np.unique(asked)], axis=0)
+        skill = percentile_interval(divide(accuracy - majority, 1 - majority), bootstrap.units)
+        return Score(clips=len(rows), accuracy=accuracy[0], majority=majority[0], skill=skill)
+    skill = percentile_interval(r2(asked, given, bootstrap.weights), bootstrap.units)
+    return Score(
+        clips=len(rows), r2=skill.value if skill else None, error=np.abs(given - asked).mean(), skill=skill
+    )

@@ -8,9 +8,16 @@ import numpy as np
 
 from onetake.data.randomness import rng_at
 from onetake.evaluation import features
-from onetake.evaluation.distances import density_and_coverage, frechet_distance, kernel_distance, spread
+from onetake.evaluation.distances import (
+    density_and_coverage,
+    frechet_distance,
+    kernel_distance,
+    spread,
+    spread_ratio,
+)
+from onetake.evaluation.intervals import Estimate
 from onetake.evaluation.network_features import NetworkFeatures
-from onetake.evaluation.results import Estimate, Likeness
+from onetake.evaluation.results import Likeness
 
 Features = dict[str, np.ndarray]  # by kind, (clips, width)
 
@@ -23,15 +30,15 @@ def extract(clips: Iterable[np.ndarray], network: NetworkFeatures | None, batch:
     rows: dict[str, list[np.ndarray]] = defaultdict(list)
     remaining = iter(clips)
     while some := list(islice(remaining, batch)):
-        if network:
-            rows[network.kind].extend(network(some))
+        for kind, found in (network(some) if network else {}).items():
+            rows[kind].extend(found)
         rows["texture"].extend(map(features.texture, some))
         rows["motion"].extend(row for row in map(features.motion, some) if row is not None)
     return {kind: np.array(found, dtype=float) for kind, found in rows.items() if found}
 
 
-def describe_kinds(network: NetworkFeatures | None) -> dict[str, str]:
-    learned = {network.kind: network.description} if network else {}
+def describe_kinds(network: NetworkFeatures) -> dict[str, str]:
+    learned = {kind: each.description for kind, each in network.networks.items()}
     return learned | {"texture": features.TEXTURE, "motion": features.MOTION}
 
 
@@ -74,4 +81,5 @@ def _likeness(made: np.ndarray, real: np.ndarray, seed: int) -> Likeness:
         density=density,
         coverage=coverage,
         spread=spread(scaled[0]),
+        spread_interval=spread_ratio(made, real, rng_at(seed, "bootstrap")),
     )

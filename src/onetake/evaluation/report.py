@@ -16,8 +16,9 @@ from onetake.config.schema import LOCAL_PATHS, RunConfig
 from onetake.config.tree import leaves
 from onetake.data.labels import Labels
 from onetake.evaluation.copy_findings import Pair
-from onetake.evaluation.results import Estimate, Evaluation
-from onetake.evaluation.tables import tables
+from onetake.evaluation.results import Evaluation
+from onetake.evaluation.showing.figures import figures, new_figure
+from onetake.evaluation.showing.tables import tables
 from onetake.media import tile, write_video
 from onetake.system.storage import write_text
 
@@ -63,8 +64,8 @@ def write_report(
         summary=summary,
         findings=findings,
         found=found,
-        tables=tables(found) if found else {},
-        plots={"Realism and diversity": _realism_plots(found), "Steps": _steps_plots(found)} if found else {},
+        tables=tables(found) if found else [],
+        plots=_plots(found) if found else {},
         comparisons=comparisons,
         held_out=held_out,
         curves=[plot for each in curves if (plot := _curve(*each))],
@@ -76,8 +77,7 @@ def write_report(
 
 
 def _curve(stage: str, curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
-    figure = Figure(figsize=(4.4, 3), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = new_figure()
     for key, label in curve.lines.items():
         if points := [(row["step"], row[key]) for row in rows if key in row]:
             style = (
@@ -93,44 +93,16 @@ def _curve(stage: str, curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | N
     return _picture(figure)
 
 
-def _realism_plots(found: Evaluation) -> list[tuple[str, str]]:
-    plots = []
-    for kind, sets in found.realism.items():
-        figure = Figure(figsize=(4.4, 2), layout="constrained")
-        axes = figure.subplots()
-        values, errors = _with_errors([each.kernel for each in sets.values()])
-        axes.errorbar(values, list(sets), xerr=errors, fmt="o", capsize=3)
-        axes.axvline(0, color="0.7", linewidth=0.8)
-        axes.set(title=f"Kernel distance: {kind}", ylim=(len(sets) - 0.5, -0.5))
-        plots.append(_picture(figure))
-    return plots
-
-
-def _steps_plots(found: Evaluation) -> list[tuple[str, str]]:
-    if not (found.steps and found.steps[0].kernel):
-        return []
-    figure = Figure(figsize=(4.4, 3), layout="constrained")
-    axes, steps = figure.subplots(), [str(each.steps) for each in found.steps]
-    for kind in found.steps[0].kernel:
-        values, errors = _with_errors([each.kernel[kind] for each in found.steps])
-        axes.errorbar(steps, values, yerr=errors, marker="o", markersize=3, capsize=3, label=kind)
-    axes.set(title="Kernel distance by steps", xlabel="steps")
-    figure.legend(frameon=False, loc="outside lower center", ncols=3)
-    return [_picture(figure)]
-
-
-def _with_errors(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
-    values, *ends = np.array([(each.value, each.low, each.high) for each in estimates]).T
-    return values, np.abs(ends - values)
+def _plots(found: Evaluation) -> dict[str, list[tuple[str, str]]]:
+    """By the name of the table that they stand under."""
+    return {name: [_picture(each) for each in drawn.values()] for name, drawn in figures(found).items()}
 
 
 def _picture(figure: Figure) -> tuple[str, str]:
     """Its title and its URI."""
-    (axes,) = figure.axes
-    axes.spines[["top", "right"]].set_visible(False)
     picture = io.BytesIO()
     figure.savefig(picture, format="svg")
-    return axes.get_title(), _uri("image/svg+xml", picture.getvalue())
+    return figure.axes[0].get_title(), _uri("image/svg+xml", picture.getvalue())
 
 
 def _video_uri(frames: np.ndarray, fps: float | None) -> str:

@@ -1,5 +1,6 @@
 """What an evaluation finds, as it is stored in `evaluation.json`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -7,19 +8,14 @@ from pydantic import BaseModel, ValidationError
 
 from onetake.data.windows import cache_key
 from onetake.evaluation.copy_findings import Copies
+from onetake.evaluation.effect import Effect
+from onetake.evaluation.intervals import Estimate
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
 
 EVALUATION_FILE = "evaluation.json"
+CHECKPOINT_EVALUATIONS = "evaluations"  # of other weights than the published ones, named by their digest
 EVALUATION_FORMAT_VERSION = 1
-
-
-class Estimate(BaseModel):
-    """With its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Likeness(BaseModel):
@@ -30,6 +26,7 @@ class Likeness(BaseModel):
     density: float
     coverage: float
     spread: float
+    spread_interval: Estimate | None = None
 
 
 class Score(BaseModel):
@@ -40,6 +37,7 @@ class Score(BaseModel):
     error: float | None = None
     accuracy: float | None = None
     majority: float | None = None  # the accuracy of always naming the commonest category
+    skill: Estimate | None = None  # 0 for a constant guess and 1 for a perfect one
 
 
 class Adherence(BaseModel):
@@ -58,6 +56,30 @@ class Usefulness(BaseModel):
     real: Score
 
 
+class RealAmount(BaseModel):
+    """By metric, the scores after training on this many real patients, without and with synthetic clips."""
+
+    patients: int
+    clips: int
+    generator_saw_more: bool  # if so, `both` draws on real data that `real` lacks
+    real: dict[str, Estimate]
+    both: dict[str, Estimate]
+    gain: dict[str, Estimate]  # both - real, on the same resamples
+
+
+class UsefulnessStudy(BaseModel):
+    label: str
+    kind: str
+    predictor: str
+    metric: str  # the leading one
+    chance: float  # what guessing reaches in it
+    test_clips: int
+    test_patients: int
+    synthetic_clips: int
+    synthetic: dict[str, Estimate]  # by metric, after training on synthetic clips alone
+    amounts: list[RealAmount]  # rising
+
+
 class Fidelity(BaseModel):
     psnr: float
     ssim: float
@@ -69,6 +91,7 @@ class Completion(BaseModel):
     model: Fidelity
     repeat: Fidelity
     blend: Fidelity
+    gain: Estimate | None = None  # the model's PSNR less that of blending
 
 
 class Steps(BaseModel):
@@ -81,17 +104,24 @@ class Steps(BaseModel):
 class Evaluation(BaseModel):
     format_version: int = EVALUATION_FORMAT_VERSION
     model_digest: str | None = None
+    checkpoint: str | None = None  # as it was asked for; None for the published model
     summary: list[str] = []  # holds no file name and no path
     notes: list[str] = []  # what was left out, and why
     seed: int
     device: str
     reference: Literal["test", "val", "train", "folder"] | None = None
+    reference_digest: str | None = None  # equal for evaluations against the same pictures
     real_clips: int = 0
+    real_patients: int | None = None
     generated_clips: int = 0
     features: dict[str, str] = {}  # what each kind is
     realism: dict[str, dict[str, Likeness]] = {}  # by kind, then generated, reconstructed or real
+    trained_against: list[str] = []  # the kinds whose network the model may have learned to please
+    ratios: dict[str, dict[str, Estimate]] = {}  # by seam, flicker or travel, then by set
+    effects: list[Effect] = []
     adherence: list[Adherence] = []
     usefulness: list[Usefulness] = []
+    usefulness_studies: list[UsefulnessStudy] = []
     completion: list[Completion] = []
     copies: Copies | None = None
     steps: list[Steps] = []
@@ -105,9 +135,14 @@ def model_digest(pipe: VideoPipeline) -> str:
 
 def current_evaluation(run: Path, pipe: VideoPipeline) -> Evaluation | None:
     """The run's stored evaluation, if it can be read and describes these very weights."""
-    try:
-        stored = Evaluation.model_validate_json((run / EVALUATION_FILE).read_bytes())
-    except (OSError, ValidationError):
-        return None
-    known = stored.format_version <= EVALUATION_FORMAT_VERSION
-    return stored if known and stored.model_digest == model_digest(pipe) else None
+    digest = model_digest(pipe)
+    for path in (run / EVALUATION_FILE, checkpoint_evaluation(run, digest)):
+        with suppress(OSError, ValidationError):
+            stored = Evaluation.model_validate_json(path.read_bytes())
+            if stored.format_version <= EVALUATION_FORMAT_VERSION and stored.model_digest == digest:
+                return stored
+    return None
+
+
+def checkpoint_evaluation(run: Path, digest: str) -> Path:
+    return run / CHECKPOINT_EVALUATIONS / f"{digest}.json"

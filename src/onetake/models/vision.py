@@ -1,4 +1,4 @@
-"""Load a pretrained vision transformer, whose features measure or train our own networks."""
+"""Load a pretrained vision network, whose features measure or train our own networks."""
 
 import inspect
 from pathlib import Path
@@ -9,6 +9,7 @@ from torch import Tensor, float32
 from onetake.errors import ModelError
 
 IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+NEVER_TRAINED_AGAINST = ("resnet", "vjepa2")  # `load_vision_transformer` refuses these model types
 
 
 def imagenet_pixels(images: Tensor) -> Tensor:
@@ -17,13 +18,37 @@ def imagenet_pixels(images: Tensor) -> Tensor:
     return (images - mean) / std
 
 
-def load_vision_transformer(name: str, *, video: bool = False) -> tuple[Any, dict[str, bool]]:
-    """From a Hub id or a folder, with the keywords to call it with at any size. `video` admits V-JEPA 2."""
+def load_vision_transformer(name: str) -> tuple[Any, dict[str, bool]]:
+    """From a Hub id or a folder, with the keywords to call it with at any size."""
+    return _load(name, ())
+
+
+def load_feature_network(name: str) -> tuple[Any, dict[str, bool]]:
+    """The same, for measuring, which also takes a ResNet or V-JEPA 2."""
+    return _load(name, NEVER_TRAINED_AGAINST)
+
+
+def _load(name: str, other_types: tuple[str, ...]) -> tuple[Any, dict[str, bool]]:
+    network, missing_keys = _read(name)
+    has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
+    is_plain = has_class_token and isinstance(getattr(network.config, "patch_size", None), int)
+    if not (is_plain or network.config.model_type in other_types):
+        raise ModelError(f"'{name}' is a {type(network).__name__}, not a plain vision transformer.")
+    if missing := sorted(key for key in missing_keys if not key.startswith("pooler.")):
+        raise ModelError(f"'{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+    accepted = inspect.signature(network.forward).parameters
+    return network, {key: True for key in ("interpolate_pos_encoding", "skip_predictor") if key in accepted}
+
+
+def _read(name: str) -> tuple[Any, list[str]]:
+    """The network, and the weights that its files lack."""
     from transformers import AutoModel, logging  # takes seconds to import
 
     logging.disable_progress_bar()
     location = str(Path(name).expanduser()) if name.startswith("~") else name
     options = {"dtype": float32, "trust_remote_code": False, "output_loading_info": True}
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # or it prints a table about the classifier's head, which is not used
     try:
         try:  # a stored copy first, so that a machine without a network waits for no time-out
             network, report = AutoModel.from_pretrained(location, local_files_only=True, **options)
@@ -34,11 +59,6 @@ def load_vision_transformer(name: str, *, video: bool = False) -> tuple[Any, dic
         raise ModelError(
             f"Cannot load the feature model '{name}': {reason}. A first use needs the internet."
         ) from error
-    has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
-    is_known = has_class_token or (video and network.config.model_type == "vjepa2")
-    if not (is_known and isinstance(getattr(network.config, "patch_size", None), int)):
-        raise ModelError(f"'{name}' is a {type(network).__name__}, not a plain vision transformer.")
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise ModelError(f"'{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
-    accepted = inspect.signature(network.forward).parameters
-    return network, {key: True for key in ("interpolate_pos_encoding", "skip_predictor") if key in accepted}
+    finally:
+        logging.set_verbosity(verbosity)
+    return network, list(report["missing_keys"])

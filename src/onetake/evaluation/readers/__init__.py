@@ -1,0 +1,1 @@
+"""The reader study: can people tell generated clips from real ones?"""

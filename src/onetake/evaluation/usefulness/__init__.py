@@ -1,0 +1,1 @@
+"""The usefulness study: does a predictor learn from synthetic clips what it needs for real patients?"""

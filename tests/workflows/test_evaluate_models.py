@@ -1,0 +1,171 @@
+"""`evaluate` of checkpoints and of several runs, its files for a paper, and what it does with patients."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import onetake
+from onetake.cli import main
+from onetake.data.labels.tables import write_table
+from onetake.data.phantom import draw_clip
+from onetake.errors import DataError
+from onetake.evaluation import network_features
+from onetake.evaluation.generating import reconstruct
+from onetake.evaluation.results import current_evaluation
+from onetake.evaluation.showing.table import as_text
+from onetake.evaluation.showing.tables import tables
+from onetake.models.pixels import from_pictures, to_pictures
+
+STORED = Path(__file__).parents[1] / "stored"
+QUICK = {"count": 4, "features": None, "device": "cpu"}
+
+
+@pytest.fixture
+def run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "run")
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_another_checkpoint_never_passes_as_the_published_model(run, tmp_path):
+    report = (run / "report.html").read_bytes()
+    found = onetake.evaluate(run, checkpoint="generator/last", out=tmp_path / "paper", **QUICK)
+    assert found.checkpoint == "generator/last"
+    assert "is not the run's published model" in found.notes[-1]
+    assert ((run / "report.html").read_bytes(), (run / "evaluation.json").exists()) == (report, False)
+    assert current_evaluation(run, onetake.load(run, device="cpu")) is None
+    assert current_evaluation(run, onetake.load(run, device="cpu", checkpoint="generator/last")) == found
+
+    names = {path.name for path in (tmp_path / "paper").iterdir()}
+    for table in (
+        "copies",
+        "realism",
+        "seam-and-motion",
+        "label-effects",
+        "adherence",
+        "usefulness",
+        "steps",
+    ):
+        assert {f"{table}.csv", f"{table}.tex"} <= names
+    assert {"realism-motion.pdf", "seam.png", "usefulness-1.pdf", "summary.txt", "evaluation.json"} <= names
+    row, kernel = rows_of(tmp_path / "paper" / "realism.csv")[0], found.realism["texture"]["generated"].kernel
+    assert [float(row[f"kernel distance{end}"]) for end in ("", " low", " high")] == list(
+        vars(kernel).values()
+    )
+
+
+def test_runs_side_by_side(run, tmp_path, capsys):
+    old = shutil.copytree(STORED / "v1", tmp_path / "v1")
+    onetake.train(old / "clips", old / "run")  # which tells it where its clips are now
+    arguments = [
+        "evaluate",
+        run,
+        old / "run",
+        "--count",
+        4,
+        "--features",
+        "none",
+        "--out",
+        tmp_path / "paper",
+    ]
+    with pytest.raises(SystemExit) as ended:
+        main([str(each) for each in arguments])
+    assert not ended.value.code
+    printed = capsys.readouterr().out
+    assert "judged against different real clips" in printed
+    rows = rows_of(tmp_path / "paper" / "side-by-side.csv")
+    assert [row["model"] for row in rows] == [str(run), str(old / "run")]
+    for row in rows:
+        stored = json.loads(Path(row["model"], "evaluation.json").read_bytes())
+        assert stored == json.loads(
+            (tmp_path / "paper" / f"model-{row['number']}" / "evaluation.json").read_bytes()
+        )
+        worst = max(sets["generated"]["kernel"]["value"] for sets in stored["realism"].values())
+        assert (float(row["worst kernel distance"]), float(row["flagged"])) == (
+            worst,
+            stored["copies"]["share"],
+        )
+    assert (tmp_path / "paper" / "realism-against-copies.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_evaluation_of_the_first_release_still_shows(tmp_path):
+    old = shutil.copytree(STORED / "v1", tmp_path / "v1")
+    shutil.copy(Path(__file__).with_name("evaluation-v1.json"), old / "run" / "evaluation.json")
+    onetake.train(old / "clips", old / "run")
+    found = current_evaluation(old / "run", onetake.load(old / "run", device="cpu"))
+    text, page = (
+        as_text(found.summary, tables(found)),
+        (old / "run" / "report.html").read_text(encoding="utf-8"),
+    )
+    kernel = found.realism["texture"]["generated"].kernel
+    for shown in ("Label adherence", "trained on synthetic", f"{kernel.value:.2f} [{kernel.low:.2f}, "):
+        assert shown in text
+        assert shown in page
+
+
+def test_a_finished_model_is_also_judged_and_studied_by_an_independent_network(run, tmp_path, monkeypatch):
+    dinov2 = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=4
+    )
+    transformers.Dinov2Model(dinov2).save_pretrained(tmp_path / "copy")
+    resnet = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    transformers.ResNetModel(resnet).save_pretrained(tmp_path / "resnet")
+    monkeypatch.setattr(network_features, "INDEPENDENT_NETWORK", str(tmp_path / "resnet"))
+    record = json.loads((run / "record.json").read_bytes()) | {"finishing_network": "under/another-name"}
+    (run / "record.json").write_text(json.dumps(record))
+    found = onetake.evaluate(run, **QUICK | {"features": tmp_path / "copy"})
+    assert list(found.realism) == ["appearance", "independent", "texture", "motion"]
+    assert found.trained_against == ["appearance"]
+    assert found.usefulness_studies[0].predictor.endswith("(independent, texture, motion, layout)")
+    assert "appearance (trained against)" in (run / "report.html").read_text(encoding="utf-8")
+
+
+def test_reconstructions_have_the_speckle_that_generated_clips_have(tiny_run):
+    pipe, flat = onetake.load(tiny_run, device="cpu"), np.full((9, 32, 32, 1), 128, np.uint8)
+    plain = to_pictures(pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(flat)[None]))[0]) / 1.0
+    latents = pipe.tokenizer.encode(from_pictures(flat)[None])
+    noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(0))
+    speckle = (to_pictures(pipe.tokenizer.decode(latents, noise=noise)[0]) - plain).std()
+    first, second = reconstruct(pipe, [flat, flat], 0)
+    assert speckle > 0.5
+    assert (first - plain).std() == pytest.approx(speckle, rel=0.2)
+    assert (first != second).any()
+
+
+def test_the_study_tests_on_patients_who_were_never_trained_on(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    patients = "aabbccdd" + "deeffgg"
+    rows = [
+        {"path": f"{at}.npy", "grade": at % 3, "patient": patient, "split": "train" if at < 8 else "val"}
+        for at, patient in enumerate(patients)
+    ]
+    for at in range(len(rows)):
+        np.save(data / f"{at}.npy", draw_clip(np.random.default_rng(at), 50, 5))
+    write_table(data / "labels.csv", rows)
+    run = onetake.train(
+        data, tmp_path / "run", condition=["grade"], group="patient", preset="tiny", steps=2, device="cpu"
+    )
+    sizes = []
+
+    def predictor(clips, values, label):
+        sizes.append(len(clips))
+        assert set(values) <= {0, 1, 2}
+        return lambda clip: 1
+
+    (study,) = onetake.evaluate(run, predictor=predictor, **QUICK).usefulness_studies
+    assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 4, 12, 8, 16])
+    assert study.synthetic["weighted kappa"].value == pytest.approx(0)
+    assert study.synthetic["mean absolute error"].value == pytest.approx(2 / 3)
+
+    write_table(data / "labels.csv", [row | {"grade": "mild"} for row in rows])
+    with pytest.raises(DataError, match="'grade' has changed between numbers and words"):
+        onetake.evaluate(run, **QUICK)
