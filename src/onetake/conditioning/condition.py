@@ -1,7 +1,7 @@
 """What every kind of condition defines, and the registry of the kinds that a run can add."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ class Example:
     stills: Callable[[list[int]], Tensor]  # these frames, each encoded alone and standardised: (C, N, H, W)
     layout: ObservedLayout
     label_dropout: float
+    derived: dict[str, Any] = field(default_factory=dict)  # a condition may keep its work here
 
 
 @dataclass(frozen=True)

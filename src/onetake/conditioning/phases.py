@@ -51,7 +51,9 @@ class Phases(Clusters):
         return int(np.square(_course(latents, np.array(self.patterns)) - self.courses).sum(1).argmin())
 
     def _number(self, example: Example) -> int:
-        return self.of_latents(example.latents)
+        if self.NAME not in example.derived:
+            example.derived[self.NAME] = self.of_latents(example.latents)
+        return example.derived[self.NAME]
 
 
 def _changes(latents: Tensor) -> Tensor:

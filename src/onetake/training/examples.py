@@ -29,7 +29,7 @@ class Examples:
             sample_posterior,
         )
         largest = 2 * spec.latent_channels * spec.window * max(rows * columns for rows, columns in spec.cells)
-        self._window = lru_cache(CACHED_NUMBERS // largest)(cache.window)
+        self._window = lru_cache(CACHED_NUMBERS // largest)(self._read)
 
     def load(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
         """A random window of each clip, on the host. The clips have one size, and any lengths."""
@@ -57,11 +57,15 @@ class Examples:
         return data, flow.draw(moved["noise"], batch["uniforms"]).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
-        spec, view, window = self.spec, int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
+        view, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
         if self.sample_posterior:
-            latents, stills = self.cache.window(clip, view, window, rng)
-        else:
-            latents, stills = self._window(clip, view, window)
+            return self._read(clip, view, window, rng)
+        return self._window(clip, view, window)
+
+    def _read(
+        self, clip: LatentClip, view: int, window: int, posterior: np.random.Generator | None = None
+    ) -> Example:
+        spec, (latents, stills) = self.spec, self.cache.window(clip, view, window, posterior)
         return Example(
             clip,
             clip.keys[view],
