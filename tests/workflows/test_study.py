@@ -10,6 +10,7 @@ import pytest
 import onetake
 from onetake.cli import main
 from onetake.errors import OnetakeError
+from onetake.evaluation.readers.page import study_page
 from onetake.workflows.study import study
 
 MARKUP = "<b>Dr. Å & co"
@@ -81,7 +82,7 @@ def test_the_key_is_true_and_the_clips_are_held_out_and_alike(written, run, clip
             assert nearest == origin["source"]
         else:
             twins.append(nearest)
-    assert len(twins) == 4
+    assert sorted(twins) == sorted(real)  # each real clip's labels made one generated clip
 
 
 def test_the_order_is_new_each_time_and_only_the_pictures_depend_on_it(written, run, tmp_path, capsys):
@@ -203,3 +204,14 @@ def test_mistakes_name_their_cure_and_no_study_is_replaced(written, run, tmp_pat
         with pytest.raises(OnetakeError, match=words):
             study(folder, **options)
     assert (page.read_bytes(), out.exists()) == (before, False)
+
+
+def test_stills_in_colour_can_be_answered_too(browser_page, tmp_path):
+    stills = np.random.default_rng(0).integers(0, 256, (2, 1, 15, 21, 3), dtype=np.uint8)
+    (page := tmp_path / "study.html").write_text(study_page("id", list(stills), None), encoding="utf-8")
+    browser_page.goto(page.as_uri())
+    browser_page.fill("#reader", "a")
+    browser_page.keyboard.press("Enter")
+    for _ in stills:
+        browser_page.click("#real")  # which waits until the picture has loaded
+    assert browser_page.is_visible("#save")
