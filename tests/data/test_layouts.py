@@ -60,6 +60,7 @@ def noted(catalog, *words):
         ("a_lv.npy", DISC * 255),
         ("outlines/a.mkv", DISC * 255),
         ("Masks/7.mp4", DISC * 255),
+        ("a_lv.avi", DISC * 255),
         ("Annotations/7.png", DISC * np.uint8([128, 0, 64])),
         ("a_seg.npy", DISC * 0),
     ],
@@ -74,6 +75,21 @@ def test_a_name_or_a_content_alone_makes_no_mask(make):
     folder = make("a.npy face_mask.npy", **{"cartoon.npy": DISC * 255})
     assert names(build_catalog(folder)) == ["a.npy", "cartoon.npy", "face_mask.npy"]
     assert noted(build_catalog(make(**{"only/a_gt.npy": DISC}) / "only"), "a_gt.npy", "like a mask")
+
+
+@pytest.mark.parametrize("name", ["a_2.mp4", "a_2.npy"])
+def test_a_dark_smooth_clip_is_no_mask_though_it_is_named_for_another(make, name):
+    glow = 60 * np.exp(-(np.hypot(*np.mgrid[-128:128, -128:128]) ** 2) / 6000)
+    frames = {"a.npy": NOISE.repeat(8, 1).repeat(8, 2) ^ np.tile(NOISE, (1, 8, 8, 1))}
+    frames[name] = np.tile(glow[..., None], (4, 1, 1, 1)).astype(np.uint8)
+    assert names(build_catalog(make(**frames))) == ["a.npy", name]
+
+
+def test_a_mask_of_many_instances_is_one(make):
+    instances = np.random.default_rng(0).permutation(64).reshape(8, 8).repeat(4, 0).repeat(4, 1)
+    assert names(build_catalog(make("a.npy", **{"a_cells.png": np.uint8(instances)[None, ..., None]}))) == [
+        "a.npy"
+    ]
 
 
 def test_a_mask_inside_the_file_of_its_clip_is_left_out(tmp_path):
@@ -202,6 +218,7 @@ def test_a_slip_in_a_table_is_found_before_a_clip_is_read(make, table, options, 
     [
         ("ab/x/1.npy ab/2.npy abc/1.npy", "ab abc"),
         ("1/2.npy 1/1.npy 2/1.npy", "1 2"),
+        ("007/a.npy 007/b.npy 100/a.npy", "7 100"),
         ("AB12_a.npy AB12_b.npy AB123_a.npy", "AB12 AB123"),
         ("echo_pt007_a.npy echo_pt007_b.npy echo_pt8_a.npy", "7 8"),
     ],
@@ -283,6 +300,20 @@ def test_key_value_files_describe_the_clips_that_their_names_single_out(make):
 def test_a_split_that_is_already_there_is_kept(make, clips, files):
     splits = {entry.name: entry.split for entry in build_catalog(make(clips, **files)).entries}
     assert splits == dict(zip(clips.split(), ["train", "val", "test"], strict=True))
+
+
+def test_frames_that_lie_right_in_a_split_or_class_folder_take_its_name(make):
+    folders = ["test", "train/calm", "train/windy"]
+    frames = [f"{folder}/{clip}{number}.png" for folder in folders for clip in "ab" for number in (1, 2)]
+    catalog = build_catalog(make(" ".join(frames)), columns=["folder"], val_fraction=0)
+    found = [(entry.split, entry.labels["folder"]) for entry in catalog.entries]
+    assert found == [("test", None)] * 2 + [("train", "calm")] * 2 + [("train", "windy")] * 2
+
+
+def test_tables_may_be_given_from_within_the_data_and_speak_of_their_own_folders(make):
+    folder = make("x/a.npy y/a.npy", **{"x/t.csv": "path,ef\na,1", "y/t.csv": "path,ef\na,2"})
+    catalog = inspect(folder, DataOptions(labels=["x/t.csv", "y/t.csv"])).catalog
+    assert values(catalog, "ef") == {"x/a.npy": 1, "y/a.npy": 2}
 
 
 def test_the_folder_column_skips_split_folders(make):

@@ -100,6 +100,20 @@ def test_ultrasound_pictures_are_stills_unless_they_state_a_rate(tmp_path):
     assert clips(tmp_path) == [(FIRST, 50)]
 
 
+@pytest.mark.parametrize(("seconds_apart", "lengths"), [(0.04, [10]), (5, [1] * 10)])
+def test_many_ultrasound_pictures_are_a_clip_only_if_taken_at_once(tmp_path, seconds_apart, lengths):
+    times = {t: f"1200{t * seconds_apart:09.6f}" for t in range(10)}
+    series(tmp_path, {t: {"Modality": "US", "InstanceNumber": t, "ContentTime": times[t]} for t in times})
+    assert [len(levels) for levels, _ in clips(tmp_path)] == lengths
+
+
+def test_lone_files_of_one_slice_are_joined_aloud_if_their_numbers_count_up(tmp_path):
+    own = {t: {"SeriesInstanceUID": f"1.{t}", "SeriesNumber": t, "InstanceNumber": t} for t in range(1, 9)}
+    series(tmp_path, {t: fields | AT for t, fields in own.items()})
+    assert clips(tmp_path) == [(list(own), None)]
+    assert "series UID" in discover(tmp_path)[0][0].doubt
+
+
 def test_lone_files_are_not_joined_across_slices_or_series_numbers(tmp_path):
     def fields(level):
         own = {

@@ -45,7 +45,10 @@ def test_without_the_layout_masks_stay_clips_and_are_named(tmp_path):
     np.save(tmp_path / "test" / "a_gt.npy", np.tile(np.arange(16) // 8, (5, 16, 1)))
     catalog = build_catalog(tmp_path, use_layout=False, val_fraction=0)
     assert [entry.split for entry in catalog.entries] == ["train", "train"]
-    assert any("a_gt.npy" in note and "use_layout" in note for note in catalog.notes)
+    assert [note.split(":")[0] for note in catalog.notes if "use_layout" in note] == [
+        "test/",
+        "test/a_gt.npy",
+    ]
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_an_older_run_is_told_once_what_is_read_differently(faulty, tmp_path, ca
         record.notice_clips(now, tmp_path)
     (message,) = caplog.messages
     assert "reads the data differently" in message
-    assert "1 now hot or dead pixels left out of the levels (hot.npy)" in message
+    assert "1 read by another rule: hot or dead pixels left out of the levels (hot.npy)" in message
 
 
 def test_an_older_run_whose_clips_are_all_divided_anew_says_so(faulty, tmp_path):

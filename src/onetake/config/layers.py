@@ -83,16 +83,21 @@ def data_settings(data: str | Path, options: DataOptions, size: int) -> DataSett
 def _flag_values(data: str | Path, options: DataOptions, flags: Mapping[str, str]) -> Tree:
     values = {key: getattr(options, flag) for flag, key in flags.items()}
     values = {key: value for key, value in values.items() if value is not None and value != []}
-    for key in ("data.condition", "data.include", "data.exclude"):
-        if isinstance(values.get(key), str):
+    for key in ("data.condition", "data.include", "data.exclude", "data.labels"):
+        if isinstance(values.get(key), str | Path):
             values[key] = [values[key]]
+    folder = Path(data).expanduser().absolute()
+    if tables := [Path(table).expanduser() for table in values.get("data.labels", ())]:
+        values["data.labels"] = [
+            folder / t if not t.exists() and (folder / t).exists() else t for t in tables
+        ]
     if isinstance(options.crop, str) and options.crop != "auto":
         values["data.crop"] = options.crop.split(",")
         if len(values["data.crop"]) != 4:
             raise ConfigError(
                 f"--crop takes auto, or X,Y,W,H in pixels such as 80,40,480,400, not '{options.crop}'."
             )
-    return nested(values | {"data.path": str(Path(data).expanduser().absolute())})
+    return nested(values | {"data.path": str(folder)})
 
 
 def layer(tree: Mapping[str, Any]) -> Tree:

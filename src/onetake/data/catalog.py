@@ -11,10 +11,12 @@ from typing import Any
 from onetake.config.schema import DataSettings
 from onetake.data import describing
 from onetake.data.company import MASK, not_clips
-from onetake.data.labels.finding import Tables, link_tables, read_tables
+from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
 from onetake.data.labels.joining import Sources
 from onetake.data.labels.matching import find_table, label_from
 from onetake.data.labels.sidecars import read_sidecars
+from onetake.data.labels.splits import split_of_folder
+from onetake.data.labels.tables import TABLE_SUFFIXES
 from onetake.data.masks import check_pattern, masks_by_pattern, pair_masks
 from onetake.data.names import file_of
 from onetake.data.patients import header_patients, leak_notes
@@ -30,6 +32,7 @@ __all__ = ["Catalog", "Entry", "Skipped", "build_catalog", "catalog_of"]
 
 _NAMED_IN_ERROR = 5
 _PAIRED = "masks are paired with their clips, and not trained on"
+_AS_RELEASED = "data.use_layout is off, as in the first release"
 _RATE_FROM_LABELS = "timed by the rate among the labels"
 
 
@@ -95,7 +98,8 @@ def catalog_of(
     if not named:
         raise _no_clip(path, found.skipped)
     sidecars = read_sidecars(root, found.texts) if data.use_layout else []
-    sources = Sources(tables.links, sidecars, data.from_path, patients, data.use_layout)
+    of_frames = {name for name, source in named.items() if source.files and source.path != root}
+    sources = Sources(tables.links, sidecars, data.from_path, patients, data.use_layout, of_frames)
     label = partial(
         label_from, sources=sources, columns=columns, group=data.group, val_fraction=data.val_fraction
     )
@@ -164,10 +168,21 @@ def _find_tables(
     if not given and not (data.use_layout and path.is_dir()):
         given = list(filter(None, [find_table(path)]))
     known = [*(columns or ()), *filter(None, (data.group, data.file_column))]
-    tables = read_tables(root, given, found.texts if data.use_layout else [], known)
+    if not data.use_layout:
+        tables = link_tables(read_given(given, known), list(named), [], {}, data.file_column)
+        tables.notes += _unused_layout(list(named), [] if given else found.texts)
+        return tables
+    tables = read_tables(root, given, found.texts, known)
     files = [name for source in named.values() for name in _frame_names(source, root)]
     files += [file.path for file in found.skipped]
-    return link_tables(tables, list(named), files if data.use_layout else [], patients, data.file_column)
+    return link_tables(tables, list(named), files, patients, data.file_column)
+
+
+def _unused_layout(names: Sequence[str], texts: Sequence[str]) -> list[str]:
+    unused = [f"{part}/" for name in names for part in name.split("/")[:-1] if split_of_folder(part)]
+    unused += [name for name in texts if name.lower().endswith(TABLE_SUFFIXES)]
+    doubt = f"A new run would look here for its labels and split. This one does not, since {_AS_RELEASED}."
+    return [about_clips(list(dict.fromkeys(unused)), doubt)] if unused else []
 
 
 def _with_listed_stills(
@@ -217,7 +232,7 @@ def _left_out(
     notes: list[str],
 ) -> dict[str, str]:
     """What decodes but is no clip, with the reason."""
-    masks = by_pattern | tables.masks if data.use_layout else by_pattern
+    masks = (by_pattern | tables.masks) if data.use_layout else by_pattern
     paired = {name: _PAIRED for name in infos if name in masks or file_of(name) in masks}
     judged = not_clips(
         {name: info for name, info in infos.items() if name not in paired}, named, tables.listed
@@ -225,9 +240,7 @@ def _left_out(
     if data.use_layout and not data.include:
         return paired | judged
     if judged:
-        cause = (
-            "--include names them" if data.use_layout else "data.use_layout is off, as in the first release"
-        )
+        cause = "--include names them" if data.use_layout else _AS_RELEASED
         kinds = "masks" if set(judged.values()) == {MASK} else "masks, stills or volumes beside the cines"
         doubt = f"These look like {kinds}, and are taken since {cause}. --exclude leaves them out."
         notes.append(about_clips(list(judged), doubt))

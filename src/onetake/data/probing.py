@@ -85,12 +85,17 @@ def _digest(source: Source) -> str:
     # The clips of one file differ by their index. Those of a folder differ by their files, or by their plane.
     content = hashlib.sha256(str(source.plane or "" if source.files else source.index).encode())
     for path in source.paths:
-        content.update(_file_digest(path, stamp([path])))
+        is_shared = source.plane or (source.index is not None and not source.files)
+        content.update(_shared_digest(path, stamp([path])) if is_shared else _file_digest(path))
     return content.hexdigest()[:32]
 
 
-@lru_cache(maxsize=4096)
-def _file_digest(path: Path, _stamp: str) -> bytes:
-    """Remembered, since every slice of a large file asks for it."""
+def _file_digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
+
+
+@lru_cache(maxsize=4096)
+def _shared_digest(path: Path, _stamp: str) -> bytes:
+    """Remembered, since every slice of a large file asks for it."""
+    return _file_digest(path)

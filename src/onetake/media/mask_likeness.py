@@ -8,14 +8,15 @@ _FRAMES, _ROWS = 16, 64  # as many as are looked at, not counting blank frames
 _FEW = 16  # values
 # The share of drawn pixels that equal their neighbour. In a photograph or a scan, few do.
 _FLAT, _FLAT_IF_FEW = 0.7, 0.5
-_BLUR, _PEAKS, _NEAR_PEAKS = 8, 4, 0.9  # a lossy codec leaves this share within so many levels of the peaks
+_BLUR = 8  # levels by which a lossy codec scatters a value
+_CLEAR = 32  # levels from the background at which a class is clearly drawn
 
 
 class MaskTest:
     """Give it frames until it is `done`. An ordinary picture ends the test at the first one."""
 
     def __init__(self, *, lossy: bool = False) -> None:
-        self._lossy, self._failed = lossy, False
+        self._lossy, self._failed, self._blurred = lossy, False, False
         self._frames = self._pairs = self._equal = self._most_values = 0
         self._lowest, self._highest = np.inf, -np.inf
 
@@ -41,18 +42,28 @@ class MaskTest:
         self._frames += len(values) > 1
         self._most_values = max(self._most_values, len(values))
         self._lowest, self._highest = min(self._lowest, values[0]), max(self._highest, values[-1])
-        if len(values) > _FEW and not self._is_flat():
-            peaks = np.sort(np.unique(rows // _BLUR, return_counts=True)[1])[-_PEAKS:]
-            self._failed = not (self._lossy and peaks.sum() >= _NEAR_PEAKS * rows.size)
+        is_blurred = self._lossy and _is_blurred_mask(np.abs(rows - background))
+        self._blurred |= is_blurred
+        if len(values) > _FEW:
+            # A smooth picture is flat too, but it changes by small steps, and instances are apart.
+            steps = np.abs(left - right)[left != right]
+            has_instances = self._is_flat() and 2 * np.count_nonzero(steps <= 2) < steps.size
+            self._failed = not (has_instances or is_blurred)
 
     def result(self) -> MaskLike:
         if self._failed:
             return MaskLike.NO
         if self._most_values == 1:  # a mask is empty where the slice misses the organ
             return MaskLike.REGIONS if self._lowest == self._highest == 0 else MaskLike.NO
-        if not self._is_flat():
+        if not (self._is_flat() or self._blurred):
             return MaskLike.FEW_LEVELS
         return MaskLike.CLASSES if self._lowest == 0 and self._highest < _FEW else MaskLike.REGIONS
 
     def _is_flat(self) -> bool:
         return self._equal >= (_FLAT if self._most_values > _FEW else _FLAT_IF_FEW) * self._pairs
+
+
+def _is_blurred_mask(distances: np.ndarray) -> bool:
+    """Whether most of what is not background is near one of three levels, far from the background's."""
+    counts = np.bincount((distances.ravel() / _BLUR).round().astype(int))
+    return bool(np.sort(counts[_CLEAR // _BLUR :])[-3:].sum() > 0.7 * counts[1:].sum())

@@ -113,7 +113,7 @@ def _counter(words: list[str], counts: list[int]) -> tuple[int | None, str]:
         if counts[best] > 2 or not plain or plain[-1] < best:
             return best, ""
     if plain:
-        return plain[-1], _TWO_COUNTERS * (sum(words[at] in _VAGUE for at in plain) > 1)
+        return plain[-1], _TWO_COUNTERS * any(words[at] in _VAGUE for at in plain[:-1])
     return (changing[-1], _SLICES) if changing else (None, "")
 
 

@@ -11,9 +11,11 @@ from onetake.media.readers import Contents, Plane
 
 _Item = TypeVar("_Item")
 
+_MANY = 8  # pictures. Nobody takes as many stills in ten seconds
+
 _SPLIT_SERIES = (
-    "Each file has a series UID of its own, as some anonymisers write them. They are joined since they share "
-    "a series number and a slice, at different times. If they are unrelated, list them in the label table."
+    "Each file has a series UID of its own, as some anonymisers write them. They are joined since they show "
+    "one slice and follow each other. If they are unrelated stills, list them in the label table."
 )
 _UNTIMED = (
     "The headers give neither a slice nor a time, so the files are played by their instance numbers. "
@@ -26,24 +28,35 @@ def join_series(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
     planes = {name: contents.plane for name, contents in files.items() if contents.plane}
     with_loops = {contents.loop_of for contents in files.values()}
 
-    def clips(names: list[str]) -> Iterator[tuple[tuple[str, ...], list[Plane]]]:
-        for part in divide([planes[name] for name in names]):
-            if len(part) > 1:
-                yield tuple(names[at] for at in part), [planes[names[at]] for at in part]
+    def clips(groups: Iterable[list[str]]) -> Iterator[tuple[tuple[str, ...], list[Plane]]]:
+        for names in groups:
+            for part in divide([planes[name] for name in names]):
+                own = tuple(names[at] for at in part)
+                bursts = {files[name].burst for name in own} - {""}
+                if len(own) >= max(2, _MANY * len(bursts)):
+                    yield own, [planes[name] for name in own]
 
-    alone = []
-    for names in _grouped(planes, lambda name: files[name].series):
-        alone += names * (len(names) == 1)
-        for part, own in clips(names):
-            if any(plane.place or _is_timed(plane) for plane in own):
-                yield Source(folder, files=part)
-            elif files[part[0]].series not in with_loops:  # beside loops, they are an examination's stills
-                yield Source(folder, files=part, separable=True, doubt=_UNTIMED)
-    timed = [name for name in alone if planes[name].place and _is_timed(planes[name])]
-    for names in _grouped(timed, lambda name: (files[name].series_number, planes[name].place)):
-        for part, own in clips(names):
-            if _distinct([plane.trigger for plane in own]) or _distinct([plane.phase for plane in own]):
+    series = _grouped(planes, lambda name: files[name].series)
+    for part, own in clips(series):
+        if not files[part[0]].burst and any(plane.place or _is_timed(plane) for plane in own):
+            yield Source(folder, files=part)
+        elif files[part[0]].series not in with_loops:  # beside loops, they are an examination's stills
+            yield Source(folder, files=part, separable=True, doubt=_UNTIMED)
+
+    alone = [names[0] for names in series if len(names) == 1 and files[names[0]].series not in with_loops]
+    for names in _grouped(alone, lambda name: planes[name].place):
+        numbered = _grouped(names, lambda name: files[name].series_number)
+        for part, own in clips([names] if len(numbered) == len(names) else numbered):
+            if _follow_each_other(own):
                 yield Source(folder, files=part, separable=True, doubt=_SPLIT_SERIES)
+
+
+def _follow_each_other(planes: Sequence[Plane]) -> bool:
+    """Whether the pictures of one slice are the frames of a clip, although no series says so."""
+    is_timed = _distinct([plane.trigger for plane in planes]) or _distinct([plane.phase for plane in planes])
+    numbers = sorted(plane.number or 0 for plane in planes)
+    count_up = all(after - before == 1 for before, after in pairwise(numbers))
+    return (is_timed or count_up) and (len(planes) >= _MANY or bool(planes[0].place and is_timed))
 
 
 def divide(planes: Sequence[Plane]) -> list[list[int]]:

@@ -119,7 +119,7 @@ class Record(BaseModel):
         }
         for name in kept:
             if new[name][0] == old[name][0] and new[name] != old[name]:
-                changes.setdefault(f"now {new[name][2] or 'read as stored'}", []).append(name)
+                changes.setdefault(f"read by another rule: {new[name][2] or 'as stored'}", []).append(name)
         cause = "The data changed under this run"
         if is_older:
             cause = "This version of Onetake reads the data differently, or it changed under this run"

@@ -22,7 +22,7 @@ class Link:
     """A table that is used."""
 
     table: Table
-    name: str  # to show
+    name: str  # its path relative to DATA, or else its file name
     folder: str = ""  # it speaks of the clips below this
     optional: bool = False  # it was only found, so it is left out, with a note, if it does not fit
     mask_column: int | None = None  # its cells are by now the masks' paths relative to DATA
@@ -36,10 +36,18 @@ class Tables:
     notes: list[str] = field(default_factory=list)
 
 
+def read_given(paths: Sequence[Path], known: Sequence[str]) -> Tables:
+    """Wherever they lie, their rows speak of all clips."""
+    return Tables([Link(read_table(path, known), path.name) for path in paths])
+
+
 def read_tables(root: Path, given: Sequence[Path], texts: Sequence[str], known: Sequence[str]) -> Tables:
     """The tables that are `given`, or else those among `texts`. `known` columns help to find a header."""
     if given:
-        return Tables([Link(read_table(path, known), path.name) for path in given])
+        shown = [
+            path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name for path in given
+        ]
+        return Tables([Link(read_table(path, known), name) for path, name in zip(given, shown, strict=True)])
     found, passed_over = Tables(), []
     by_folder = defaultdict(list)
     for name in texts:
@@ -102,6 +110,10 @@ def link_tables(
             linked.links += [replace(link, table=table)] * (len(table.columns) > 1)
             continue
         cells_of_files = filled_cells(table, column)
+        if link.folder != folder_of(link.name) and _is_ambiguous(index, cells_of_files):
+            # train/metadata.csv was given, and test/ has files of the same names.
+            link = replace(link, folder=folder_of(link.name))
+            index = indexes[link.folder]
         if link.optional and _repeats_clips(cells_of_files):
             repeating.append(link.name)
             linked.links += _split_alone(replace(link, table=table), column)
@@ -116,6 +128,10 @@ def link_tables(
         )
     linked.links = _with_splits_from_names(linked.links)
     return linked
+
+
+def _is_ambiguous(index: ClipIndex, cells: list[str]) -> bool:
+    return any(len(match.candidates) > 1 for match in index.matches(set(cells)).values())
 
 
 def _repeats_clips(cells: list[str]) -> bool:

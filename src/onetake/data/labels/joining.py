@@ -1,7 +1,7 @@
 """Match every source of labels to the clips: tables, paths, `key: value` files and folders."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from onetake.data.labels.rows import Indexes, match_rows
 from onetake.data.labels.sidecars import Sidecar, match_sidecars
 from onetake.data.labels.splits import split_of_folder
 from onetake.data.labels.tables import Row, Table, header_key, plain_text
+from onetake.data.names import file_of
 from onetake.data.wording import counted, listed
 from onetake.errors import DataError
 
@@ -28,6 +29,7 @@ class Sources:
     from_path: str | None = None
     patients: Mapping[str, str] = field(default_factory=dict)  # from the headers, by the clip's name
     use_layout: bool = True
+    of_frames: Collection[str] = ()  # the clips that are folders with a file per frame
 
 
 @dataclass
@@ -180,9 +182,11 @@ def _folder_sheet(names: Sequence[str], sources: Sources, others: Sequence[Sheet
     cells: dict[str, list[str]] = {FOLDER: [], "split": [], DICOM_PATIENT: []}
     first_clips: dict[str, str] = {}
     for name in names:
-        folders = [part for part in name.split("/")[:-1] if part != "."]
+        *parents, own = file_of(name).removeprefix("./").split("/")
+        # A clip that is a folder of frames is in the folder above, unless its own is all that there is.
+        folders = [*parents, own] if name in sources.of_frames else parents
         splits = [split_of_folder(part) for part in folders]
-        plain = [part for part, split in zip(folders, splits, strict=True) if not split]
+        plain = [part for part in (*folders[len(parents) :], *parents) if not split_of_folder(part)]
         cells[FOLDER].append(plain_text(plain[-1]) if plain else "")
         cells["split"].append(next(filter(None, splits), "") if sources.use_layout else "")
         # A patient goes by the name of their first clip, so that nothing from the header is shown.

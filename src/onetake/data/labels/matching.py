@@ -9,7 +9,7 @@ from pathlib import Path
 from onetake.data.labels import Label
 from onetake.data.labels.cells import UNKNOWN, filled_cells
 from onetake.data.labels.columns import Column, Columns
-from onetake.data.labels.finding import USUAL_NAMES, link_tables, read_tables
+from onetake.data.labels.finding import USUAL_NAMES, link_tables, read_given
 from onetake.data.labels.joining import Sources, join
 from onetake.data.labels.splits import SPLIT_NAMES, Split, assign_splits, divided_groups
 from onetake.data.labels.tables import header_key, plain_text
@@ -57,7 +57,7 @@ def label_clips(
     val_fraction: float,
 ) -> Labelling:
     """`label_from` for one table whose rows name files."""
-    tables = read_tables(Path(), [table] if table else [], [], [*(columns or ()), *filter(None, [group])])
+    tables = read_given([table] if table else [], [*(columns or ()), *filter(None, [group])])
     sources = Sources(link_tables(tables, names, [], {}, None).links, use_layout=False)
     return label_from(names, sources, columns=columns, group=group, val_fraction=val_fraction)
 

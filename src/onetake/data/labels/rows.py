@@ -58,7 +58,7 @@ class ClipIndex:
 
     def __init__(self, clips: Mapping[int, str], folder: str, patients: Mapping[str, str]) -> None:
         self.clips, self._patients = clips, patients
-        self._files, self._folders = _Endings("file"), _Endings("folder")
+        self._files, self._folders, self._padded = _Endings("file"), _Endings("folder"), _Endings("folder")
         top = folder.count("/") + 1 if folder else 0
         for clip, name in clips.items():
             *folders, last = path_parts(name.lower())[top:] or ("",)
@@ -67,7 +67,10 @@ class ClipIndex:
                 self._files.add((*folders, end), meant, clip)
             parts, own = (*folders, file_of(last)), file.removeprefix("./").split("/")
             for depth in range(1, len(parts) + 1):  # a clip may itself be a folder, of frames
-                self._folders.add(parts[:depth], "/".join(own[: top + depth]), clip)
+                meant = "/".join(own[: top + depth])
+                self._folders.add(parts[:depth], meant, clip)
+                if parts[depth - 1].startswith("0"):
+                    self._padded.add((group_key(parts[depth - 1]),), meant, clip)
 
     def file(self, text: str) -> Match | None:
         return self._files.longest(path_parts(text.lower()))
@@ -76,7 +79,8 @@ class ClipIndex:
         parts = path_parts(text.lower())
         file, folder = self._files.longest(parts), self._folders.longest(parts)
         if folder is None or folder.loose_ends == 2:
-            return file
+            # A spreadsheet turns the patient 007 into 7.
+            return file or (self._padded.longest(parts) if len(parts) == 1 else None)
         if file is None:
             return folder
         # "1" is the folder 1 sooner than the file 2/1.mp4.

@@ -47,7 +47,7 @@ def _pairs(path: Path) -> dict[str, str]:
             return {key: str(value) for key, value in record.items() if isinstance(value, str | bool)}
     except (OSError, ValueError, RecursionError):
         return {}
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [line.rstrip() for line in text.splitlines()]  # an indented line is nested, and does not fit
     pairs = [_LINE.fullmatch(line) for line in lines if line and not line.startswith(("#", ";", "[", "---"))]
     return {pair[1]: pair[2].strip("\"'") for pair in pairs if pair} if all(pairs) else {}
 

@@ -37,7 +37,8 @@ class Contents(NamedTuple):
     depth: int = 0  # the frames of each clip, unless the file says that they are time
     attached: tuple[str, ...] = ()  # the file beside it that holds its pixels
     # DICOM only:
-    plane: Plane | None = None  # None for a picture that is a still by its kind
+    plane: Plane | None = None
+    burst: str = ""  # for a device that takes stills: shared by the pictures of the same few seconds
     series_number: str = ""  # outlives an anonymiser that gives each file a new series
     loop_of: str = ""  # the series of a file with several frames
 

@@ -30,8 +30,9 @@ from onetake.media.readers.dicom_headers import (
 from onetake.media.readers.stack import Stack, inverted, positive
 from onetake.media.series import divide, in_time, is_sweep
 
-# These devices store a clip as one file, so a file of one frame is a picture that somebody took.
+# These devices store a clip as one file, so a file of one frame is usually a still.
 _TAKES_STILLS = {"US", "IVUS", "XA", "RF", "CR", "DX", "MG", "ES", "XC", "OP", "GM"}
+_SCALES = ("PixelSpacing", "RescaleSlope", "RescaleIntercept")
 _TIMING = ("TriggerTime", "TemporalPositionIdentifier", "FrameTime", "CineRate")
 
 _BY_FRAME = "ordered, timed and scaled by the header of each frame"
@@ -53,10 +54,12 @@ def peek(path: Path) -> Contents:
         if frame_total(header) > 1:
             return Contents(clips=len(_clips(header)), loop_of=series)
         is_still = header.get("Modality") in _TAKES_STILLS and all(header.get(n) is None for n in _TIMING)
+        tens_of_seconds = str(header.get("ContentTime") or header.get("AcquisitionTime"))[:5]
         return Contents(
             series=series,
-            plane=None if is_still else Frame(header, 0).plane(),
-            series_number=digest(header.get("SeriesNumber"), header.Rows, header.Columns),
+            plane=Frame(header, 0).plane(),
+            burst=digest(tens_of_seconds) if is_still else "",
+            series_number=digest(header.get("SeriesNumber")),
         )
 
 
@@ -93,15 +96,17 @@ def _clips(header: pydicom.Dataset) -> list[Sequence[int]]:
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
     with without_quotes():
         header = read_header(path)
-        numbers, by_frame, volume = _clips(header)[index], has_frame_fields(header), Volume.NO
+        numbers, volume, by_frame = _clips(header)[index], Volume.NO, False
         times = (np.cumsum(np.array(header.get("FrameTimeVector") or (), float)) / 1000).tolist()
-        if by_frame:
+        if has_frame_fields(header):
             frames = [Frame(header, number) for number in numbers]
             planes = [frame.plane() for frame in frames]
             order, own_times = in_time(planes, [frame.clock() for frame in frames])
             numbers, times = [numbers[at] for at in order], own_times or times
             # A probe that is swept by hand moves too, but its file states a rate.
             volume = Volume.LIKELY if is_sweep(planes) and not (stated_rate(header) or times) else Volume.NO
+            is_scaled = any(frame.get(name) != header.get(name) for frame in frames for name in _SCALES)
+            by_frame = is_scaled or len(own_times) > 1 or numbers != list(range(frame_total(header)))
         stack = Stack(
             count=len(numbers),
             height=header.Rows,

@@ -114,8 +114,9 @@ def text_warnings(header: pydicom.Dataset) -> tuple[str, ...]:
 
 def has_frame_fields(header: pydicom.Dataset) -> bool:
     """Whether it says anything of single frames, beyond their times."""
+    vectors = (*_SLICE_VECTORS, *_KIND_VECTORS, "TimeSlotVector") if frame_total(header) > 1 else ()
     groups = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
-    return any(header.get(name) for name in (*groups, *_SLICE_VECTORS, *_KIND_VECTORS, "TimeSlotVector"))
+    return any(header.get(name) for name in (*groups, *vectors))
 
 
 class Frame:
@@ -153,7 +154,7 @@ class Frame:
         place = [round(float(each), 1) + 0.0 for each in numbers if each is not None]  # -0.0 + 0.0 is 0.0
         stacked = [self.get("StackID"), self.get("InStackPositionNumber"), *map(self._listed, _SLICE_VECTORS)]
         place += [each for each in stacked if each is not None]
-        kind = [str(self.get(keyword)) for keyword in (*_KINDS, "DiffusionBValue")]
+        kind = [str(self.get(keyword)) for keyword in (*_KINDS, "DiffusionBValue", "Rows", "Columns")]
         phase = self.number("TemporalPositionIndex", "TemporalPositionIdentifier")
         return Plane(
             place=digest(place) if place else "",
