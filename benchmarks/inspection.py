@@ -101,9 +101,13 @@ def main() -> None:
             folders = [Path(small), Path(large)]
             cases = [(folder, LAYOUTS[name](folder, n)) for folder, n in zip(folders, counts, strict=True)]
             seconds(*cases[0])  # loads the readers
-            few, many = np.median(
-                [[seconds(*case) for case in cases] for _ in range(arguments.rounds)], axis=0
-            )
+            rounds = []
+            for _ in range(arguments.rounds):
+                # As much work on each side, and around the other, so that a busy machine slows both alike.
+                before = sum(seconds(*cases[0]) for _ in range(5))
+                many = seconds(*cases[1])
+                rounds.append(((before + sum(seconds(*cases[0]) for _ in range(5))) / 10, many))
+        few, many = np.median(rounds, axis=0)
         times = f"{few:.2f} s for {counts[0]:,} files, {many:.2f} s for {counts[1]:,}"
         print(f"{name}: {times}: {many / few:.1f} times")
 

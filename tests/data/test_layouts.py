@@ -104,6 +104,20 @@ def test_folders_of_numbered_masks_are_left_out_and_can_be_paired(make):
     assert [entry.mask for entry in build_catalog(folder, masks="truth/{stem}").entries] == ["truth/bear"]
 
 
+@pytest.mark.parametrize(
+    ("table", "pattern"),
+    [
+        ("picture,ef\nim1,10\nim2,20", "masks/{stem}"),
+        ("picture,label,ef\nim1.png,im1.png,10\nim2.png,im2.png,20", None),
+    ],
+)
+def test_bare_names_list_numbered_stills_beside_masks_of_the_same_names(make, table, pattern):
+    files = {"masks/im1.png": DISC, "masks/im2.png": DISC, "stills.csv": table}
+    catalog = build_catalog(make("images/im1.png images/im2.png", **files), columns=["ef"], masks=pattern)
+    found = [(entry.name, entry.labels["ef"], entry.mask) for entry in catalog.entries]
+    assert found == [("images/im1.png", 10, "masks/im1.png"), ("images/im2.png", 20, "masks/im2.png")]
+
+
 def test_stills_of_a_clip_are_left_out_and_other_stills_are_named(make):
     catalog = build_catalog(make("a.mp4 a.png a_ED.png thumbnails/x.png photo.png"))
     assert names(catalog) == ["a.mp4", "photo.png"]
@@ -155,8 +169,8 @@ def test_masks_are_paired_even_if_not_included_and_misfits_are_named(make):
 
 
 def test_a_column_named_mask_is_a_label_unless_it_names_files(make):
-    folder = make("a.npy b.npy", **{"labels.csv": "path,mask\na,yes\nb,no"})
-    assert values(build_catalog(folder), "mask") == {"a.npy": "yes", "b.npy": "no"}
+    folder = make("a.npy b.npy no.npy", **{"labels.csv": "path,mask\na,yes\nb,no"})
+    assert values(build_catalog(folder), "mask") == {"a.npy": "yes", "b.npy": "no", "no.npy": None}
 
 
 @pytest.mark.parametrize(
@@ -252,6 +266,16 @@ def test_tables_that_disagree_stop_training_and_a_table_overrules_a_file_aloud(m
     assert values(catalog, "ef") == {"a.npy": 2} and noted(catalog, "a.cfg says 3")
 
 
+def test_a_stray_table_stops_nothing_and_is_named_when_its_column_is_missing(make):
+    tables = {"scores.csv": "clip,score\nb,1\nb,2\nc,3\nd,4", "vague.csv": "clip,ef\na,1"}
+    folder = make("x/a.npy y/a.npy b.npy c.npy d.npy", **tables)
+    catalog = build_catalog(folder)
+    assert list(values(catalog, "score").values()) == [None, 3, 4, None, None]
+    assert noted(catalog, "scores.csv", "disagree") and noted(catalog, "vague.csv", "could be meant")
+    with pytest.raises(DataError, match=r"(?s)no column 'ef'.*vague\.csv, row 2"):
+        build_catalog(folder, columns=["ef"])
+
+
 def test_a_column_is_of_one_kind_in_all_tables(make):
     tables = {"x/metadata.csv": "path,view\na,3", "y/metadata.csv": "path,view\na,long\nb,short"}
     assert list(values(build_catalog(make("x/a.npy y/a.npy y/b.npy", **tables)), "view").values()) == [
@@ -264,7 +288,7 @@ def test_a_column_is_of_one_kind_in_all_tables(make):
 def test_key_value_files_describe_the_clips_that_their_names_single_out(make):
     files = {
         "p1/Info.cfg": "# exported\r\nAge: 61\r\nFrame rate = 12,5 Hz\r\n",
-        "p1/Info_sax.cfg": "EF: 40",
+        "p1/Info_sax.cfg": "The short axis\nEF: 40  # checked",
         "p1/Info_gone.cfg": "EF: 99",
         "p2/lax.json": '{"EF": 55, "nested": {"a": 1}}',
         "p2/clip7.txt": "EF: 98",

@@ -1,5 +1,7 @@
 """NIfTI, MetaImage, NRRD and the files of named arrays."""
 
+import sys
+
 import h5py
 import nibabel
 import nrrd
@@ -77,6 +79,14 @@ def test_what_itk_writes_is_read_alike_in_each_format(tmp_path, name, compressed
         np.testing.assert_array_equal(frames(tmp_path / name, index=1), 255 - CLIP[:, ::-1])
     else:
         np.testing.assert_array_equal(frames(tmp_path / name, index=1), 255 - CLIP)
+
+
+def test_metaimage_names_its_extra_when_that_is_missing(tmp_path, monkeypatch):
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(CLIP), tmp_path / "a.mha")
+    monkeypatch.setitem(sys.modules, "SimpleITK", None)
+    monkeypatch.delitem(sys.modules, "onetake.media.readers.metaimage", raising=False)
+    with pytest.raises(DataError, match=r'pip install "\.\[metaimage\]"'):
+        read_video(tmp_path / "a.mha")
 
 
 def test_nrrd_says_which_axes_are_time_and_colour(tmp_path):

@@ -45,7 +45,7 @@ def test_without_the_layout_masks_stay_clips_and_are_named(tmp_path):
     np.save(tmp_path / "test" / "a_gt.npy", np.tile(np.arange(16) // 8, (5, 16, 1)))
     catalog = build_catalog(tmp_path, use_layout=False, val_fraction=0)
     assert [entry.split for entry in catalog.entries] == ["train", "train"]
-    assert [note.split(":")[0] for note in catalog.notes if "use_layout" in note] == [
+    assert sorted(note.split(":")[0] for note in catalog.notes if "use_layout" in note) == [
         "test/",
         "test/a_gt.npy",
     ]
@@ -70,12 +70,11 @@ def test_only_frames_that_are_now_read_differently_are_decoded_again(faulty, tmp
 
 
 def test_an_older_run_is_told_once_what_is_read_differently(faulty, tmp_path, caplog):
-    now = clip_digests(faulty)
-    then = {entry.name: (entry.digest, now[entry.name][1]) for entry in faulty}
+    then = clip_digests(faulty)
     (tmp_path / "record.json").write_text(json.dumps({"format_version": 1, "clips": then}))
     record = Record.read(tmp_path)
     for _ in range(2):
-        record.notice_clips(now, tmp_path)
+        record.notice_clips(faulty, tmp_path)
     (message,) = caplog.messages
     assert "reads the data differently" in message
     assert "1 read by another rule: hot or dead pixels left out of the levels (hot.npy)" in message
@@ -85,7 +84,7 @@ def test_an_older_run_whose_clips_are_all_divided_anew_says_so(faulty, tmp_path)
     with pytest.raises(
         DataError, match=r"other clips: it reads clean\.npy, hot\.npy, where the run had a\.dcm"
     ):
-        Record(clips={"a.dcm": ("0", "0")}, reading_rules=1).notice_clips(clip_digests(faulty), tmp_path)
+        Record(clips={"a.dcm": ("0", "0")}, reading_rules=1).notice_clips(faulty, tmp_path)
 
 
 @pytest.mark.parametrize(

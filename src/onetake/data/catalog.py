@@ -1,38 +1,27 @@
 """The catalog: every usable clip under DATA with its shape, content hash, labels and split."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from onetake.config.schema import DataSettings
 from onetake.data import describing
 from onetake.data.company import MASK, not_clips
-from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
-from onetake.data.labels.joining import Sources
-from onetake.data.labels.matching import find_table, label_from
-from onetake.data.labels.sidecars import read_sidecars
-from onetake.data.labels.splits import split_of_folder
-from onetake.data.labels.tables import TABLE_SUFFIXES
-from onetake.data.masks import check_pattern, masks_by_pattern, pair_masks
+from onetake.data.gathering import AS_RELEASED, Gathered, gather, no_clip
+from onetake.data.labels.matching import label_from
+from onetake.data.masks import pair_masks
 from onetake.data.names import file_of
-from onetake.data.patients import header_patients, leak_notes
-from onetake.data.probe_index import ProbeIndex
+from onetake.data.patients import leak_notes
+from onetake.data.probe_index import Probed, ProbeIndex
 from onetake.data.probing import probe_clips
-from onetake.data.wording import about_clips, counted
-from onetake.errors import DataError
+from onetake.data.wording import about_clips
 from onetake.media import ClipInfo, Skipped, Source
-from onetake.media.discovery import Found, survey
-from onetake.media.selection import Selection
 
 __all__ = ["Catalog", "Entry", "Skipped", "build_catalog", "catalog_of"]
 
-_NAMED_IN_ERROR = 5
 _PAIRED = "masks are paired with their clips, and not trained on"
-_AS_RELEASED = "data.use_layout is off, as in the first release"
 _RATE_FROM_LABELS = "timed by the rate among the labels"
 
 
@@ -79,172 +68,65 @@ def catalog_of(
 ) -> Catalog:
     """Find, probe and label the clips. `index` is a file in which probes are kept for the next call."""
     path = Path(data.path).absolute()
-    root = path if path.is_dir() else path.parent
-    if data.masks:
-        check_pattern(data.masks)
-    memory, selection = ProbeIndex(index, root), Selection(data.include, data.exclude)
-    found = survey(path, selection, memory.peek)
-    named = _by_name(found.sources, root)
-    if not named:
-        raise _no_clip(path, found.skipped)
-
-    # The tables come before any decoding, so that a slip in them does not cost an hour.
-    patients = header_patients(named)
-    tables = _find_tables(data, path, columns, found, named, patients)
-    readings, notes = list[str](), tables.notes
-    if data.use_layout:
-        named = _with_listed_stills(named, tables.listed | tables.masks, root, readings)
-    named = _without_excluded(named, selection, found.skipped)
-    if not named:
-        raise _no_clip(path, found.skipped)
-    sidecars = read_sidecars(root, found.texts) if data.use_layout else []
-    of_frames = {name for name, source in named.items() if source.files and source.path != root}
-    sources = Sources(tables.links, sidecars, data.from_path, patients, data.use_layout, of_frames)
+    memory = ProbeIndex(index, path if path.is_dir() else path.parent)
+    found = gather(path, data, columns, memory.peek)
     label = partial(
-        label_from, sources=sources, columns=columns, group=data.group, val_fraction=data.val_fraction
+        label_from, sources=found.sources, columns=columns, group=data.group, val_fraction=data.val_fraction
     )
-    if data.use_layout:
-        label(list(named), strict=False)
-    by_pattern = _masks_by_pattern(data.masks, list(named), found.skipped)
+    if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
+        label(list(found.named), strict=False)
 
-    probed, unreadable = probe_clips(named, memory, data.auto_crop, on_progress)
+    probed, unreadable = probe_clips(found.named, memory, data.auto_crop, on_progress)
     whole = {name: each.info for name, each in probed.items()}
-    left_out = _left_out(data, whole, named, tables, set(by_pattern.values()), notes)
+    left_out, overruled = _left_out(data, whole, found)
     skipped = sorted([*found.skipped, *unreadable, *_by_file(left_out, whole)], key=lambda file: file.path)
     if not (names := [name for name in probed if name not in left_out]):
-        raise _no_clip(path, skipped)
+        raise no_clip(path, skipped)
 
     labelling = label(names)
-    mask_files = {name: by_pattern.get(name, own) for name, own in zip(names, labelling.masks, strict=True)}
-    masks, mask_notes = pair_masks(mask_files, whole)
-    entries = []
-    for name, labels, split, group, rate in zip(
-        names, labelling.labels, labelling.splits, labelling.groups, labelling.rates, strict=True
-    ):
-        info = (data.auto_crop and probed[name].scan) or probed[name].info
-        if rate and not info.fps and info.frames > 1:
-            info = replace(info, fps=rate, treatments=(*info.treatments, _RATE_FROM_LABELS))
-        entries.append(
-            Entry(name, named[name], info, probed[name].digest, labels, split, group, masks.get(name))
+    files = {name: found.masks.get(name, own) for name, own in zip(names, labelling.masks, strict=True)}
+    masks, mask_notes = pair_masks(files, whole)
+    infos = {
+        name: _as_used(probed[name], data, rate) for name, rate in zip(names, labelling.rates, strict=True)
+    }
+    rows = zip(names, labelling.labels, labelling.splits, labelling.groups, strict=True)
+    entries = [
+        Entry(
+            name, found.named[name], infos[name], probed[name].digest, labels, split, group, masks.get(name)
         )
+        for name, labels, split, group in rows
+    ]
 
-    infos = {entry.name: entry.info for entry in entries}
-    readings += [*describing.readings(infos, named), *labelling.readings]
+    readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
     readings += [f"{len(masks):,} of {len(entries):,} clips have a mask."] * bool(masks)
-    notes += [f"No file fits the glob '{glob}'." for glob in selection.unused()]
-    notes += [*labelling.notes, *mask_notes, *leak_notes(names, labelling, patients)]
-    notes += describing.doubts(infos, named, is_cropped=bool(data.crop or data.auto_crop))
+    notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
+    notes += leak_notes(names, labelling, found.sources.patients)
+    notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
     return Catalog(entries, skipped, notes, readings)
 
 
-def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
-    named: dict[str, Source] = {}
-    depth = len(root.parts)
-    for source in sources:
-        name = "/".join(source.path.parts[depth:]) or root.resolve().name  # DATA may be a folder of frames
-        if source.index is not None:
-            name = f"{name}#{source.index}"
-        while name in named:
-            name = f"./{name}"
-        named[name] = source
-    return named
-
-
-def _frame_names(source: Source, root: Path) -> list[str]:
-    folder = source.path.parts[len(root.parts) :]
-    return ["/".join((*folder, file)) for file in source.files] if source.separable else []
-
-
-def _find_tables(
-    data: DataSettings,
-    path: Path,
-    columns: Sequence[str] | None,
-    found: Found,
-    named: Mapping[str, Source],
-    patients: Mapping[str, str],
-) -> Tables:
-    root = path if path.is_dir() else path.parent
-    given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
-    if not given and not (data.use_layout and path.is_dir()):
-        given = list(filter(None, [find_table(path)]))
-    known = [*(columns or ()), *filter(None, (data.group, data.file_column))]
-    if not data.use_layout:
-        tables = link_tables(read_given(given, known), list(named), [], {}, data.file_column)
-        tables.notes += _unused_layout(list(named), [] if given else found.texts)
-        return tables
-    tables = read_tables(root, given, found.texts, known)
-    files = [name for source in named.values() for name in _frame_names(source, root)]
-    files += [file.path for file in found.skipped]
-    return link_tables(tables, list(named), files, patients, data.file_column)
-
-
-def _unused_layout(names: Sequence[str], texts: Sequence[str]) -> list[str]:
-    unused = [f"{part}/" for name in names for part in name.split("/")[:-1] if split_of_folder(part)]
-    unused += [name for name in texts if name.lower().endswith(TABLE_SUFFIXES)]
-    doubt = f"A new run would look here for its labels and split. This one does not, since {_AS_RELEASED}."
-    return [about_clips(list(dict.fromkeys(unused)), doubt)] if unused else []
-
-
-def _with_listed_stills(
-    named: dict[str, Source], files: Collection[str], root: Path, readings: list[str]
-) -> dict[str, Source]:
-    """Pictures that a table lists one by one are stills, though their names count up."""
-    result: dict[str, Source] = {}
-    separated = []
-    for name, source in named.items():
-        frames = _frame_names(source, root)
-        if sum(frame in files for frame in frames) > 1:
-            result |= {frame: Source(root / frame) for frame in frames}
-            separated += frames
-        else:
-            result[name] = source
-    if separated:
-        readings.append(counted("numbered picture", "read as stills, since a table lists them", separated))
-    return result
-
-
-def _without_excluded(
-    named: dict[str, Source], selection: Selection, skipped: list[Skipped]
-) -> dict[str, Source]:
-    """For one of the clips in a file, such as a.nii#2. Whole files were chosen before they were opened."""
-    reasons = {name: why for name in named if name != file_of(name) and (why := selection.excluded(name))}
-    skipped += [Skipped(name, why) for name, why in reasons.items()]
-    return {name: source for name, source in named.items() if name not in reasons}
-
-
-def _masks_by_pattern(pattern: str | None, names: Sequence[str], skipped: list[Skipped]) -> dict[str, str]:
-    if not pattern:
-        return {}
-    if not (found := masks_by_pattern(pattern, names, [*names, *(file.path for file in skipped)])):
-        raise DataError(
-            f"--masks '{pattern}' names no file for any clip, such as {names[0]}. {{stem}} is the "
-            "clip's name without its extension, and the pattern starts at the clip's folder or one above it."
-        )
-    return found
+def _as_used(probed: Probed, data: DataSettings, labelled_rate: float | None) -> ClipInfo:
+    info = probed.scan if data.auto_crop and probed.scan else probed.info
+    if labelled_rate and not info.fps and info.frames > 1:
+        return replace(info, fps=labelled_rate, treatments=(*info.treatments, _RATE_FROM_LABELS))
+    return info
 
 
 def _left_out(
-    data: DataSettings,
-    infos: Mapping[str, ClipInfo],
-    named: Mapping[str, Source],
-    tables: Tables,
-    by_pattern: set[str],
-    notes: list[str],
-) -> dict[str, str]:
-    """What decodes but is no clip, with the reason."""
-    masks = (by_pattern | tables.masks) if data.use_layout else by_pattern
+    data: DataSettings, infos: Mapping[str, ClipInfo], found: Gathered
+) -> tuple[dict[str, str], list[str]]:
+    """What decodes but is no clip, with the reason; and a note if the settings keep such files."""
+    tables = found.sources.tables
+    masks = set(found.masks.values()) | tables.masks
     paired = {name: _PAIRED for name in infos if name in masks or file_of(name) in masks}
-    judged = not_clips(
-        {name: info for name, info in infos.items() if name not in paired}, named, tables.listed
-    )
-    if data.use_layout and not data.include:
-        return paired | judged
-    if judged:
-        cause = "--include names them" if data.use_layout else _AS_RELEASED
-        kinds = "masks" if set(judged.values()) == {MASK} else "masks, stills or volumes beside the cines"
-        doubt = f"These look like {kinds}, and are taken since {cause}. --exclude leaves them out."
-        notes.append(about_clips(list(judged), doubt))
-    return paired
+    others = {name: info for name, info in infos.items() if name not in paired}
+    judged = not_clips(others, found.named, tables.listed)
+    if not judged or (data.use_layout and not data.include):
+        return paired | judged, []
+    cause = "--include names them" if data.use_layout else AS_RELEASED
+    kinds = "masks" if set(judged.values()) == {MASK} else "masks, stills or volumes beside the cines"
+    doubt = f"These look like {kinds}, and are taken since {cause}. --exclude leaves them out."
+    return paired, [about_clips(list(judged), doubt)]
 
 
 def _by_file(reasons: Mapping[str, str], names: Collection[str]) -> list[Skipped]:
@@ -256,16 +138,3 @@ def _by_file(reasons: Mapping[str, str], names: Collection[str]) -> list[Skipped
         file_of(name) if len(verdicts[file_of(name)]) == 1 else name: why for name, why in reasons.items()
     }
     return [Skipped(name, why) for name, why in found.items()]
-
-
-def _no_clip(data: Path, skipped: list[Skipped]) -> DataError:
-    if skipped:
-        lines = [f"  {file.path}: {file.reason}" for file in skipped[:_NAMED_IN_ERROR]]
-        if len(skipped) > len(lines):
-            lines.append(f"  and {len(skipped) - len(lines):,} more")
-        return DataError("\n".join([f"No usable clip in {data}. Skipped {len(skipped):,}:", *lines]))
-    files = (path for path in islice(data.rglob("*"), 10_000) if path.is_file())
-    kinds = Counter(path.suffix.lower() or path.name for path in files)
-    held = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(_NAMED_IN_ERROR))
-    found = f"It holds only tables, notes, hidden files or runs ({held})." if kinds else "It is empty."
-    return DataError(f"No usable clip in {data}. {found} Name a folder of videos, scans, pictures or arrays.")

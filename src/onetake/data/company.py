@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from onetake.data.names import MASK_WORDS, file_of, folder_of, stem_of, without_extension, words_of
+from onetake.data.names import file_of, folder_of, is_called_mask, stem_of, without_extension, words_of
 from onetake.media import ClipInfo, Source
 from onetake.media.clip import MaskLike, Volume
 from onetake.media.readers import module_of_clip
@@ -47,7 +47,7 @@ def _masks(infos: Mapping[str, ClipInfo], listed: Collection[str]) -> Iterator[s
     for name, info in infos.items():
         if not (pictures and info.mask_like):
             continue
-        is_called_so = not MASK_WORDS.isdisjoint(words_of(without_extension(name)))
+        is_called_so = is_called_mask(name)
         if not is_called_so and (name in listed or file_of(name) in listed):
             continue
         has_twin = any((stem, info.height, info.width) in stems for stem in _stems_it_extends(name))

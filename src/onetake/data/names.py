@@ -8,7 +8,7 @@ _SLICE = re.compile(r"#[0-9]+$")
 _EXTENSION = re.compile(r"(?<=[^/])\.(?:nii\.gz|(?![0-9]+$)[a-z0-9]{1,5})$", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 
-MASK_WORDS = frozenset(
+_MASK_WORDS = frozenset(
     {"mask", "masks", "gt", "groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "roi"}
     | {
         "label",
@@ -45,6 +45,11 @@ def stem_of(name: str) -> str:
 
 def words_of(text: str) -> list[str]:
     return _WORD.findall(plain_text(text).lower())
+
+
+def is_called_mask(name: str) -> bool:
+    """Of a path or of a column."""
+    return not _MASK_WORDS.isdisjoint(words_of(without_extension(name)))
 
 
 def path_parts(name: str) -> tuple[str, ...]:

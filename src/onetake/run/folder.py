@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,13 +59,14 @@ def write_config(folder: Path, config: RunConfig) -> None:
 
 
 def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, str]]:
-    """By name, digests of the content and of the labels and split. Its treatments follow the first."""
+    """By name, digests of the content and of the labels and split."""
+    return {clip.name: (clip.digest, cache_key(clip.labels, clip.split)) for clip in clips}
 
-    def content(clip: Entry | LatentClip) -> str:
-        treatments = ", ".join(clip.info.treatments) if isinstance(clip, Entry) else ""
-        return f"{clip.digest} {treatments}".rstrip()
 
-    return {clip.name: (content(clip), cache_key(clip.labels, clip.split)) for clip in clips}
+def clip_treatments(clips: Iterable[Entry | LatentClip]) -> dict[str, str]:
+    """By name, the rules that give a clip other frames than the first release gave it."""
+    entries = (clip for clip in clips if isinstance(clip, Entry) and clip.info.treatments)
+    return {entry.name: ", ".join(entry.info.treatments) for entry in entries}
 
 
 class Record(BaseModel):
@@ -73,6 +74,7 @@ class Record(BaseModel):
 
     format_version: int = RUN_FORMAT_VERSION
     clips: dict[str, tuple[str, str]] = {}  # from `clip_digests`
+    treatments: dict[str, str] = {}  # from `clip_treatments`
     reading_rules: int = READING_RULES  # by which those were found
     encoder: str | None = None
     tokenizer: str | None = None
@@ -94,14 +96,15 @@ class Record(BaseModel):
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))
 
-    def notice_clips(self, clips: Mapping[str, tuple[str, str]], folder: Path) -> None:
+    def notice_clips(self, found: Sequence[Entry | LatentClip], folder: Path) -> None:
         """Name what changed since the last command. Other data altogether is refused."""
-        before, self.clips = self.clips, dict(clips)
+        before, treated = self.clips, self.treatments
+        clips = self.clips = clip_digests(found)
+        self.treatments = clip_treatments(found)
         is_older, self.reading_rules = self.reading_rules < READING_RULES, READING_RULES
         if not before:
             return
-        old, new = ({name: row[0].partition(" ") for name, row in each.items()} for each in (before, clips))
-        if not {content for content, *_ in old.values()} & {content for content, *_ in new.values()}:
+        if not {content for content, _ in before.values()} & {content for content, _ in clips.values()}:
             regrouped = (
                 " If the files are the same, this version of Onetake divides them into other clips: "
                 f"it reads {listed(list(clips), NAMED)}, where the run had {listed(list(before), NAMED)}."
@@ -114,12 +117,12 @@ class Record(BaseModel):
         changes = {
             "added": [name for name in clips if name not in before],
             "removed": [name for name in before if name not in clips],
-            "changed": [name for name in kept if new[name][0] != old[name][0]],
+            "changed": [name for name in kept if clips[name][0] != before[name][0]],
             "relabelled or in another split": [name for name in kept if clips[name][1] != before[name][1]],
         }
         for name in kept:
-            if new[name][0] == old[name][0] and new[name] != old[name]:
-                changes.setdefault(f"read by another rule: {new[name][2] or 'as stored'}", []).append(name)
+            if clips[name][0] == before[name][0] and (now := self.treatments.get(name)) != treated.get(name):
+                changes.setdefault(f"read by another rule: {now or 'as stored'}", []).append(name)
         cause = "The data changed under this run"
         if is_older:
             cause = "This version of Onetake reads the data differently, or it changed under this run"

@@ -29,7 +29,7 @@ from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.run import settings
-from onetake.run.folder import Record, cache_folder, clip_digests, locked, write_config
+from onetake.run.folder import Record, cache_folder, locked, write_config
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.progress import bar
 from onetake.system.storage import surviving_folder
@@ -121,7 +121,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         def take_note() -> None:
             _warn_of(found, config.data)
             _warn_of_unused(layers.given, config, model)
-            record.notice_clips(clip_digests(clips), folder)
+            record.notice_clips(clips, folder)
             write_config(folder, config)
             record.write(folder)
             if is_new:
@@ -190,7 +190,7 @@ def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | Non
             logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
     if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
         logger.warning("model.width has no effect, since model.unet gives the levels.")
-    if initial and initial.spec.crop and not config.data.crop:
+    if initial and initial.spec.crop and not (config.data.crop or config.data.auto_crop):
         crop = ",".join(map(str, initial.spec.crop))
         logger.warning("%s was trained with --crop %s, and this run has no crop.", config.init, crop)
 

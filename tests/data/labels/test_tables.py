@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onetake.data.labels.tables import MAX_TABLE_BYTES, UNCALCULATED, read_table, write_table
+from onetake.data.labels.tables import MAX_TABLE_BYTES, read_table, write_table
+from onetake.data.labels.workbooks import UNCALCULATED
 from onetake.errors import DataError
 
 HEADER = ["path", "ef", "view"]

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from onetake.data.labels.tables import UNCALCULATED, Table
+from onetake.data.labels.tables import Table
+from onetake.data.labels.workbooks import UNCALCULATED
 
 UNKNOWN = frozenset({"", "n/a", "na", "n.a.", "#n/a", "<na>", "nan", "null", "\\n"})
 # Among words these are categories, as in a column of + and -.

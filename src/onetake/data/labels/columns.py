@@ -33,6 +33,7 @@ class Sheet:
     rank: tuple[int, ...] = ()  # where sheets disagree the lowest wins, and equal ones are in conflict
     hidden: frozenset[int] = frozenset()  # columns that are not shown as labels
     joined_by: int | None = None  # a column that another sheet has too, and speaks for
+    optional: bool = False  # nobody named this table, so `inspect` only notes its faults
     is_text: bool = False  # even digits are categories
     places: Sequence[str] = ()  # by row number, if the rows are no lines of a file
     groups: dict[int, str] = field(default_factory=dict)  # the folder or patient that a clip's row names
@@ -54,10 +55,16 @@ Column = list[tuple[Sheet, int]]
 
 
 class Columns:
-    """If `lenient`, a cell that cannot be used is a note and not an error."""
+    """If `lenient`, a cell that cannot be used is a note and not an error.
 
-    def __init__(self, sheets: Sequence[Sheet], names: Sequence[str], *, lenient: bool) -> None:
+    `unused` are sentences on the tables that were passed over, which may explain why a column is missing.
+    """
+
+    def __init__(
+        self, sheets: Sequence[Sheet], names: Sequence[str], *, lenient: bool, unused: Sequence[str] = ()
+    ) -> None:
         self.sheets, self.names, self.lenient = sorted(sheets, key=lambda sheet: sheet.rank), names, lenient
+        self._unused = "".join(f"\n{sentence}" for sentence in unused)
         self.notes: list[str] = []
 
     def look_for(self, name: str) -> Column:
@@ -71,8 +78,10 @@ class Columns:
             raise DataError(
                 f"The column '{name}' needs a label table, and there is none. Put a labels.csv beside the "
                 "clips, give one with --labels, or take the column from the paths with --from-path."
+                f"{self._unused}"
             )
-        raise DataError(f"There is no column '{name}' in {listed(tables, 3)}. {known_names(name, known)}")
+        missing = f"There is no column '{name}' in {listed(tables, 3)}."
+        raise DataError(f"{missing} {known_names(name, known)}{self._unused}")
 
     def shown(self) -> dict[str, Column]:
         """Every label column, under the spelling of the first sheet that has it."""
@@ -163,14 +172,18 @@ class Columns:
     def _agreed(self, sheet: Sheet, at: int, by_row: dict[int, _Value]) -> dict[int, _Value]:
         values, conflicts = {}, []
         for clip, rows in sheet.rows.items():
-            if said := {by_row[row.number]: row.number for row in rows if row.number in by_row}:
-                values[clip] = next(iter(said))
-            if len(said) > 1:
+            said = {by_row[row.number]: row.number for row in rows if row.number in by_row}
+            if len(said) == 1:
+                (values[clip],) = said
+            elif said:
                 claims = "; ".join(f"row {number} says {value!r}" for value, number in list(said.items())[:3])
                 conflicts.append(f"{self.names[clip]} ({claims})")
         if conflicts:
             found = counted("clip", f"with rows that disagree on '{sheet.table.columns[at]}'", conflicts)
-            raise DataError(f"{sheet.table.path}: {found} Keep one row for each clip.")
+            message = f"{sheet.table.path}: {found} Keep one row for each clip."
+            if not (self.lenient and sheet.optional):
+                raise DataError(message)
+            self.notes.append(message)
         return values
 
 

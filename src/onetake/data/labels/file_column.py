@@ -6,7 +6,7 @@ from dataclasses import replace
 from onetake.data.labels.cells import filled_cells
 from onetake.data.labels.rows import ClipIndex, Match
 from onetake.data.labels.tables import Row, Table, header_key
-from onetake.data.names import MASK_WORDS, is_patient_column, words_of
+from onetake.data.names import is_called_mask, is_patient_column
 from onetake.errors import DataError
 
 _NUMBER = re.compile(r"[-+0-9.,e]+")
@@ -45,7 +45,7 @@ def _by_cells(table: Table, index: ClipIndex) -> int | None:
             covered = len(set().union(*(match.clips for match in found.values())))
             if found and (2 * len(found) >= len(cells) or 2 * covered >= len(index.clips)):
                 matches[at] = found
-    plain = {at: found for at, found in matches.items() if not MASK_WORDS & set(words_of(table.columns[at]))}
+    plain = {at: found for at, found in matches.items() if not is_called_mask(table.columns[at])}
     matches = plain or matches
     if not matches:
         return None

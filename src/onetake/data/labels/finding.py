@@ -10,7 +10,7 @@ from onetake.data.labels.file_column import with_file_column
 from onetake.data.labels.rows import ClipIndex, Indexes
 from onetake.data.labels.splits import split_in_name
 from onetake.data.labels.tables import TABLE_SUFFIXES, Row, Table, header_key, read_table
-from onetake.data.names import MASK_WORDS, folder_of, path_parts, stem_of, words_of
+from onetake.data.names import folder_of, is_called_mask, path_parts, stem_of
 from onetake.data.wording import counted
 from onetake.errors import DataError, known_names
 
@@ -33,7 +33,7 @@ class Tables:
     links: list[Link] = field(default_factory=list)
     listed: set[str] = field(default_factory=set)  # the files that a row names, and no other with it
     masks: set[str] = field(default_factory=set)  # the files that a mask column names
-    notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # sentences on the tables that are not used
 
 
 def read_given(paths: Sequence[Path], known: Sequence[str]) -> Tables:
@@ -65,10 +65,10 @@ def read_tables(root: Path, given: Sequence[Path], texts: Sequence[str], known: 
             except DataError as error:
                 if not is_optional:
                     raise
-                found.notes += [f"A table is not used. {error}"] * (not _may_be_prose(name))
+                found.unused += [f"A table is not used. {error}"] * (not _may_be_prose(name))
     if passed_over:
         unused = counted("table", "not used beside one named labels or metadata", passed_over)
-        found.notes.append(f"{unused} To join tables, give each with --labels.")
+        found.unused.append(f"{unused} To join tables, give each with --labels.")
     return found
 
 
@@ -96,7 +96,7 @@ def link_tables(
     )
     named = {stem_of(part) for cell in cells for part in path_parts(cell.lower())[-1:]}
     others = [name for name in files if stem_of(path_parts(name.lower())[-1]) in named]
-    indexes, linked, repeating = Indexes([*clips, *others], patients), Tables(notes=list(found.notes)), []
+    indexes, linked, repeating = Indexes([*clips, *others], patients), Tables(unused=list(found.unused)), []
     for link in found.links:
         index = indexes[link.folder]
         try:
@@ -104,7 +104,7 @@ def link_tables(
         except DataError as error:
             if not link.optional:
                 raise
-            linked.notes.append(f"A table is not used. {error}")
+            linked.unused.append(f"A table is not used. {error}")
             continue
         if (column := table.file_column) is None:  # it may still share a column with another table
             linked.links += [replace(link, table=table)] * (len(table.columns) > 1)
@@ -123,7 +123,7 @@ def link_tables(
         linked.listed.update(own.values())
         linked.links.append(_with_masks(replace(link, table=table), index, set(own.values()), linked.masks))
     if repeating:
-        linked.notes.append(
+        linked.unused.append(
             counted("table", "not used for labels, with several rows for each clip", repeating)
         )
     linked.links = _with_splits_from_names(linked.links)
@@ -131,7 +131,7 @@ def link_tables(
 
 
 def _is_ambiguous(index: ClipIndex, cells: list[str]) -> bool:
-    return any(len(match.candidates) > 1 for match in index.matches(set(cells)).values())
+    return any(len(match.meant()) > 1 for match in index.matches(set(cells)).values())
 
 
 def _repeats_clips(cells: list[str]) -> bool:
@@ -149,24 +149,23 @@ def _split_alone(link: Link, column: int) -> list[Link]:
     return [replace(link, table=narrowed)]
 
 
-def _files(index: ClipIndex, cells: Sequence[str]) -> dict[str, str]:
+def _files(index: ClipIndex, cells: Sequence[str], *, masks: bool = False) -> dict[str, str]:
+    """By cell, the file that it names, if that is one."""
     matches = index.matches(set(cells)).items()
-    return {
-        text: name
-        for text, m in matches
-        if m.kind == "file" and len(m.candidates) == 1
-        for name in m.candidates
-    }
+    meant = {text: match.meant(masks=masks) for text, match in matches if match.kind == "file"}
+    return {text: names[0] for text, names in meant.items() if len(names) == 1}
 
 
 def _with_masks(link: Link, index: ClipIndex, own: set[str], masks: set[str]) -> Link:
     table = link.table
     for at, name in enumerate(table.columns):
-        if at == table.file_column or not MASK_WORDS & set(words_of(name)):
+        if at == table.file_column or not is_called_mask(name):
             continue
-        # A column of yes and no, or of class numbers, names no files or only the clips themselves.
-        cells = [cell for cell in filled_cells(table, at) if not cell.isdigit()]
-        if paths := {text: path for text, path in _files(index, cells).items() if path not in own}:
+        # Every row has a mask of its own. A class such as "normal" may be a file's name by chance.
+        filled = filled_cells(table, at)
+        named = _files(index, [cell for cell in filled if not cell.isdigit()], masks=True)
+        paths = {text: path for text, path in named.items() if path not in own}
+        if 2 * len(paths) > len(filled):
             masks.update(paths.values())
             rows = [
                 Row(number, [*cells[:at], paths.get(cells[at], ""), *cells[at + 1 :]])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onetake.data.labels.cells import filled_cells, group_key
 from onetake.data.labels.columns import Column, Columns, Sheet
-from onetake.data.labels.finding import Link
+from onetake.data.labels.finding import Link, Tables
 from onetake.data.labels.paths import PathPattern
 from onetake.data.labels.rows import Indexes, match_rows
 from onetake.data.labels.sidecars import Sidecar, match_sidecars
@@ -24,7 +24,7 @@ _GIVEN, _FROM_PATH, _FOUND, _SIDECAR, _FOLDERS = range(5)
 
 @dataclass(frozen=True)
 class Sources:
-    links: Sequence[Link] = ()
+    tables: Tables
     sidecars: Sequence[Sidecar] = ()
     from_path: str | None = None
     patients: Mapping[str, str] = field(default_factory=dict)  # from the headers, by the clip's name
@@ -37,17 +37,19 @@ class Joined:
     sheets: list[Sheet] = field(default_factory=list)
     masks: Column = field(default_factory=list)
     readings: list[str] = field(default_factory=list)  # how the sources were understood
+    unused: list[str] = field(default_factory=list)  # sentences on the tables that are not used
     notes: list[str] = field(default_factory=list)
 
 
 def join(names: Sequence[str], sources: Sources, *, strict: bool) -> Joined:
     """Unless `strict`, a row that could mean several files is passed over."""
-    joined, indexes = Joined(), Indexes(names, sources.patients)
+    joined, links = Joined(unused=list(sources.tables.unused)), sources.tables.links
+    indexes = Indexes(names, sources.patients)
     if sources.from_path:
         _add_paths(joined, names, sources.from_path)
     _add_sidecars(joined, sources.sidecars, indexes)
     offered = {header_key(name) for sheet in joined.sheets for name in sheet.table.columns}
-    for link in sources.links:
+    for link in links:
         table = link.table
         offered |= {header_key(name) for at, name in enumerate(table.columns) if at != table.file_column}
 
@@ -56,10 +58,10 @@ def join(names: Sequence[str], sources: Sources, *, strict: bool) -> Joined:
         column = table.file_column
         return column is None or (not table.names_its_files and header_key(table.columns[column]) in offered)
 
-    by_file = [link for link in sources.links if not shares_its_key(link.table)]
+    by_file = [link for link in links if not shares_its_key(link.table)]
     _add_tables(joined, by_file, indexes, sources.use_layout, strict)
     joined.sheets.append(_folder_sheet(names, sources, joined.sheets))
-    waiting = [link for link in sources.links if shares_its_key(link.table)]
+    waiting = [link for link in links if shares_its_key(link.table)]
     # One table may bring the column that the next is joined by.
     while waiting:
         left = [link for link in waiting if not _add_by_shared_column(joined, link, names)]
@@ -108,12 +110,28 @@ def _add_tables(
     read_by, unfit, with_rows = defaultdict(list), [], set[int]()
     for link in links:
         table, column = link.table, link.table.file_column or 0
-        matching = match_rows(table, column, indexes[link.folder], files_only=not use_layout, strict=strict)
-        if link.optional and not matching.rows:
+        try:
+            matching = match_rows(
+                table, column, indexes[link.folder], files_only=not use_layout, strict=strict
+            )
+        except DataError as error:
+            if not link.optional:
+                raise
+            joined.unused.append(f"A table is not used. {error}")
+            continue
+        if link.optional and strict and not matching.rows:
             unfit.append(link.name)
             continue
         hidden = frozenset({column} if link.mask_column is None else {column, link.mask_column})
-        sheet = Sheet(table, link.name, matching.rows, _rank(link), hidden, groups=matching.groups)
+        sheet = Sheet(
+            table,
+            link.name,
+            matching.rows,
+            _rank(link),
+            hidden,
+            groups=matching.groups,
+            optional=link.optional,
+        )
         joined.sheets.append(sheet)
         joined.notes += [*table.notes, *matching.notes]
         if link.mask_column is not None:
@@ -127,7 +145,7 @@ def _add_tables(
     if used and (bare := [name for clip, name in enumerate(indexes.names) if clip not in with_rows]):
         joined.notes.append(counted("file", f"without a row in {listed(used, 3)}", bare))
     if unfit:
-        joined.notes.append(counted("table", "not used, since no row names a clip", unfit))
+        joined.unused.append(counted("table", "not used, since no row names a clip", unfit))
 
 
 def _rank(link: Link) -> tuple[int, ...]:
@@ -151,7 +169,7 @@ def _add_by_shared_column(joined: Joined, link: Link, names: Sequence[str]) -> b
     for row in table.rows:
         by_key[group_key(row.cells[at])].append(row)
     rows = {clip: by_key[key] for clip, key in enumerate(clips) if key is not None and key in by_key}
-    joined.sheets.append(Sheet(table, link.name, rows, _rank(link), joined_by=at))
+    joined.sheets.append(Sheet(table, link.name, rows, _rank(link), joined_by=at, optional=link.optional))
     joined.readings.append(f"Labels come from {link.name}, joined by '{table.columns[at]}'.")
     joined.notes += table.notes
     if bare := [name for clip, name in enumerate(names) if clip not in rows]:
@@ -167,6 +185,8 @@ def _add_by_shared_column(joined: Joined, link: Link, names: Sequence[str]) -> b
 def _refuse_unjoined(joined: Joined, links: Sequence[Link]) -> None:
     cure = "Name that column with --file-column, or take one of its columns from the paths with --from-path."
     for link in links:
+        if not (link.optional or link.table.rows):
+            raise DataError(f"{link.table.path} has no rows below its header.")
         if not link.optional:
             columns = listed([name[:40] for name in link.table.columns if name])
             raise DataError(
@@ -174,7 +194,9 @@ def _refuse_unjoined(joined: Joined, links: Sequence[Link]) -> None:
                 f"with another table. Its columns are {columns}. {cure}"
             )
     if unused := [link.name for link in links if not link.name.lower().endswith(".txt")]:
-        joined.notes.append(f"{counted('table', 'not used, since no column names the clips', unused)} {cure}")
+        joined.unused.append(
+            f"{counted('table', 'not used, since no column names the clips', unused)} {cure}"
+        )
 
 
 def _folder_sheet(names: Sequence[str], sources: Sources, others: Sequence[Sheet]) -> Sheet:

@@ -58,7 +58,7 @@ def label_clips(
 ) -> Labelling:
     """`label_from` for one table whose rows name files."""
     tables = read_given([table] if table else [], [*(columns or ()), *filter(None, [group])])
-    sources = Sources(link_tables(tables, names, [], {}, None).links, use_layout=False)
+    sources = Sources(link_tables(tables, names, [], {}, None), use_layout=False)
     return label_from(names, sources, columns=columns, group=group, val_fraction=val_fraction)
 
 
@@ -76,7 +76,7 @@ def label_from(
     `columns=None` gives every label column, and turns unusable cells into notes instead of errors.
     """
     joined = join(names, sources, strict=strict)
-    found = Columns(joined.sheets, names, lenient=columns is None)
+    found = Columns(joined.sheets, names, lenient=columns is None, unused=joined.unused)
     labels: list[dict[str, Label]] = [{} for _ in names]
     for name, column in (found.shown() if columns is None else {n: found.find(n) for n in columns}).items():
         for clip, value in zip(labels, found.labels(column), strict=True):
@@ -110,7 +110,7 @@ def label_from(
         masks,
         {name: _first_cells(column, len(names)) for name, column in patients.items()},
         joined.readings,
-        joined.notes + found.notes,
+        joined.unused + joined.notes + found.notes,
     )
 
 

@@ -9,7 +9,14 @@ from typing import Literal, NamedTuple
 
 from onetake.data.labels.cells import group_key
 from onetake.data.labels.tables import Row, Table
-from onetake.data.names import PATIENT_IN_NAME, file_of, path_parts, stem_of, without_extension
+from onetake.data.names import (
+    PATIENT_IN_NAME,
+    file_of,
+    is_called_mask,
+    path_parts,
+    stem_of,
+    without_extension,
+)
 from onetake.data.wording import counted
 from onetake.errors import DataError
 
@@ -25,6 +32,12 @@ class Match(NamedTuple):
     @property
     def clips(self) -> set[int]:
         return {clip for clips in self.candidates.values() for clip in clips}
+
+    def meant(self, *, masks: bool = False) -> list[str]:
+        """A bare name that fits images/a.png and masks/a.png means the first, but in a column of masks."""
+        if len(self.candidates) == 1:
+            return list(self.candidates)
+        return [name for name in self.candidates if is_called_mask(name) == masks] or list(self.candidates)
 
 
 class _Endings:
@@ -66,7 +79,8 @@ class ClipIndex:
             for end, meant in {last: name, file_of(last): file, without_extension(last): file}.items():
                 self._files.add((*folders, end), meant, clip)
             parts, own = (*folders, file_of(last)), file.removeprefix("./").split("/")
-            for depth in range(1, len(parts) + 1):  # a clip may itself be a folder, of frames
+            may_be_folder = without_extension(last) == file_of(last)  # of frames
+            for depth in range(1, len(parts) + may_be_folder):
                 meant = "/".join(own[: top + depth])
                 self._folders.add(parts[:depth], meant, clip)
                 if parts[depth - 1].startswith("0"):
@@ -138,7 +152,7 @@ def match_rows(table: Table, column: int, index: ClipIndex, *, files_only: bool,
         if match is None or (match.loose_ends == 2 and folders_fit):
             continue
         if match.kind == "file":
-            clips, group = _only_candidate(table, row, text, match.candidates, strict), None
+            clips, group = _only_candidate(table, row, text, match, strict), None
             rank = (True, match.length, -match.loose_ends)
         else:
             clips, group = sorted(match.clips), next(iter(match.candidates))
@@ -164,9 +178,8 @@ def match_rows(table: Table, column: int, index: ClipIndex, *, files_only: bool,
     return found
 
 
-def _only_candidate(
-    table: Table, row: Row, text: str, candidates: dict[str, list[int]], strict: bool
-) -> list[int]:
+def _only_candidate(table: Table, row: Row, text: str, match: Match, strict: bool) -> list[int]:
+    candidates = {name: match.candidates[name] for name in match.meant()}
     if len(candidates) == 1:
         return next(iter(candidates.values()))
     parts = path_parts(text)

@@ -14,7 +14,7 @@ from onetake.data.names import file_of, folder_of, stem_of, without_extension, w
 
 _SUFFIXES = (".cfg", ".ini", ".txt", ".yaml", ".yml", ".json")
 _MAX_BYTES = 2**16
-_LINE = re.compile(r"(\w[\w ()%/.-]{0,39}?)\s*[:=](?!//)\s*(.*)")
+_LINE = re.compile(r"(\w[^:=]{0,39}?)\s*[:=](?!//)\s*(.*?)(?:\s+#\s.*)?")  # without a closing comment
 _PAPERWORK = {"readme", "license", "licence", "citation", "requirements"}
 _HEADER_COPY = "ConversionSoftware"  # marks the JSON into which converters copy a DICOM header
 
@@ -35,7 +35,7 @@ def read_sidecars(root: Path, texts: Sequence[str]) -> list[Sidecar]:
 
 
 def _pairs(path: Path) -> dict[str, str]:
-    """Empty unless the whole file is of this form."""
+    """Empty unless the file is of this form, by its suffix or by all of its lines."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             return {}
@@ -49,7 +49,9 @@ def _pairs(path: Path) -> dict[str, str]:
         return {}
     lines = [line.rstrip() for line in text.splitlines()]  # an indented line is nested, and does not fit
     pairs = [_LINE.fullmatch(line) for line in lines if line and not line.startswith(("#", ";", "[", "---"))]
-    return {pair[1]: pair[2].strip("\"'") for pair in pairs if pair} if all(pairs) else {}
+    if all(pairs) or path.suffix.lower() in (".cfg", ".ini"):
+        return {pair[1]: pair[2].strip("\"'") for pair in pairs if pair}
+    return {}
 
 
 def match_sidecars(sidecars: Sequence[Sidecar], indexes: Indexes) -> Iterator[tuple[Sidecar, list[int], int]]:

@@ -11,20 +11,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from statistics import mode
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bs4.dammit import UnicodeDammit
 
+from onetake.data.labels.workbooks import sheet_rows
 from onetake.errors import DataError
 from onetake.system.storage import atomic_file
 
 MAX_TABLE_BYTES = 256 * 2**20
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".txt")
 FILE_COLUMNS = ("path", "file_path", "video_path", "file", "file_name", "video_name", "video")
-UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that was saved without its result
 
 _HEADER_SEARCH_ROWS = 50
 _FORMULA_START = re.compile(r"'*[=+\-@]")
@@ -273,7 +273,7 @@ def _read_workbook(path: Path, content: bytes, known: Sequence[str]) -> Table:
         ):
             found = []
             for sheet in sorted(formulas.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-                rows = _sheet_rows(sheet, results[sheet.title])
+                rows = starmap(Row, sheet_rows(sheet, results[sheet.title]))
                 top = list(islice(rows, _HEADER_SEARCH_ROWS))
                 if header := _find_header(top, known):
                     found.append((header, chain(top, rows)))
@@ -287,33 +287,3 @@ def _read_workbook(path: Path, content: bytes, known: Sequence[str]) -> Table:
     except Exception as error:  # openpyxl lets the errors of zipfile, zlib and its XML parser through
         raise DataError(f"{path} is no readable workbook ({error}). Save it as .xlsx or CSV.") from error
     raise _is_empty(path)
-
-
-def _sheet_rows(formulas: Any, results: Any) -> Iterator[Row]:
-    # Some writers state a wrong extent, by which openpyxl would cut the sheet off.
-    formulas.reset_dimensions()
-    results.reset_dimensions()
-    result_rows = enumerate(results.iter_rows(), 1)  # parsed only as far as there are formulas
-    for number, cells in enumerate(formulas.iter_rows(), 1):
-        texts = [_cell_text(cell) for cell in cells]
-        if computed := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
-            values = next(row for at, row in result_rows if at == number)
-            for index in computed:
-                is_missing = values[index].value is None and values[index].data_type == "n"
-                texts[index] = UNCALCULATED if is_missing else _cell_text(values[index])
-        yield Row(number, texts)
-
-
-def _cell_text(cell: Any) -> str:
-    """The cell as the sheet shows it, but unrounded: 0.55 shown as 55% is "55%", 1 shown as 001 is "001"."""
-    value = cell.value
-    if value is None:
-        return ""
-    if cell.data_type != "n":
-        return str(value).removesuffix(" 00:00:00") if cell.data_type == "d" else str(value)
-    style = re.sub(r'"[^"]*"|\\.', "", cell.number_format)  # a quoted % is a unit, and scales nothing
-    if "%" in style:
-        return f"{value * 100:.15g}%"
-    if float(value).is_integer():
-        return str(int(value)).zfill(len(style) if set(style) == {"0"} else 0)
-    return str(value)

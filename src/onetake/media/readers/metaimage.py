@@ -1,20 +1,17 @@
 """MetaImage, through SimpleITK: an .mha file, or an .mhd header beside its pixels."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onetake.errors import ConfigError, DataError
-from onetake.media.limits import check_memory
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack
-from onetake.media.readers.volumes import Grid, attached_file, volume_stack
+from onetake.media.readers.volumes import Grid, attached_file, loaded_stack
 from onetake.system.extras import require
 
 try:
@@ -68,11 +65,10 @@ def peek(path: Path) -> Contents:
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
     reader, grid, _ = _open(path)
 
-    @cache
-    def pixels() -> np.ndarray:
-        """(..., y, x), and then the channels if there are several."""
-        check_memory((math.prod(grid.shape[2:]), grid.shape[1], grid.shape[0], 8))
+    def load() -> np.ndarray:
         with _without_internals():
-            return SimpleITK.GetArrayFromImage(reader.Execute())
+            pixels = SimpleITK.GetArrayFromImage(reader.Execute())  # (..., y, x), and then any channels
+        axes = range(len(grid.shape))
+        return np.moveaxis(pixels, axes, axes[::-1])
 
-    yield volume_stack(grid, index, lambda position: pixels()[position[::-1]].swapaxes(0, 1))
+    yield loaded_stack(grid, index, load)

@@ -1,9 +1,7 @@
 """NRRD, through pynrrd. Its header gives each axis a kind, so time and colour may be any of them."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +9,9 @@ import nrrd
 import numpy as np
 
 from onetake.errors import DataError
-from onetake.media.limits import check_memory
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack
-from onetake.media.readers.volumes import Grid, attached_file, volume_stack
+from onetake.media.readers.volumes import Grid, attached_file, loaded_stack
 
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
 _TIME_KINDS = ("time", "list", "vector")  # 3D Slicer saves a sequence as a list, and ITK as a vector
@@ -62,10 +59,4 @@ def peek(path: Path) -> Contents:
 @contextmanager
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
     grid, order, _ = _open(path)
-
-    @cache
-    def pixels() -> Any:
-        check_memory((math.prod(grid.shape[2:]), grid.shape[1], grid.shape[0], 8))
-        return nrrd.read(str(path))[0].transpose(order)
-
-    yield volume_stack(grid, index, lambda position: pixels()[(slice(None), slice(None), *position)])
+    yield loaded_stack(grid, index, lambda: nrrd.read(str(path))[0].transpose(order))

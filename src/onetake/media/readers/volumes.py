@@ -1,13 +1,17 @@
 """What NIfTI, MetaImage and NRRD share: axes (x, y), (x, y, t) or (x, y, z, t), with a clip per slice."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from onetake.errors import DataError
 from onetake.media.clip import NO_TIME_UNIT, Volume
+from onetake.media.limits import check_memory
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack, positive
 from onetake.media.timeline import seconds_in
@@ -63,6 +67,17 @@ def attached_file(header: Path, name: str) -> tuple[str, ...]:
     if not header.with_name(name).is_file():
         raise DataError(f"its pixels are in {name}, which is not beside it")
     return (name,)
+
+
+def loaded_stack(grid: Grid, index: int, load: Callable[[], Any]) -> Stack:
+    """For a library that reads a file whole. `load` gives the grid's axes, and then any channels."""
+
+    @cache
+    def pixels() -> Any:
+        check_memory((math.prod(grid.shape[2:]), grid.shape[1], grid.shape[0], 8))
+        return load()
+
+    return volume_stack(grid, index, lambda position: pixels()[(slice(None), slice(None), *position)])
 
 
 def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np.ndarray]) -> Stack:

@@ -1,0 +1,161 @@
+"""All that is known of a folder before a clip is decoded: its candidates, tables and masks."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from onetake.config.schema import DataSettings
+from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
+from onetake.data.labels.joining import Sources
+from onetake.data.labels.matching import find_table
+from onetake.data.labels.sidecars import read_sidecars
+from onetake.data.labels.splits import split_of_folder
+from onetake.data.labels.tables import TABLE_SUFFIXES
+from onetake.data.masks import check_pattern, masks_by_pattern
+from onetake.data.names import file_of
+from onetake.data.patients import header_patients
+from onetake.data.wording import about_clips, counted
+from onetake.errors import DataError
+from onetake.media import Skipped, Source
+from onetake.media.discovery import Peek, survey
+from onetake.media.selection import Selection
+
+AS_RELEASED = "data.use_layout is off, as in the first release"
+_NAMED_IN_ERROR = 5
+
+
+@dataclass(frozen=True)
+class Gathered:
+    named: dict[str, Source]  # what may be a clip
+    skipped: list[Skipped]
+    sources: Sources  # of labels
+    masks: dict[str, str]  # by clip, the file that `data.masks` names
+    readings: list[str]
+    notes: list[str]
+
+
+def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: Peek) -> Gathered:
+    root = path if path.is_dir() else path.parent
+    if data.masks:
+        check_pattern(data.masks)
+    selection, readings = Selection(data.include, data.exclude), list[str]()
+    found = survey(path, selection, peek)
+    named = _without_excluded(_by_name(found.sources, root), selection, found.skipped)
+    if not named:
+        raise no_clip(path, found.skipped)
+
+    patients, files = header_patients(named), _other_files(named, root, found.skipped)
+    tables = _find_tables(data, path, columns, found.texts, list(named), files, patients)
+    if data.use_layout:
+        named = _with_listed_stills(named, tables.listed, root, readings)
+    masks = _masks_by_pattern(data.masks, list(named), files)
+    named = _with_listed_stills(named, tables.masks | set(masks.values()), root, [])
+    sidecars = read_sidecars(root, found.texts) if data.use_layout else []
+    of_frames = {name for name, source in named.items() if source.files and source.path != root}
+    sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
+    notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
+    return Gathered(named, found.skipped, sources, masks, readings, notes)
+
+
+def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
+    named: dict[str, Source] = {}
+    depth = len(root.parts)
+    for source in sources:
+        name = "/".join(source.path.parts[depth:]) or root.resolve().name  # DATA may be a folder of frames
+        if source.index is not None:
+            name = f"{name}#{source.index}"
+        while name in named:
+            name = f"./{name}"
+        named[name] = source
+    return named
+
+
+def _frame_names(source: Source, root: Path) -> list[str]:
+    folder = source.path.parts[len(root.parts) :]
+    return ["/".join((*folder, file)) for file in source.files] if source.separable else []
+
+
+def _other_files(named: Mapping[str, Source], root: Path, skipped: Sequence[Skipped]) -> list[str]:
+    """Those that are no clips by themselves, but that a table or a pattern may name."""
+    frames = [name for source in named.values() for name in _frame_names(source, root)]
+    return [*frames, *(file.path for file in skipped)]
+
+
+def _find_tables(
+    data: DataSettings,
+    path: Path,
+    columns: Sequence[str] | None,
+    texts: Sequence[str],
+    names: Sequence[str],
+    files: Sequence[str],
+    patients: Mapping[str, str],
+) -> Tables:
+    root = path if path.is_dir() else path.parent
+    given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
+    if not given and not (data.use_layout and path.is_dir()):
+        given = list(filter(None, [find_table(path)]))
+    known = [*(columns or ()), *filter(None, (data.group, data.file_column))]
+    if data.use_layout:
+        return link_tables(read_tables(root, given, texts, known), names, files, patients, data.file_column)
+    tables = link_tables(read_given(given, known), names, [], {}, data.file_column)
+    return Tables(tables.links, unused=_unused_layout(names, [] if given else texts))
+
+
+def _unused_layout(names: Sequence[str], texts: Sequence[str]) -> list[str]:
+    unused = [f"{part}/" for name in names for part in name.split("/")[:-1] if split_of_folder(part)]
+    unused += [name for name in texts if name.lower().endswith(TABLE_SUFFIXES)]
+    doubt = f"A new run would look here for its labels and split. This one does not, since {AS_RELEASED}."
+    return [about_clips(list(dict.fromkeys(unused)), doubt)] if unused else []
+
+
+def _with_listed_stills(
+    named: dict[str, Source], files: Collection[str], root: Path, readings: list[str]
+) -> dict[str, Source]:
+    """Pictures that a table lists one by one are stills, though their names count up."""
+    result: dict[str, Source] = {}
+    separated = []
+    for name, source in named.items():
+        frames = _frame_names(source, root)
+        if sum(frame in files for frame in frames) > 1:
+            result |= {frame: Source(root / frame) for frame in frames}
+            separated += frames
+        else:
+            result[name] = source
+    if separated:
+        readings.append(counted("numbered picture", "read as stills, since a table lists them", separated))
+    return result
+
+
+def _without_excluded(
+    named: dict[str, Source], selection: Selection, skipped: list[Skipped]
+) -> dict[str, Source]:
+    """For one of the clips in a file, such as a.nii#2. Whole files were chosen before they were opened."""
+    reasons = {name: why for name in named if name != file_of(name) and (why := selection.excluded(name))}
+    skipped += [Skipped(name, why) for name, why in reasons.items()]
+    return {name: source for name, source in named.items() if name not in reasons}
+
+
+def _masks_by_pattern(pattern: str | None, names: Sequence[str], files: Sequence[str]) -> dict[str, str]:
+    if not pattern:
+        return {}
+    if not (found := masks_by_pattern(pattern, names, [*names, *files])):
+        raise DataError(
+            f"--masks '{pattern}' names no file for any clip, such as {names[0]}. {{stem}} is the "
+            "clip's name without its extension, and the pattern starts at the clip's folder or one above it."
+        )
+    return found
+
+
+def no_clip(data: Path, skipped: list[Skipped]) -> DataError:
+    if skipped:
+        lines = [f"  {file.path}: {file.reason}" for file in skipped[:_NAMED_IN_ERROR]]
+        if len(skipped) > len(lines):
+            lines.append(f"  and {len(skipped) - len(lines):,} more")
+        return DataError("\n".join([f"No usable clip in {data}. Skipped {len(skipped):,}:", *lines]))
+    files = (path for path in islice(data.rglob("*"), 10_000) if path.is_file())
+    kinds = Counter(path.suffix.lower() or path.name for path in files)
+    held = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(_NAMED_IN_ERROR))
+    found = f"It holds only tables, notes, hidden files or runs ({held})." if kinds else "It is empty."
+    return DataError(f"No usable clip in {data}. {found} Name a folder of videos, scans, pictures or arrays.")
