@@ -19,7 +19,7 @@ from onetake.data.probing import probe_clips
 from onetake.data.wording import about_clips
 from onetake.media import ClipInfo, Skipped, Source
 
-__all__ = ["Catalog", "Entry", "Skipped", "build_catalog", "catalog_of"]
+__all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
 
 _PAIRED = "masks are paired with their clips, and not trained on"
 _RATE_FROM_LABELS = "timed by the rate among the labels"
@@ -46,28 +46,20 @@ class Catalog:
 
 
 def build_catalog(
-    data: Path,
+    path: Path | str,
     *,
     columns: Sequence[str] | None = None,
     index: Path | None = None,
     on_progress: Callable[[int, int], None] | None = None,
-    labels: Path | None = None,
+    labels: Path | str | None = None,
     **settings: Any,
 ) -> Catalog:
-    """`catalog_of`, with the fields of `DataSettings` as keywords."""
-    given = DataSettings(path=str(data), labels=str(labels) if labels else None, **settings)
-    return catalog_of(given, columns=columns, index=index, on_progress=on_progress)
+    """Find, probe and label the clips. `settings` are the other fields of `DataSettings`.
 
-
-def catalog_of(
-    data: DataSettings,
-    *,
-    columns: Sequence[str] | None,
-    index: Path | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
-) -> Catalog:
-    """Find, probe and label the clips. `index` is a file in which probes are kept for the next call."""
-    path = Path(data.path).absolute()
+    `index` is a file in which probes are kept for the next call.
+    """
+    path = Path(path).absolute()
+    data = DataSettings(labels=str(labels) if labels else None, **settings)
     memory = ProbeIndex(index, path if path.is_dir() else path.parent)
     found = gather(path, data, columns, memory.peek)
     label = partial(

@@ -14,7 +14,7 @@ from onetake.config.layers import Layers, layer
 from onetake.config.migration import current_config
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, read_tree
-from onetake.data.catalog import Catalog, Entry, catalog_of
+from onetake.data.catalog import Catalog, Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.windows import cache_key, resampling_notes
@@ -172,7 +172,7 @@ def _find_data(data: DataSettings, cache: Path) -> Data:
 def read_catalog(data: DataSettings, cache: Path) -> Catalog:
     with bar("Reading") as advance:
         index = cache / f"catalog-{cache_key(data.path)}.json"
-        return catalog_of(data, columns=data.condition, index=index, on_progress=advance)
+        return build_catalog(**data.model_dump(), columns=data.condition, index=index, on_progress=advance)
 
 
 def _warn_of(found: Data, data: DataSettings) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from onetake.config.layers import data_settings
 from onetake.config.options import DataOptions
 from onetake.config.schema import DataSettings
-from onetake.data.catalog import Catalog, Entry, catalog_of
+from onetake.data.catalog import Catalog, Entry, build_catalog
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError
@@ -86,7 +86,7 @@ def inspect(
     if sheet is not None and (sheet.exists() or sheet.is_symlink()):
         raise ConfigError(f"{sheet} exists already. Give the contact sheet another name, or remove it.")
     settings = data_settings(data, options or DataOptions(), size)
-    catalog = catalog_of(settings, columns=None, on_progress=on_progress)
+    catalog = build_catalog(**settings.model_dump(), on_progress=on_progress)
     clips = plan_windows(catalog.entries, settings, space_factor=8)
     catalog = _as_trained(catalog, settings)
     if sheet is not None:
