@@ -23,6 +23,7 @@ QUICK = {  # by command; `demo` and `serve` have their own tests
     "inspect": "",
     "sample": "",
     "export": "",
+    "study": "",
 }
 
 
@@ -36,6 +37,7 @@ def run_commands(script):
         if words[:1] == ["onetake"] and words[1] in QUICK:
             if words[1].startswith("train"):
                 words = shlex.split(re.sub(r"--(minutes|steps|preset) \S+", "", line), comments=True)
+            words = ["4" if word == "400" else word for word in words]  # a --count
             with pytest.raises(SystemExit) as exit_:
                 main([*words[1:], *QUICK[words[1]].split()])
             assert not exit_.value.code, line

@@ -6,8 +6,10 @@ from scipy import ndimage
 
 from onetake.evaluation import copies
 from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.evaluation.copy_findings import screen_caveats
 from onetake.media import read_video, write_video
+from onetake.pipeline import VideoOutput
 
 WINDOW = 9
 
@@ -111,3 +113,19 @@ def test_held_out_duplicates_of_training_clips_are_reported(screen, training):
     leaky = CopyScreen(training[:10], training[5:15])
     assert "nearly duplicate" in " ".join(screen_caveats(100, True, leaky.threshold))
     assert not list(screen_caveats(screen.calibration_clips, True, screen.threshold))
+
+
+def test_a_flagged_clip_is_replaced_with_its_siblings_and_keeps_its_labels(phantoms, screen, training):
+    fresh = [clip for clip in phantoms[0][300:] if not flagged(screen, [clip])]
+    by_noise = {0: fresh[0], 1: fresh[1], 1 + ATTEMPT_STRIDE: fresh[2]}
+
+    def make(conditions, indices):
+        """Noise 1 gives a training clip, but only with the label 'copy'."""
+        pairs = zip(conditions, indices, strict=True)
+        clips = [training[0] if (row["kind"], i) == ("copy", 1) else by_noise[i] for row, i in pairs]
+        return VideoOutput(np.stack(clips), None, conditions, None, list(indices))
+
+    rows = [{"kind": kind} for kind in ("copy", "copy", "other")]
+    made = CopyFilter(screen, make)(rows, [0, 1, 1])
+    assert (made.conditions, made.indices) == (rows, [0, 1 + ATTEMPT_STRIDE, 1 + ATTEMPT_STRIDE])
+    np.testing.assert_array_equal(made.frames, [fresh[0], fresh[2], fresh[2]])

@@ -10,10 +10,11 @@ from onetake.evaluation.copy_findings import Copies
 from onetake.evaluation.intervals import Estimate
 from onetake.evaluation.results import Evaluation, Likeness
 from onetake.evaluation.showing import side_by_side
-from onetake.evaluation.showing.files import new_folder, write_results
+from onetake.evaluation.showing.files import write_results
 from onetake.evaluation.showing.table import Number, Table, latex_text
 from onetake.evaluation.showing.tables import tables
 from onetake.evaluation.summary import summarise
+from onetake.system.storage import new_folder
 
 ESTIMATE = Estimate(value=-0.123456, low=-0.25, high=0.5)
 TABLE = Table("t", "T", "95% sure.", ["label", "R²"], [["=1+1", Number(ESTIMATE)], ["[a]_b & \x1b[2J", None]])

@@ -178,3 +178,14 @@ def test_pushing_keeps_the_card_and_sends_no_other_file(pipe, hub, tmp_path):
     pipe.save_pretrained(tmp_path, push_to_hub=True, repo_id=REPO, token="made-up", commit_message="First")
     assert set(hub.files) == MODEL_FILES | {"README.md"}
     assert hub.files["README.md"] == b"my card"
+
+
+def test_a_model_is_saved_where_permissions_cannot_be_changed(tiny_run, tmp_path, monkeypatch):
+    """As on SMB shares."""
+
+    def refuse(*arguments, **keywords):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr("os.chmod", refuse)
+    onetake.load(tiny_run, device="cpu").save_pretrained(tmp_path)
+    assert len({file.stat().st_mode for file in tmp_path.rglob("*") if file.is_file()}) == 1

@@ -2,10 +2,12 @@ import signal
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
 
 from onetake.errors import ModelError
+from onetake.system import storage
 from onetake.system.storage import atomic_file, atomic_folder, check_version, read_lines, surviving_folder
 
 REPLACE_UNTIL_KILLED = """
@@ -72,3 +74,19 @@ def test_unknown_versions_are_refused(found, words):
     check_version(2, 2, "It")
     with pytest.raises(ModelError, match=words):
         check_version(found, 2, "It")
+
+
+def test_a_rename_waits_for_a_file_that_another_program_holds(tmp_path, monkeypatch):
+    """As on Windows, where renaming fails while a scanner has a file open."""
+    refusals, replace = [PermissionError(13, "Access is denied")] * 2, Path.replace
+
+    def held(source, destination):
+        if refusals:
+            raise refusals.pop()
+        return replace(source, destination)
+
+    monkeypatch.setattr(Path, "replace", held)
+    monkeypatch.setattr(storage, "PAUSES", (0, 0))
+    with storage.atomic_folder(tmp_path / "model") as folder:
+        (folder / "weights").touch()
+    assert (tmp_path / "model" / "weights").exists()

@@ -21,18 +21,19 @@ app.register_install_completion_command()
 
 
 @app.command(sort_key=0)
-def demo(*, out: Path = Path("onetake-demo"), minutes: float = 5.0) -> None:
+def demo(*, out: Path = Path("onetake-demo"), minutes: float = 5.0, device: str = "auto") -> None:
     """Draw clips of a beating chamber, train on them, and measure the result. Needs no download.
 
     Args:
         out: Where the clips, the run and the samples go.
         minutes: Budget for the whole command.
+        device: cpu, cuda, cuda:1, mps. By default the best there is.
     """
     started = time.monotonic()
     from onetake.training.budget import Clock
     from onetake.workflows.demo import demo
 
-    print(demo(out, minutes, Clock(started)))
+    print(demo(out, minutes, Clock(started), device))
 
 
 app.command(training.inspect, sort_key=1)

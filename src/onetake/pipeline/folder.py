@@ -4,7 +4,6 @@ Classes come from registries and weights from safetensors, so loading never runs
 """
 
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from diffusers import ModelMixin
 from huggingface_hub import hf_hub_download, snapshot_download
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from onetake.errors import ModelError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
@@ -39,8 +38,8 @@ def save_network(network: ModelMixin, folder: Path) -> None:
     header = {"_class_name": type(network).__name__, "_format_version": MODEL_FORMAT_VERSION}
     write_json(folder / "config.json", header | settings)
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
-    shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors lets only the owner read
+    # safetensors' own file would be readable by its owner alone, and some shares refuse to change that.
+    (folder / WEIGHTS).write_bytes(save(weights, metadata={"format": "pt"}))
 
 
 def load_network(folder: Path) -> Any:

@@ -75,7 +75,7 @@ class Seen(BaseModel):
         digests = {clip.digest for clip in self.clips}
         names = {clip.name for clip in self.clips if clip.cache is None}
         trained = [clip.entry for clip in real.clips if clip.entry.digest in digests]
-        groups = {entry.group for entry in trained if entry.group is not None}
+        groups = {entry.group for entry in trained if entry.group}
         clips = [
             replace(clip, entry=replace(clip.entry, split="train")) if clip.entry.digest in digests else clip
             for clip in real.clips

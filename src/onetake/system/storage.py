@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from onetake.errors import ModelError
+from onetake.errors import ConfigError, ModelError
 
 PARTIAL_PREFIX = ".partial-"
+PAUSES = (0.1, 0.3, 1, 3, 10) if os.name == "nt" else ()  # in seconds
 
 
 def _partial_path(path: Path) -> Path:
@@ -25,6 +27,15 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def move(source: Path, destination: Path) -> Path:
+    """Rename, and wait for a virus scanner or an indexer: on Windows, nothing that is open can be renamed."""
+    for seconds in PAUSES:
+        with suppress(PermissionError):
+            return source.replace(destination)
+        time.sleep(seconds)
+    return source.replace(destination)
+
+
 @contextmanager
 def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a path to write to. It becomes `path` only if the block succeeds.
@@ -36,7 +47,7 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
         yield partial
         if durable:
             _flush(partial)
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -57,11 +68,26 @@ def atomic_folder(path: Path) -> Iterator[Path]:
                 _flush(file)
         if path.exists():
             shutil.rmtree(previous, ignore_errors=True)
-            path.rename(previous)
-        partial.rename(path)
+            move(path, previous)
+        move(partial, path)
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def check_unused(out: Path) -> None:
+    if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the shell
+        raise ConfigError("--out cannot be the current folder. Give it a new one.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ConfigError(f"{out} holds files, and none is ever replaced. Give --out a new or empty folder.")
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which becomes `out` whole or not at all."""
+    with atomic_folder(out.resolve()) as folder:
+        yield folder
+        check_unused(out)  # files may have arrived since the command began
 
 
 def _previous_path(path: Path) -> Path:

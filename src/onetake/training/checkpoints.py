@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from onetake.errors import RunError
-from onetake.system.storage import PARTIAL_PREFIX, atomic_file, check_version, write_json
+from onetake.system.storage import PARTIAL_PREFIX, atomic_file, check_version, move, write_json
 from onetake.training.devices import Devices, local
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Checkpoints:
         write_json(partial / "state.json", header | {"position": position.model_dump()})
         final = self._path(position.step)
         _remove(final)
-        partial.rename(final)
+        move(partial, final)
         for old in newest_first(self.folder)[self.keep :]:
             if position.best_step is None or old != self._path(position.best_step):
                 _remove(old)
@@ -102,7 +102,7 @@ class Checkpoints:
             logger.warning("The checkpoint %s is damaged. Going back to %s.", damaged, found.name)
             aside = damaged.with_name(f"damaged-{damaged.name}")
             _remove(aside)
-            damaged.rename(aside)
+            move(damaged, aside)
         return found
 
     def _path(self, step: int) -> Path:
@@ -162,7 +162,7 @@ def _remove(path: Path) -> None:
     doomed = path.with_name(f"{PARTIAL_PREFIX}removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if path.exists():
-        shutil.rmtree(path.rename(doomed))
+        shutil.rmtree(move(path, doomed))
 
 
 def is_intact(checkpoint: Path) -> bool:

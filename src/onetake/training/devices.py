@@ -17,7 +17,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from onetake.errors import OnetakeError, RunError
-from onetake.system.hardware import autocast, compute_dtype, pick_device
+from onetake.system.hardware import allow_tf32, autocast, compute_dtype, pick_device
 from onetake.system.processors import keep_freed_memory
 
 TIMEOUT = timedelta(hours=2)  # the others wait this long while the first process catalogues or validates
@@ -39,7 +39,7 @@ class Devices:
             dist.init_process_group(dist.get_default_backend_for_device(self.device), timeout=TIMEOUT)
         self.dtype = compute_dtype(precision, self.device)
         if self.device.type == "cuda":
-            torch.set_float32_matmul_precision("high")
+            allow_tf32(self.dtype == torch.bfloat16)
         if self.device.type == "cpu":
             keep_freed_memory()
 

@@ -14,7 +14,7 @@ from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow
 from onetake.pipeline import ModelSpec
-from onetake.training.task import Batch
+from onetake.training.task import Batch, to_device
 
 CACHED_NUMBERS = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
 PREFIX = "condition/"  # of the conditions' values in a batch
@@ -48,8 +48,7 @@ class Examples:
         return {"x": x, "noise": noise, "uniforms": torch.stack(uniforms), **conditions}
 
     def on_device(self, batch: Batch, flow: LinearFlow, device: torch.device) -> tuple[FlowBatch, Draws]:
-        # Only pinned memory is safe to copy without waiting.
-        moved = {name: each.to(device, non_blocking=each.is_pinned()) for name, each in batch.items()}
+        moved = to_device(batch, device)
         values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)

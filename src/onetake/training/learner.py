@@ -37,7 +37,7 @@ class Learner:
 
     def clip_gradients(self) -> Tensor:
         """Returns the norm before clipping."""
-        return gathered(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip, foreach=True))
+        return gathered(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip))
 
     def set_rates(self, step: int, total_steps: float) -> dict[str, float]:
         rates = {}

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from onetake.config.schema import TrainSettings
@@ -36,3 +37,8 @@ class Task(Protocol):
 
     def publish(self, network: nn.Module) -> None:
         """Store the network where users load it from."""
+
+
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    """Only pinned memory is safe to copy without waiting."""
+    return {name: each.to(device, non_blocking=each.is_pinned()) for name, each in batch.items()}

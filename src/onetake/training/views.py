@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onetake.data.randomness import normal, rng_at
+from onetake.models.resampling import cell_means, resize
 from onetake.models.vision import imagenet_pixels, load_vision_transformer
 
 CELLS = 3  # statistics are local, on a grid of this side
@@ -41,7 +42,7 @@ def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
 
 
 def _log_cells(energy: Tensor) -> Tensor:
-    return (F.adaptive_avg_pool2d(energy.float(), CELLS) + FLOOR).log().flatten(1)
+    return (cell_means(energy, CELLS) + FLOOR).log().flatten(1)
 
 
 def _pyramid(images: Tensor) -> list[Tensor]:
@@ -84,10 +85,10 @@ def picture(clips: Clips) -> Tensor:
 
 def swing(clips: Clips) -> Tensor:
     """The mean over time, and the log of the spread, of coarse brightness and of the brightness histogram."""
-    grey = F.adaptive_avg_pool2d(clips.video.mean(1).float(), 16)
+    grey = cell_means(clips.video.mean(1), 16)
     levels = torch.linspace(-0.8, 0.8, 7, device=grey.device)[:, None]
     darker = torch.sigmoid((levels - grey.flatten(2)[:, :, None]) * 10).mean(3)
-    series = torch.cat([F.adaptive_avg_pool2d(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, numbers)
+    series = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, numbers)
     is_valid = torch.arange(series.shape[1], device=grey.device) < clips.lengths[:, None]
     weights = (is_valid / clips.lengths[:, None])[:, :, None]
     mean = (weights * series).sum(1)
@@ -97,7 +98,7 @@ def swing(clips: Clips) -> Tensor:
 
 def outline(clips: Clips) -> Tensor:
     """The coarse shapes, whatever their brightness and contrast."""
-    return F.layer_norm(F.adaptive_avg_pool2d(clips.frame.mean(1), 12).flatten(1), (144,), eps=1e-3)
+    return F.layer_norm(cell_means(clips.frame.mean(1), 12).flatten(1), (144,), eps=1e-3)
 
 
 class RandomFilters(nn.Module):
@@ -136,6 +137,6 @@ class PretrainedView(nn.Module):
         self.network, self.side = network.requires_grad_(False).eval(), PATCHES * network.config.patch_size
 
     def forward(self, clips: Clips) -> Tensor:
-        images = F.interpolate((clips.frame + 1) / 2, (self.side, self.side), mode="bilinear", antialias=True)
+        images = resize((clips.frame + 1) / 2, (self.side, self.side))
         tokens = self.network(imagenet_pixels(images), **self.options).last_hidden_state.float()
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)

@@ -12,6 +12,7 @@ from onetake.data import phantom
 from onetake.data.labels.matching import label_clips
 from onetake.errors import ConfigError
 from onetake.media import read_video
+from onetake.system.hardware import pick_device
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder
 from onetake.training.budget import Clock
@@ -53,9 +54,10 @@ class DemoResult:
         )
 
 
-def demo(out: Path, minutes: float, clock: Clock) -> DemoResult:
+def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoResult:
     if not minutes > 0:
         raise ConfigError(f"--minutes must be above 0, not {minutes}.")
+    pick_device(device)
     if out.exists() and not (out / DEMO_MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
         raise ConfigError(f"{out} holds other files. Give --out a new or empty folder.")
     out.mkdir(parents=True, exist_ok=True)
@@ -68,12 +70,14 @@ def demo(out: Path, minutes: float, clock: Clock) -> DemoResult:
             phantom.write_phantom(partial, number)
 
     budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
-    options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", set=["finishing.network=null"])
+    options = TrainOptions(
+        condition=["ef"], minutes=budget, preset="cpu", device=device, set=["finishing.network=null"]
+    )
     run_training(clips, run, options, clock)
 
     samples, sweep = _unused(out / "samples"), _unused(out / "sweep")
-    files = sample(run, samples, SampleOptions(count=SAMPLES))
-    sample(run, sweep, SampleOptions(with_=["ef=25:70:6"]))
+    files = sample(run, samples, SampleOptions(count=SAMPLES, device=device))
+    sample(run, sweep, SampleOptions(with_=["ef=25:70:6"], device=device))
 
     names = [file.name for file in files]
     labels = label_clips(names, samples / "labels.csv", columns=["ef"], group=None, val_fraction=0).labels

@@ -21,7 +21,7 @@ from onetake.evaluation.ratios import Statistics, ratios
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import FEWEST, describe_kinds
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation, checkpoint_evaluation, model_digest
-from onetake.evaluation.showing.files import check_unused, write_evaluations
+from onetake.evaluation.showing.files import write_evaluations
 from onetake.evaluation.summary import summarise
 from onetake.evaluation.usefulness.learners import Predictor
 from onetake.pipeline import VideoPipeline
@@ -30,7 +30,7 @@ from onetake.run.folder import Record, cache_folder
 from onetake.run.report import report_run
 from onetake.system.hardware import pick_device
 from onetake.system.progress import say
-from onetake.system.storage import write_json
+from onetake.system.storage import check_unused, write_json
 from onetake.workflows.load import load
 from onetake.workflows.train import STAGES
 

@@ -12,7 +12,7 @@ from onetake.pipeline.folder import fetch
 from onetake.run.findings import public_evaluation, run_around
 from onetake.run.settings import read_stored
 from onetake.system.extras import require
-from onetake.system.storage import atomic_folder, write_json, write_text
+from onetake.system.storage import check_unused, new_folder, write_json, write_text
 from onetake.workflows.load import load
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def export(
         require("onnx")
     elif steps is not None:
         raise ConfigError("--steps is fixed in an ONNX graph only. Leave it out, or give --format onnx.")
-    _check_unused(out)
+    check_unused(out)
     source = fetch(model)
     pipe = load(source, device="cpu", tokenizer=tokenizer, latent_stats=latent_stats, checkpoint=checkpoint)
     if not pipe.tokenizer and format != "onnx":
@@ -56,7 +56,7 @@ def export(
         logger.warning("These weights were not evaluated, and the card says so. See `onetake evaluate`.")
     findings = evaluation.summary if evaluation else []
 
-    with atomic_folder(out.resolve()) as folder:
+    with new_folder(out) as folder:
         graph = None
         if format == "onnx":
             from onetake.pipeline.onnx import write_graph
@@ -66,7 +66,6 @@ def export(
         write_text(folder / CARD, model_card(pipe.generator, pipe.tokenizer, pipe.spec, findings, graph))
         if evaluation:  # so that an export of this export keeps them
             write_json(folder / EVALUATION_FILE, evaluation.model_dump(exclude_unset=True))
-        _check_unused(out)  # a graph takes long enough for files to have arrived
     return out
 
 
@@ -77,10 +76,3 @@ def _with_private_group(spec: ModelSpec, source: Path) -> ModelSpec:
     if not (group and spec.labels.find(group)):
         return spec
     return spec.model_copy(update={"labels": spec.labels.with_private([group])})
-
-
-def _check_unused(out: Path) -> None:
-    if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the shell
-        raise ConfigError("The export cannot take the place of the current folder. Give --out a new folder.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ConfigError(f"{out} holds files, and none is ever replaced. Give --out a new or empty folder.")

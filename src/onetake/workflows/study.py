@@ -11,9 +11,9 @@ from onetake.evaluation.readers.files import KEY_FILE, PAGE_FILE, Key, read_answ
 from onetake.evaluation.readers.page import study_page
 from onetake.evaluation.readers.scoring import Scores, score, score_tables
 from onetake.evaluation.results import model_digest
-from onetake.evaluation.showing.files import check_unused, new_folder, write_results
+from onetake.evaluation.showing.files import write_results
 from onetake.run.clips import clips_of_run, read_run_config
-from onetake.system.storage import write_json, write_text
+from onetake.system.storage import check_unused, new_folder, write_json, write_text
 from onetake.workflows.load import load
 
 logger = logging.getLogger(__name__)

@@ -123,3 +123,12 @@ def test_a_gradient_passes_through_the_tangent_unless_that_is_declared_constant(
     function = FeedForward(8).double() if kind == "feed-forward" else lambda x: attention(x, x.sin(), x.cos())
     x, along = torch.randn(2, 1, 2, 3, 8, dtype=torch.double)
     assert torch.autograd.gradcheck(lambda x: torch.func.jvp(function, (x,), (along,))[1], x.requires_grad_())
+
+
+def test_attention_takes_more_heads_than_a_cuda_kernel_does():
+    q, k, v = torch.randn(3, 1, 65_540, 2, 2, generator=torch.Generator().manual_seed(0))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        result = attention(q, k, v)
+    calls = [event for event in profile.events() if event.name == "aten::scaled_dot_product_attention"]
+    assert max(event.input_shapes[0][1] for event in calls) <= 65_535
+    torch.testing.assert_close(result, (q @ k.mT / 2**0.5).softmax(-1) @ v)

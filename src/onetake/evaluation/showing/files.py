@@ -1,37 +1,20 @@
 """What `--out` writes: tables as CSV and LaTeX, and figures as PDF and PNG."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from onetake.data.labels.tables import write_table
-from onetake.errors import ConfigError
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation
 from onetake.evaluation.showing import side_by_side
 from onetake.evaluation.showing.figures import figures
 from onetake.evaluation.showing.table import Table, as_text
 from onetake.evaluation.showing.tables import tables
-from onetake.system.storage import atomic_folder, write_json, write_text
+from onetake.system.storage import new_folder, write_json, write_text
 
 DOTS_PER_INCH = 300
-
-
-def check_unused(out: Path) -> None:
-    if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the shell
-        raise ConfigError("--out cannot be the current folder. Give it a new one.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ConfigError(f"{out} holds files, and none is ever replaced. Give --out a new or empty folder.")
-
-
-@contextmanager
-def new_folder(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which becomes `out` whole or not at all."""
-    with atomic_folder(out.resolve()) as folder:
-        yield folder
-        check_unused(out)  # files may have arrived since the command began
 
 
 def write_evaluations(out: Path, models: Mapping[str, Evaluation]) -> None:

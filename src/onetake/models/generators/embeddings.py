@@ -22,7 +22,8 @@ def sinusoidal_embedding(x: Tensor, frequencies: Tensor) -> Tensor:
 
 
 def log_spaced(lowest: float, highest: float, count: int, device: torch.device) -> Tensor:
-    return torch.logspace(math.log10(lowest), math.log10(highest), count, device=device)
+    """Made on the host, since Apple's GPUs lack `logspace`."""
+    return torch.logspace(math.log10(lowest), math.log10(highest), count).to(device)
 
 
 class LabelEmbedding(nn.Module):

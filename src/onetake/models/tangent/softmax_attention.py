@@ -12,10 +12,14 @@ from onetake.models.tangent.rules import dual, tangents_need_gradients
 
 SCORES_PER_THREAD = 2**18  # to stay in cache
 SCORES_PER_BLOCK_ON_ACCELERATORS = 2**26  # to keep launches few
+MOST_HEADS = 65_535  # that a CUDA kernel takes. Along time, the U-Net counts every position as a head
 MAX_KEYS_UNFUSED = 128  # in bf16 on the CPU, the fused kernel is 2 to 5 times slower on sequences this short
 
 
 def _plain_attention(q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
+    if q.shape[1] > MOST_HEADS:
+        parts = [slice(first, first + MOST_HEADS) for first in range(0, q.shape[1], MOST_HEADS)]
+        return torch.cat([_plain_attention(q[:, i], k[:, i], v[:, i], valid) for i in parts], dim=1)
     mask = None if valid is None else valid[:, None, None, :]
     if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= MAX_KEYS_UNFUSED:
         scores = (q.contiguous() @ k.contiguous().mT) * q.shape[-1] ** -0.5

@@ -34,7 +34,7 @@ from onetake.training.budget import Budget
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.perceptual import PerceptualLoss
-from onetake.training.task import Batch
+from onetake.training.task import Batch, to_device
 from onetake.training.tuning import transfer_weights
 
 PIXELS_FOR_LINEAR_CODE = 2**23
@@ -109,7 +109,7 @@ class TokenizerTask:
         return sample
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
-        video, valid, noise = (batch[key].to(learner.devices.device, non_blocking=True) for key in batch)
+        video, valid, noise = to_device(batch, learner.devices.device).values()
         reconstruction, divergence, speckle = learner.wrapped(video, noise)
         terms = reconstruction_terms(reconstruction, video, valid) | {"kl": divergence.flatten(1).mean(1)}
         if self.config.gradient_weight:
