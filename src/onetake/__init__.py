@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from onetake.workflows.export import export
     from onetake.workflows.load import load
     from onetake.workflows.screen import screen
+    from onetake.workflows.study import study
     from onetake.workflows.train import train, train_tokenizer
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "load_tokenizer",
     "read_video",
     "screen",
+    "study",
     "train",
     "train_tokenizer",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "load_tokenizer": "pipeline.folder",
     "read_video": "media",
     "screen": "workflows.screen",
+    "study": "workflows.study",
     "train": "workflows.train",
     "train_tokenizer": "workflows.train",
 }
