@@ -43,6 +43,12 @@ def test_the_channels_of_a_picture_do_not_play_as_time(tmp_path):
     assert levels(tmp_path) == [[1], [2]]
 
 
+def test_values_of_a_pixel_that_are_not_read_are_named(tmp_path, caplog):
+    tifffile.imwrite(tmp_path / "a.tif", CLIP.T, photometric="minisblack", planarconfig="contig")
+    read_video(tmp_path / "a.tif")
+    assert "Only 3 of a pixel's 5 values" in caplog.text
+
+
 def test_pages_of_every_size_are_read_and_previews_are_named(tmp_path, caplog):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(CLIP[0, :3, :4], subfiletype=1, metadata=None)

@@ -57,6 +57,13 @@ def test_dicom_colour_is_converted_once(formats, name):
     assert np.abs(read_video(formats / name).frames[0] - expected).max() <= 2
 
 
+def test_further_video_streams_are_named(formats):
+    doubts = {
+        name: probe(discover(formats / name)[0][0]).doubts for name in ("nasa_13013.mp4", "video_90.mov")
+    }
+    assert "first of several" in doubts["nasa_13013.mp4"][0] and not doubts["video_90.mov"]
+
+
 def test_numbered_pictures_are_in_numeric_order(formats):
     folder = formats / "derived_png_frames"
     expected = [np.asarray(Image.open(folder / f"frame{n}.png").convert("L")) for n in range(1, 13)]

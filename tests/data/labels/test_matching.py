@@ -246,6 +246,10 @@ def test_no_patient_is_on_both_sides_however_spelled(label):
     assert splits[::3] == splits[1::3] == splits[2::3] and set(splits) == {"train", "val"}
 
 
+def test_a_group_is_shown_in_its_first_spelling(label):
+    assert label("path,who\na,P01\nb,p01\nc,", list("abc"), [], "who").groups == ["P01", "P01", "c"]
+
+
 @given(st.lists(st.none() | st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=6))
 def test_written_numbers_read_back_exactly(table, values):
     names = [f"{index}.mp4" for index in range(len(values))]

@@ -100,6 +100,10 @@ def label_from(
     rates = _rates(found, _RATE_COLUMNS if sources.use_layout else ())
     masks = _first_cells(joined.masks, len(names))
     patients = _columns_where(found, is_patient_column)
+    if group:  # as the table spells them
+        spellings: dict[str, str] = {}
+        cells = _first_cells(found.find(group), len(names))
+        groups = [spellings.setdefault(key, cell or key) for key, cell in zip(groups, cells, strict=True)]
     return Labelling(
         labels,
         splits,

@@ -32,6 +32,7 @@ _SEEK_COST = 16  # in frames decoded
 _COLOUR_SIDE = 128  # colour is looked for at this size, which averages a codec's noise away
 
 _DEINTERLACED, _TONE_MAPPED = "deinterlaced", "tone-mapped from HDR"
+_FIRST_STREAM = "Only the first of several video streams is read. Save each other one as its own file."
 
 
 @contextmanager
@@ -42,8 +43,7 @@ def _open(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
     except av.FFmpegError as error:
         raise DataError("it is cut off, damaged or not a video") from error
     with container:
-        cover_art = av.stream.Disposition.attached_pic
-        stream = next((s for s in container.streams.video if not s.disposition & cover_art), None)
+        stream = next(iter(_video_streams(container)), None)
         if stream is None:
             raise DataError("it holds only audio" if container.streams.audio else "it holds no video")
         if stream.codec_context is None:
@@ -52,6 +52,11 @@ def _open(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
             check_side(stream.height, stream.width)
         stream.codec_context.thread_count = 1  # callers decode many clips at once
         yield container, stream
+
+
+def _video_streams(container: InputContainer) -> list[VideoStream]:
+    cover_art = av.stream.Disposition.attached_pic
+    return [stream for stream in container.streams.video if not stream.disposition & cover_art]
 
 
 def probe(source: Source) -> ClipInfo:
@@ -88,6 +93,7 @@ def probe_video(video: Path | bytes) -> ClipInfo:
                 colour = colour or _has_colour(frame, scaler)
         if frame.is_corrupt:  # all that shows of a cut in an MPEG stream, which declares no length
             raise DataError("the file is cut off; copy it again")
+        streams = len(_video_streams(container))
         stated = float(stream.guessed_rate or stream.average_rate or 0) or None
 
     # Some files lack timestamps or hold them out of order. Their frames are counted at the stated rate.
@@ -111,6 +117,7 @@ def probe_video(video: Path | bytes) -> ClipInfo:
         keyframe_gap=gap,
         times=packed,
         treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+        doubts=(_FIRST_STREAM,) * (streams > 1),
         mask_like=mask_test.result(),
     )
 

@@ -50,7 +50,7 @@ def probe(source: Source) -> ClipInfo:
         fits = region and info.height == header.Rows and not info.orientation
         info = replace(
             info,
-            doubts=text_warnings(header),
+            doubts=info.doubts + text_warnings(header),
             region=stretched(region, info.width / header.Columns) if region and fits else None,
         )
     if rate and abs(rate - (info.fps or 0)) > 0.01 * rate:

@@ -1,5 +1,6 @@
 """Clips whose frames are fetched by number: every format but the video containers."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -85,13 +86,16 @@ def _single_frame(path: Path, first: Stack, plane: tuple[int, int] | None) -> np
 
 
 def _frames(stack: Stack, indices: Sequence[int]) -> Iterator[np.ndarray]:
-    """(H, W, 1 or 3) arrays, without alpha."""
-    for frame in stack.read(indices):
-        if frame.dtype.kind not in "buif":
-            raise DataError(f"its values are {frame.dtype}, not real numbers")
-        if frame.ndim == 2:
-            frame = frame[..., None]
-        yield frame[..., : 3 if frame.shape[2] >= 3 else 1]
+    return map(_grey_or_rgb, stack.read(indices))
+
+
+def _grey_or_rgb(frame: np.ndarray) -> np.ndarray:
+    """(H, W, 1 or 3), without alpha."""
+    if frame.dtype.kind not in "buif":
+        raise DataError(f"its values are {frame.dtype}, not real numbers")
+    if frame.ndim == 2:
+        frame = frame[..., None]
+    return frame[..., : 3 if frame.shape[2] >= 3 else 1]
 
 
 def probe(source: Source) -> ClipInfo:
@@ -100,8 +104,8 @@ def probe(source: Source) -> ClipInfo:
         check_side(stack.height, width)
         count, deep, grey_only, colour = 0, False, True, False
         window, mask_test = Window(), MaskTest()
-        for frame in _frames(stack, range(stack.count)):
-            count += 1
+        for stored in stack.read(range(stack.count)):
+            count, frame = count + 1, _grey_or_rgb(stored)
             window.add(frame)
             mask_test.add(frame)
             deep |= frame.dtype != np.uint8
@@ -114,6 +118,9 @@ def probe(source: Source) -> ClipInfo:
             colour = any(has_colour(to_8_bits(frame, window.limits)) for frame in frames)
         timed = len(stack.times) == count and bool((np.diff(stack.times) > 0).all())
         fps, times = measure_rate(stack.times if timed else (), stack.fps)
+    doubts, samples = stack.doubts, math.prod(stored.shape[2:])
+    if samples not in (1, 3, 4):  # the fourth is alpha
+        doubts += (f"Only {frame.shape[2]} of a pixel's {samples} values can be read. Save each as a clip.",)
     return ClipInfo(
         count,
         stack.height,
@@ -123,7 +130,7 @@ def probe(source: Source) -> ClipInfo:
         window=window.limits if deep else None,
         times=times,
         treatments=stack.treatments + (HOT_PIXELS,) * (deep and window.has_faults),
-        doubts=stack.doubts,
+        doubts=doubts,
         region=stack.region and stretched(stack.region, width / stack.width),
         volume=stack.volume if count > 1 else Volume.NO,
         mask_like=mask_test.result(),
