@@ -1,6 +1,7 @@
 """The playground as its users meet it: in a browser, and over HTTP on loopback."""
 
 import json
+import shutil
 import socket
 import uuid
 from http.client import HTTPConnection
@@ -11,110 +12,292 @@ import numpy as np
 import pytest
 
 import onetake
+from onetake.conditioning.labels import LabelColumn
 from onetake.errors import ConfigError
+from onetake.media import fit_frames, write_video
 
 pytest.importorskip("gradio")
+import gradio as gr
 import httpx
 
 from onetake.playground import serving
-from onetake.playground.gate import KEPT_UPLOADS, MAX_UPLOAD
-from onetake.playground.page import build_page
+from onetake.playground.answer import file_name
+from onetake.playground.controls import CONTROLS, Order
+from onetake.playground.folder import KEPT_UPLOADS
+from onetake.playground.gate import MAX_UPLOAD
 
-PLAYS_ANOTHER = """before => {
-    const video = document.querySelector("#clip video");
-    return video && video.currentSrc !== before && !video.paused && video.currentTime > 0 && video.currentSrc;
+NAME = "<b>echo ${1+1} {{value}}"
+PHONE = {"width": 360, "height": 740}
+START = {"ef": 46, "view": "A"}
+SLOW = 90_000  # ms
+
+# Playwright's own calls count as a gesture, so the page reports by itself.
+REPORT_PLAYING = """addEventListener("playing", ({target}) => console.log(
+    `plays ${target.muted} ${target.playsInline} ${navigator.userActivation.hasBeenActive}`), true)"""
+LOWEST_CONTRAST = """() => {
+    const parts = colour => colour.match(/[\\d.]+/g).map(Number);
+    const linear = v => v <= 10 ? v / 3294.6 : ((v / 255 + 0.055) / 1.055) ** 2.4;
+    const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    const fill = e => parts(getComputedStyle(e).backgroundColor);
+    const behind = e => fill(e)[3] === 0 ? behind(e.parentElement) : fill(e);
+    return [...document.querySelectorAll("main *")]
+        .filter(e => e.checkVisibility() && [...e.childNodes].some(n => n.nodeType === 3 && n.data.trim()))
+        .map(e => [light(parts(getComputedStyle(e).color)) / light(behind(e)), e.textContent])
+        .map(([ratio, text]) => [Math.max(ratio, 1 / ratio), text]).sort((a, b) => a[0] - b[0])[0];
 }"""
 
 
 @pytest.fixture(scope="module")
 def pipe(tiny_run):
-    return onetake.load(tiny_run, device="cpu")
+    """It has guidance. Its `ef` is marked as whole, as a column of whole numbers is."""
+    pipe = onetake.load(tiny_run, device="cpu")
+    ef, view = pipe.spec.labels.conditions
+    ef = ef.model_copy(update={"whole": True, "edges": [float(round(edge)) for edge in ef.edges]})
+    pipe.spec = with_columns(pipe.spec, ef, view)
+    return pipe
 
 
 @pytest.fixture(scope="module")
 def client(pipe):
-    with serving(pipe, "127.0.0.1", 0) as address, httpx.Client(base_url=address, trust_env=False) as client:
-        client.timeout = 60
+    with (
+        serving(pipe, "127.0.0.1", 0, NAME) as address,
+        httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
+    ):
         yield client
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH")
+    playwright = pytest.importorskip("playwright.sync_api")
+    flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+    with playwright.sync_playwright() as driver:
+        flags.append("--autoplay-policy=document-user-activation-required")  # as a desktop browser has it
+        yield driver.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture(scope="module")
+def context(browser, client):
+    """Its tabs share a cache, which spares each the loading of Gradio's scripts."""
+    return browser.new_context(base_url=str(client.base_url))
+
+
+@pytest.fixture
+def new_tab(context, client, pipe, tmp_path):
+    tabs = []
+
+    def open_tab(**size):
+        tabs.append(Tab(context.new_page(), str(client.base_url), pipe, tmp_path, **size))
+        return tabs[-1]
+
+    yield open_tab
+    for tab in tabs:
+        tab.page.close()
+        assert tab.faults == []
+
+
+class Tab:
+    def __init__(self, page, address, pipe, folder, **size):
+        self.page, self.pipe, self.folder, self.faults = page, pipe, folder, []
+        own = (address, f"blob:{address}", "data:")
+        page.on("request", lambda request: request.url.startswith(own) or self.faults.append(request.url))
+        page.on("pageerror", lambda error: self.faults.append(error))
+        page.set_default_timeout(SLOW)
+        page.set_viewport_size(size or {"width": 1280, "height": 900})
+        page.add_init_script(REPORT_PLAYING)
+        with page.expect_console_message(lambda message: message.text.startswith("plays")) as playing:
+            page.goto("/")
+        self.first_play = playing.value.text
+
+    def box(self, label):
+        return self.page.get_by_label(f"number input for {label}")
+
+    def upload(self, file):
+        self.page.locator("input[type=file]").set_input_files(file)
+
+    def shows(self, text, state="current"):
+        self.page.locator(f"#player[data-state={state}]", has_text=text).wait_for()
+
+    def is_out_of_date(self):
+        self.page.wait_for_function("getComputedStyle(document.querySelector('#clip video')).opacity < 0.5")
+        return self.page.locator("#download").is_disabled()
+
+    def downloads(self, name, **request):
+        """Whether the button gives the very clip that the model makes of `request`, under that name."""
+        with self.page.expect_download() as download:
+            self.page.get_by_role("button", name="Download").click()
+        assert download.value.suggested_filename == name
+        made = self.pipe(**{"conditions": START} | request)
+        return Path(download.value.path()).read_bytes() == self.as_mp4(made.frames[0], made.fps)
+
+    def as_mp4(self, frames, fps):
+        write_video(self.folder / "wanted.mp4", frames, fps)
+        return (self.folder / "wanted.mp4").read_bytes()
+
+
+def with_columns(spec, *columns):
+    return spec.model_copy(update={"labels": spec.labels.model_copy(update={"conditions": list(columns)})})
+
+
 def upload(client, name, content):
-    return client.post("gradio_api/upload", files={"files": (name, content)}).json()[0]
+    return Path(client.post("gradio_api/upload", files={"files": (name, content)}).json()[0])
 
 
-def submit(client, *, frames=9, file=None, keep="first"):
-    """The page's own request. Returns the refusal's status, or the last event."""
+def submit(client, *, frames=9, file=None, keep="The first frame"):
+    """The page's own request. Returns the refusal's status, or the answer."""
     file = file and {"path": str(file), "meta": {"_type": "gradio.FileData"}}
-    session = uuid.uuid4().hex
-    request = {"data": [0, frames, 1, file, keep, 50, "A"], "fn_index": 0, "session_hash": session}
+    tab, events = uuid.uuid4().hex, client.get("config").json()["dependencies"]
+    index = next(event["id"] for event in events if event["backend_fn"] and event["inputs"])
+    request = {"data": [50, "A", 1, frames, 0, file, keep], "fn_index": index, "session_hash": tab}
     if (status := client.post("gradio_api/queue/join", json=request).status_code) != 200:
         return status
-    lines = client.get("gradio_api/queue/data", params={"session_hash": session}).text.splitlines()
+    lines = client.get("gradio_api/queue/data", params={"session_hash": tab}).text.splitlines()
     events = [json.loads(line.removeprefix("data:")) for line in lines if line]
-    return next(event for event in events if event["msg"] == "process_completed")
+    return next(event for event in events if event["msg"] == "process_completed")["output"]["data"][0]
 
 
-def test_clip_follows_the_controls(client, pipe, browser_page, clips, tmp_path):
-    page, address, outward = browser_page, str(client.base_url), []
+def test_plays_untouched_and_reads_plainly_on_a_phone(new_tab):
+    tab = new_tab(**PHONE)
+    page = tab.page
+    assert tab.first_play == "plays true true false"  # muted, inline, and before any gesture
+    tab.shows("ef: 46 · view: A · frames: 9 · seed: 0")
+    assert page.inner_text("h1") == NAME
+    assert page.locator("#clip").bounding_box()["y"] < tab.box("ef").bounding_box()["y"] < PHONE["height"]
+    edges = "[...document.querySelectorAll('main *')].map(each => each.getBoundingClientRect().right)"
+    assert max(page.evaluate(edges)) <= PHONE["width"]
+    page.get_by_label("Frames to keep").scroll_into_view_if_needed()
+    assert page.evaluate("scrollY") > 200
+    assert page.locator("#clip").bounding_box()["y"] >= 0  # the clip stays in view of every control
 
-    def keep_inside(route):
-        outward.append(route.request.url)
-        route.abort()
+    page.add_style_tag(content="* { transition: none !important }")
+    for _ in ("light", "dark"):
+        ratio, text = page.evaluate(LOWEST_CONTRAST)
+        assert ratio >= 4.5, text
+        page.evaluate("document.body.classList.toggle('dark')")
+    page.get_by_role("button", name="Pause").click()
+    assert page.locator("#clip video").evaluate("video => video.paused")
 
-    def next_clip(before):
-        source = page.wait_for_function(PLAYS_ANOTHER, arg=before, polling=100).json_value()
-        (path := tmp_path / f"{uuid.uuid4().hex}.mp4").write_bytes(client.get(source).content)
-        return source, onetake.read_video(path).frames
 
-    def as_shown(**request):
-        onetake.media.write_video(tmp_path / "wanted.mp4", pipe(**request).frames[0], 16)
-        return onetake.read_video(tmp_path / "wanted.mp4").frames
+def test_the_clip_and_its_name_follow_the_controls(new_tab, capfd):
+    tab = new_tab()
+    page, ef = tab.page, tab.box("ef")
+    page.get_by_label("range slider for ef").press("ArrowRight")
+    tab.shows("ef: 47 ·")
+    assert tab.downloads("clip_ef-47_view-A_frames-9_seed-0.mp4", conditions=START | {"ef": 47})
+    ef.fill("30.4")
+    tab.shows("ef takes whole numbers, so this clip has 30.")
+    assert tab.downloads("clip_ef-30_view-A_frames-9_seed-0.mp4", conditions=START | {"ef": 30})
 
-    page.set_default_timeout(90_000)
-    page.route(lambda url: not url.startswith(address), keep_inside)
-    page.goto(address)
-    source, first = next_clip("")
+    ef.fill("")
+    tab.shows("ef is empty, so this clip has 46.")
+    ef.press("5")
+    tab.shows("ef cannot be below 20, so this clip has 20.")
+    ef.press("5")
+    tab.shows("ef: 55 ·")
+    assert page.inner_text("#notes") == ""
+    page.get_by_label("Seed").fill("")
+    tab.shows("Seed is empty, so this clip has 0.")
+    page.get_by_role("button", name="Another clip").click()
+    tab.box("Guidance").fill("8")
+    page.get_by_label("view").click()
+    page.get_by_role("option", name="(unknown)").click()
+    tab.shows("view: unknown · guidance: 8 · frames: 9 · seed: 1")
+    name, labels = "clip_ef-55_view-unknown_guidance-8_frames-9_seed-1.mp4", {"ef": 55, "view": None}
+    assert tab.downloads(name, conditions=labels, seed=1, guidance=8)
+    assert not tab.downloads(name, conditions=labels, seed=1)
+    assert page.locator(".toast-body").count() == 0
+    assert "Traceback" not in capfd.readouterr().err
 
-    slider = page.get_by_label("range slider for ef")
-    slider.press("End")
-    source, second = next_clip(source)
-    conditions = {"ef": float(slider.input_value()), "view": "A"}
-    assert conditions["ef"] == pytest.approx(pipe.spec.labels.conditions[0].edges[-1], abs=1)
-    assert not np.array_equal(first, second)
-    assert np.array_equal(second, as_shown(conditions=conditions))
 
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").or_(
-            page.get_by_role("link", name="Download")
-        ).first.click()
-    assert Path(download.value.path()).read_bytes() == client.get(source).content
+def test_a_clip_that_is_out_of_date_says_so(new_tab, pipe, monkeypatch, caplog):
+    tab, held = new_tab(), []
+    page = tab.page
+    page.route("**/queue/join*", lambda route: held.append(route))
+    with page.expect_request("**/queue/join*"):
+        tab.box("Length in frames").fill("12")
+    assert tab.is_out_of_date()
+    tab.box("Length in frames").fill("14")
+    with page.expect_request("**/queue/join*"):
+        held[0].continue_()
+    tab.shows("frames: 12", "waiting")  # an answer, but to what the controls said before
+    assert tab.is_out_of_date()
+    held[1].continue_()
+    tab.shows("frames: 14")
+    assert tab.downloads("clip_ef-46_view-A_frames-14_seed-0.mp4", frames=14)
 
-    page.locator("input[type=file]").set_input_files(clips / "00.mp4")
-    source, completed = next_clip(source)
-    observed = {0: onetake.read_video(clips / "00.mp4").frames[0]}
-    assert np.array_equal(completed, as_shown(conditions=conditions, observed=observed))
-    page.screenshot(path=tmp_path / "playground.png")
+    page.unroute("**/queue/join*")
+    with monkeypatch.context() as broken:
+        broken.setattr(pipe.generator, "forward", lambda *_, **__: 1 / 0)
+        tab.box("ef").fill("22")
+        tab.shows("The clip could not be made", "failed")
+    assert "ZeroDivisionError" in caplog.text
 
-    page.get_by_label("Frames to keep").fill("<b>99</b>")
-    page.get_by_label("Frames to keep").press("Enter")
-    page.get_by_text("not '<b>99</b>'").first.wait_for()
+    tab.upload({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"no video"})
+    tab.shows("Cannot read notes.txt", "failed")
+    for _ in range(5):
+        page.get_by_label("range slider for ef").press("ArrowRight")
+    tab.shows("Remove the upload", "failed")
+    assert page.get_by_text("notes.txt: not a video").count() == 1
+    assert tab.is_out_of_date()
     page.get_by_label("Clear", exact=True).first.click()
-    assert np.array_equal(next_clip(source)[1], second)  # it goes on after an error
-    assert outward == []
+    tab.shows("ef: 27 ·")
+    assert not page.is_visible("#problem")
+
+    page.route("**/gradio_api/**", lambda route: route.abort())  # as when the server has stopped
+    tab.box("ef").fill("21")
+    tab.shows("The playground does not answer", "failed")
+    assert tab.is_out_of_date()
 
 
-def test_serves_only_its_own_clips(client, tmp_path):
-    clip = Path(submit(client)["output"]["data"][0]["path"])
-    assert client.get(f"gradio_api/file={clip}").content == clip.read_bytes()
+def test_an_upload_is_shown_as_a_patients_and_stays_with_its_tab(new_tab, client, clips):
+    tab = new_tab()
+    page, real = tab.page, onetake.read_video(clips / "00.mp4").frames
+    assert not page.is_visible("#patient")
+    with page.expect_response("**/upload?*") as response:
+        tab.upload(clips / "00.mp4")
+    tab.shows("real frames: 1")
+    assert "it shows that patient" in page.inner_text("#patient")
+    source = page.locator("#source video")
+    page.wait_for_function("video => video.played.length", arg=source.element_handle())
+    played = source.evaluate("async video => [...await (await fetch(video.src)).bytes()]")
+    assert bytes(played) == tab.as_mp4(fit_frames(real, (32, 32), 1), 16)
 
+    other = new_tab()
+    with other.page.expect_response("**/upload?*") as others:
+        other.upload(clips / "02.mp4")
+    other.shows("real frames: 1")
+    others_upload = Path(others.value.json()[0])
+    for number in range(KEPT_UPLOADS + 1):
+        upload(client, "a.mp4", b"other %d" % number)
+    assert others_upload.exists()
+    other.page.close()
+    for _ in range(SLOW // 100):
+        if others_upload.exists():
+            page.wait_for_timeout(100)
+    assert not others_upload.exists()
+    assert tab.downloads("completed_ef-46_view-A_frames-9_seed-0_real-frames-1.mp4", observed={0: real[0]})
+
+    keep = page.get_by_label("Frames to keep")
+    keep.fill("<b>99</b>")
+    keep.press("Enter")
+    tab.shows("Cannot keep '<b>99</b>' of 00.mp4", "failed")
+    assert "--" not in page.inner_text("body")
+    keep.fill("0, 4")
+    keep.press("Enter")
+    tab.shows("real frames: 2")
+    page.get_by_label("Clear", exact=True).first.click()
+    page.locator("#patient").wait_for(state="hidden")
+    assert not Path(response.value.json()[0]).exists()
+
+
+def test_serves_no_file_and_fetches_no_address(client, tmp_path):
     (private := tmp_path / "private.txt").write_text("private")
-    roundabout = f"{clip.parent}{'/%2E%2E' * len(clip.parts)}{private}"
-    for path in (private, roundabout, upload(client, "mine.txt", b"private")):
+    mine = upload(client, "mine.txt", b"private")
+    for path in (private, mine):
         assert client.get(f"gradio_api/file={path}").status_code == 403
     assert submit(client, file=private) == 403
-
-
-def test_fetches_no_address(client):
+    assert submit(client, file=f"{mine.parent}{'/..' * len(mine.parts)}{private}") == 403
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/clip.mp4"
         assert submit(client, file=url) == 403
@@ -122,37 +305,66 @@ def test_fetches_no_address(client):
     assert client.get("config").json()["analytics_enabled"] is False
 
 
-def test_uploads_are_bounded(client):
+def test_uploads_are_bounded_but_for_those_in_use(client, clips):
     connection = HTTPConnection(urlsplit(str(client.base_url)).netloc, timeout=30)
     connection.request("POST", "/gradio_api/upload", headers={"Content-Length": str(2 * MAX_UPLOAD)})
     assert connection.getresponse().status == 413
     connection.close()
 
-    paths = [Path(upload(client, "a.mp4", b"%d" % number)) for number in range(KEPT_UPLOADS + 3)]
-    assert sum(path.exists() for path in paths) == KEPT_UPLOADS
-    assert paths[-1].exists()
+    used = upload(client, "used.mp4", (clips / "01.mp4").read_bytes())
+    assert "clip" in submit(client, file=used)
+    paths = [upload(client, "a.mp4", b"%d" % number) for number in range(KEPT_UPLOADS + 3)]
+    assert [path.exists() for path in [used, *paths]] == [True] + [False] * 3 + [True] * KEPT_UPLOADS
+    assert submit(client, file=paths[0])["problem"].startswith("a.mp4 is no longer here")
 
 
-def test_mistakes_are_messages(client):
+def test_mistakes_are_messages(client, clips):
     path = upload(client, "broken.mp4", b"no video")
-    message = submit(client, file=path)["output"]["error"]
+    message = submit(client, file=path)["problem"]
     assert "broken.mp4" in message
-    assert str(Path(path).parent) not in message
-    assert "36" in submit(client, frames=10**6)["output"]["error"]
-    assert submit(client)["success"]
+    assert str(path.parent) not in message
+    path = upload(client, "short.mp4", (clips / "00.mp4").read_bytes())
+    assert "Cannot keep '0, 7'" in submit(client, file=path, keep="0, 7")["problem"]
+    assert (
+        "a length of 4 or more" in submit(client, file=path, keep="The first 4 frames", frames=3)["problem"]
+    )
+    assert submit(client, frames=10**6)["notes"] == [
+        "Length in frames cannot be above 36, so this clip has 36."
+    ]
 
 
-def test_controls_come_from_the_schema(pipe, tmp_path):
-    def controls(**flow):
-        spec = pipe.spec.model_copy(update={"flow": pipe.spec.flow.model_copy(update=flow)})
-        page = build_page(onetake.VideoPipeline(pipe.generator, pipe.tokenizer, spec), tmp_path)
-        return {getattr(block, "label", None): block for block in page.blocks.values()}
+def test_controls_come_from_the_schema(pipe):
+    def controls(spec):
+        with gr.Blocks():
+            return {each.label: each for build in CONTROLS for made in build(spec) for each in made.inputs}
 
-    plain, guided = controls(max_guidance=1), controls(max_guidance=4, label_dropout=0.1)
-    assert [value for _, value in plain["view"].choices] == ["A", "B", ""]
-    assert plain["ef"].minimum == 20
-    assert not plain["Guidance"].interactive
-    assert (guided["Guidance"].interactive, guided["Guidance"].maximum) == (True, 4)
+    columns = {"grade": [0, 1, 2, 3], "dose": [0.5, 1.25], "one": [7], "area": np.linspace(0.123, 0.987, 40)}
+    fitted = [
+        LabelColumn.fit(name, [float(each) for each in values], None) for name, values in columns.items()
+    ]
+    found = controls(with_columns(pipe.spec, *fitted))
+    ranges = [
+        (each.minimum, each.maximum, each.step) for each in map(found.get, ("grade", "area", "Guidance"))
+    ]
+    assert ranges == [(0, 3, 1), (0.13, 0.98, 0.01), (1, 8, 0.1)]
+    assert [value for _, value in found["dose"].choices + found["one"].choices] == [
+        "0.5",
+        "1.25",
+        "",
+        "7",
+        "",
+    ]
+
+    unguided = pipe.spec.flow.model_copy(update={"max_guidance": 1})
+    stills = pipe.spec.model_copy(update={"flow": unguided, "lengths": [1]})
+    assert list(controls(stills)) == ["ef", "view", "Seed"]  # none that has nothing to choose
+
+
+def test_any_labels_give_a_name_that_can_be_saved():
+    assert file_name(Order(stated=[("a/b", "<5"), ("größe", "-1.5")])) == "clip_a-b-under-5_größe--1.5.mp4"
+    name = file_name(Order(stated=[*[("心" * 99, "臓" * 99)] * 9, ("seed", "3")]))
+    assert len(name.encode()) <= 255
+    assert name.endswith("_seed-3.mp4")
 
 
 def test_refuses_a_taken_port_and_a_model_without_pictures(pipe, client):

@@ -62,7 +62,8 @@ def serve(
     from onetake.workflows.load import load
 
     pipe = load(model, device=device, **vars(options or ImportOptions()))
-    with serving(pipe, host, port) as address, suppress(KeyboardInterrupt):
+    name = Path(model).resolve().name if Path(model).expanduser().exists() else model  # no path on the page
+    with serving(pipe, host, port, name) as address, suppress(KeyboardInterrupt):
         print(f"Open {address} in a browser. Ctrl-C stops the playground.", flush=True)
         while True:
             time.sleep(1)

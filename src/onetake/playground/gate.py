@@ -6,7 +6,6 @@ bounds each uploaded file but not their sum.
 
 import json
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,11 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from onetake.playground.folder import Uploads
+
 MAX_UPLOAD = 100 * 2**20
 MAX_MESSAGE = 2**16
-KEPT_UPLOADS = 16
 
-_FILE = "/gradio_api/file="
 _READS = re.compile(
     r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+)"
     r"|/gradio_api/(info|app_id|startup-events|upload_progress|queue/data|heartbeat/\w+)"
@@ -26,10 +25,8 @@ _READS = re.compile(
 
 
 class Gate:
-    """`root` is Gradio's folder, which gets a folder for each upload. `clips` is the part that is served."""
-
-    def __init__(self, app: ASGIApp, root: Path, clips: Path) -> None:
-        self.app, self.root, self.clips = app, root, clips
+    def __init__(self, app: ASGIApp, uploads: Uploads) -> None:
+        self.app, self.uploads = app, uploads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -37,13 +34,12 @@ class Gate:
             declared = request.headers.get("content-length", "")
             length = int(declared) if declared.isdecimal() else float("inf")
             if request.method in ("GET", "HEAD"):
-                is_clip = path.startswith(_FILE) and _is_inside(path.removeprefix(_FILE), self.clips)
-                allowed = is_clip or bool(_READS.fullmatch(path))
+                allowed = bool(_READS.fullmatch(path))
             elif path == "/gradio_api/upload":
                 if length > MAX_UPLOAD + MAX_MESSAGE:
                     refusal = PlainTextResponse(f"An upload may have {MAX_UPLOAD // 2**20} MB at most.", 413)
                     return await refusal(scope, receive, send)
-                keep_newest([each for each in self.root.glob("*/") if each != self.clips], KEPT_UPLOADS - 1)
+                self.uploads.make_room()
                 allowed = True
             elif path == "/gradio_api/queue/join" and length <= MAX_MESSAGE:
                 body = await request.body()
@@ -68,12 +64,7 @@ class Gate:
             json.loads(body, object_hook=note)
         except (ValueError, RecursionError):
             return False
-        return all(_is_inside(path, self.root) for path in paths)
-
-
-def keep_newest(folders: list[Path], count: int) -> None:
-    for folder in sorted(folders, key=lambda each: each.stat().st_mtime_ns, reverse=True)[count:]:
-        shutil.rmtree(folder, ignore_errors=True)
+        return all(_is_inside(path, self.uploads.root) for path in paths)
 
 
 def _is_inside(path: str, folder: Path) -> bool:

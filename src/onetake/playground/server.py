@@ -4,33 +4,33 @@ import ipaddress
 import logging
 import os
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import gradio as gr
 from starlette.middleware import Middleware
 
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.playground import gate
-from onetake.playground.page import STYLE, build_page
+from onetake.playground.folder import Uploads, temporary_folder
+from onetake.playground.page import appearance, build_page
 
 logger = logging.getLogger(__name__)
 
 MAX_WAITING = 16
+MAX_TABS = 64  # Gradio remembers each one's last answer, which holds a clip
 
 
 @contextmanager
-def serving(pipe: VideoPipeline, host: str, port: int) -> Iterator[str]:
-    """Serve while the block runs, and yield the address. Port 0 picks a free one."""
+def serving(pipe: VideoPipeline, host: str, port: int, name: str = "Playground") -> Iterator[str]:
+    """Serve while the block runs, and yield the address. Port 0 picks a free one. `name` is its title."""
     if not pipe.tokenizer:
         raise ConfigError("This model has no tokenizer, so it has no pictures to show. Give --tokenizer.")
     port = _claim_port(host, port)
-    with tempfile.TemporaryDirectory(prefix="onetake-") as name, _gradio_folder(Path(name).resolve()) as root:
-        clips = root / "clips"
-        page = build_page(pipe, clips).queue(
+    with temporary_folder() as folder, _gradio_folder(folder / "uploads") as root:
+        uploads = Uploads(root)
+        page = build_page(pipe, name, uploads, folder).queue(
             max_size=MAX_WAITING, default_concurrency_limit=1, api_open=False
         )
         try:
@@ -45,14 +45,14 @@ def serving(pipe: VideoPipeline, host: str, port: int) -> Iterator[str]:
                 enable_monitoring=False,
                 num_workers=0,
                 pwa=False,
+                state_session_capacity=MAX_TABS,
                 footer_links=[],
-                theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-                css=STYLE,
                 max_file_size=gate.MAX_UPLOAD,
-                app_kwargs={"middleware": [Middleware(gate.Gate, root=root, clips=clips)]},
+                app_kwargs={"middleware": [Middleware(gate.Gate, uploads=uploads)]},
                 prevent_thread_lock=True,
                 inline=False,
                 quiet=True,
+                **appearance(),
             )
             yield address
         finally:

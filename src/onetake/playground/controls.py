@@ -1,0 +1,188 @@
+"""The controls, built from the model's own schema. To add one, write a function and list it in CONTROLS."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import gradio as gr
+
+from onetake.conditioning.labels import LabelColumn
+from onetake.config.sample_options import SampleOptions
+from onetake.errors import ConfigError, DataError, OnetakeError
+from onetake.pipeline import ModelSpec
+from onetake.pipeline.requests import Observed, read_observed
+from onetake.playground.gate import MAX_UPLOAD
+
+MAX_WINDOWS = 4  # the longest clip, in trained windows
+MAX_LINEAR_GUIDANCE = 8.0
+MAX_SEED = 2**53 - 1  # a browser holds no larger whole number exactly
+KEEP_CHOICES = {
+    "The first frame": "first",
+    "The first 4 frames": "first:4",
+    "Every 2nd frame": "every:2",
+    "Every 4th frame": "every:4",
+}
+
+
+@dataclass
+class Order:
+    """What the controls ask for. Each adds its part."""
+
+    keywords: dict[str, Any] = field(default_factory=dict)  # of the model's call
+    stated: list[tuple[str, str]] = field(default_factory=list)  # under the clip, and in its file's name
+    notes: list[str] = field(default_factory=list)  # where the clip departs from what was typed
+    source: Observed | None = None  # a patient's clip that the result shows
+
+
+@dataclass(frozen=True)
+class Control:
+    inputs: list[Any]  # Gradio's components
+    apply: Callable[..., None]
+    """Is given the order, and each input's value as the browser sent it. A file's is its path."""
+
+
+def labels(spec: ModelSpec) -> Iterator[Control]:
+    for column in spec.labels.conditions:
+        component = _label_input(column)
+        yield Control([component], partial(_apply_label, column, component))
+
+
+def guidance(spec: ModelSpec) -> Iterator[Control]:
+    highest = spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
+    if not (spec.labels.conditions and spec.flow.label_dropout) or highest == 1:
+        return
+    hint = "Higher follows the labels more strictly, with less variety."
+    slider = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
+
+    def apply(order: Order, value: float | None) -> None:
+        order.keywords["guidance"] = weight = _allowed(value, slider, order)
+        if weight != 1:
+            order.stated.append(("guidance", _written(weight)))
+
+    yield Control([slider], apply)
+
+
+def length(spec: ModelSpec) -> Iterator[Control]:
+    if spec.window == 1:
+        return
+    longest = spec.window * (MAX_WINDOWS if spec.observe.share else 1)
+    hint = f"The model learned from clips of up to {spec.window} frames."
+    slider = gr.Slider(
+        1, longest, spec.window, step=1, precision=0, label="Length in frames", info=hint, buttons=[]
+    )
+
+    def apply(order: Order, value: float | None) -> None:
+        order.keywords["frames"] = frames = int(_allowed(value, slider, order))
+        order.stated.append(("frames", str(frames)))
+
+    yield Control([slider], apply)
+
+
+def seed(spec: ModelSpec) -> Iterator[Control]:
+    hint = "The same seed gives the same clip."
+    with gr.Row(elem_id="seed"):
+        box = gr.Number(0, label="Seed", info=hint, precision=0, minimum=0, maximum=MAX_SEED, min_width=100)
+        button = gr.Button("Another clip", size="md", scale=0, min_width=130)
+    button.click(None, box, box, js="seed => Math.max(Math.round(seed ?? 0), 0) + 1")
+
+    def apply(order: Order, value: float | None) -> None:
+        order.keywords["seed"] = number = int(_allowed(value, box, order))
+        order.stated.append(("seed", str(number)))
+
+    yield Control([box], apply)
+
+
+def completion(spec: ModelSpec) -> Iterator[Control]:
+    if not spec.observe.share or spec.window == 1:
+        return
+    with gr.Accordion("Complete a clip of your own", elem_id="completion"):
+        upload = gr.File(label=f"Video or DICOM, up to {MAX_UPLOAD // 2**20} MB", height=150)
+        keep = gr.Dropdown(
+            list(KEEP_CHOICES),
+            value=next(iter(KEEP_CHOICES)),
+            label="Frames to keep",
+            info="The model makes the rest. You can also type frame numbers, such as 0, 4, 8.",
+            allow_custom_value=True,
+        )
+    read = lru_cache(maxsize=1)(partial(_read_upload, spec))  # so that a slider does not wait for decoding
+
+    def apply(order: Order, file: Path | None, typed: str | None) -> None:
+        if file:
+            order.source = read(file, (typed or "").strip(), order.keywords["frames"])
+            order.keywords["observed"] = order.source.observed
+            order.stated.append(("real frames", str(len(order.source.observed))))
+
+    yield Control([upload, keep], apply)
+
+
+CONTROLS = (labels, guidance, length, seed, completion)  # from the top of the page down
+
+
+def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
+    levels = column.categories or [_written(value) for value in column.values]
+    if not levels and column.edges[0] == column.edges[-1]:
+        levels = [_written(column.edges[0])]
+    is_scale = column.is_whole and 1 < len(levels) == column.edges[-1] - column.edges[0] + 1
+    if levels and not is_scale:
+        choices = [*((level, level) for level in levels), ("(unknown)", "")]
+        # Without a search box, a phone does not cover a short list with its keyboard.
+        return gr.Dropdown(choices, value=levels[0], label=column.name, filterable=len(levels) > 12)
+    low, high, middle = column.edges[0], column.edges[-1], median(column.edges)
+    if column.is_whole:
+        return gr.Slider(low, high, round(middle), step=1, precision=0, label=column.name, buttons=[])
+    # Round ends within the trained range, 50 to 500 steps apart.
+    digits = -math.floor(math.log10((high - low) / 50))
+    step = 10.0**-digits
+    low, high = math.ceil(round(low / step, 6)) * step, math.floor(round(high / step, 6)) * step
+    low, high, middle = (round(each, digits) for each in (low, high, min(max(middle, low), high)))
+    return gr.Slider(low, high, middle, step=step, label=column.name, buttons=[])
+
+
+def _apply_label(column: LabelColumn, component: gr.Dropdown | gr.Slider, order: Order, value: Any) -> None:
+    text = _written(_allowed(value, component, order)) if isinstance(component, gr.Slider) else value
+    order.keywords.setdefault("conditions", {})[column.name] = text
+    order.stated.append((column.name, text or "unknown"))
+
+
+def _allowed(value: float | None, box: Any, order: Order) -> float:
+    """The nearest number that the box takes. On the way to 55 it holds nothing and then 5: no mistake."""
+    number = min(max(box.value if value is None else value, box.minimum), box.maximum)
+    number = round(number) if box.precision == 0 else number
+    if number != value:
+        reason = "is empty"
+        if value is not None and box.minimum <= value <= box.maximum:
+            reason = "takes whole numbers"
+        elif value is not None:
+            reason = f"cannot be {'below' if value < box.minimum else 'above'} {_written(number)}"
+        order.notes.append(f"{box.label} {reason}, so this clip has {_written(number)}.")
+    return number
+
+
+def _written(number: float) -> str:
+    return str(float(number)).removesuffix(".0")
+
+
+def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observed:
+    if not file.is_file():
+        raise DataError(f"{file.name} is no longer here. Remove it, and upload it again.")
+    try:
+        source = read_observed(
+            SampleOptions(from_=file, keep=KEEP_CHOICES.get(typed, typed), frames=frames), spec
+        )
+    except OnetakeError as error:
+        if str(error).startswith("--keep"):
+            raise ConfigError(
+                f"Cannot keep '{typed}' of {file.name}. Choose other frames from the list, or type the "
+                "numbers of frames that it has, counting from 0."
+            ) from None
+        cause = str(error).replace(str(file), file.name).rstrip(".")
+        raise DataError(f"{cause}. Remove the upload, or choose another.") from None
+    if (last := max(source.observed)) >= frames:
+        raise ConfigError(
+            f"Those frames need a length of {last + 1} or more. Raise it, or keep fewer frames."
+        )
+    return source
