@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 
@@ -12,12 +13,25 @@ from onetake.cli import main
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
+from onetake.data.windows import playback_rate
 from onetake.errors import ConfigError, DataError, RunError
-from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
+from onetake.evaluation.copy_findings import Copies
+from onetake.evaluation.generating import reconstruct
+from onetake.evaluation.headline import Alarm, after_evaluation
+from onetake.evaluation.intervals import Estimate
+from onetake.evaluation.results import Evaluation, Likeness
+from onetake.media import tile, write_video
+from onetake.models.pixels import from_pictures, to_pictures
+from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.report import report_run
 from onetake.workflows.sample import sample
+from onetake.workflows.train import STAGES
 
 MARKUP = "<img src=x onerror=window.ran=1>"
+CUT_OFF = """[...document.querySelectorAll("body *")].filter(each =>
+    each.getBoundingClientRect().right > innerWidth
+    || each.clientWidth && each.scrollWidth > each.clientWidth + 1
+).map(each => each.tagName)"""
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2}
 SETTINGS = {"model.grain": False, "precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
 
@@ -129,6 +143,70 @@ def test_the_report_plays_and_keeps_names_as_text(evaluated, browser_page, tmp_p
     assert browser_page.evaluate("window.ran") is None
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
 
+    assert browser_page.inner_text("h2") == after_evaluation(found, []).verdict  # the first heading
+    explained = browser_page.locator(".terms dt").all_inner_texts()
+    assert {"kernel distance.", "coverage.", "R².", "AUC.", "PSNR (dB).", "SSIM."} <= set(explained)
+    captions = browser_page.locator(".curve figcaption").all_inner_texts()
+    assert "in decibels" in captions[1]
+    assert "memorising" in captions[2]
+    browser_page.click("summary")
+    for width in (320, 850):  # a phone, and the narrowest window that shows tables as tables
+        browser_page.set_viewport_size({"width": width, "height": 700})
+        assert browser_page.evaluate(CUT_OFF) == []
+
+
+def test_the_verdict_follows_the_gravest_finding():
+    def near(value):
+        return Estimate(value=value, low=value - 0.01, high=value + 0.01)
+
+    def headline(distance=0.0, alarms=(), kind="independent", **screen):
+        alike = {"frechet": near(1), "density": 1, "coverage": 1, "spread": 1, "spread_interval": near(1)}
+        sets = {name: Likeness(kernel=near(d), **alike) for name, d in (("generated", distance), ("real", 0))}
+        sure = {"calibration_clips": 200, "calibrated_on_held_out": True, "searched_clips": 900}
+        copies = Copies(**{"share": 0.04, "threshold": 0.9, "closest": []} | sure | screen)
+        counts = {"real_clips": 200, "generated_clips": 200}
+        found = Evaluation(seed=0, device="cpu", realism={kind: sets}, copies=copies, **counts)
+        return after_evaluation(found, alarms)
+
+    for found, tone, words in [
+        (headline(), "good", "No fault was found"),
+        (headline(kind="texture"), "open", "too thin"),
+        (headline(0.05), "caution", "weaknesses"),
+        (headline(alarms=[Alarm("rose")]), "caution", "signs of memorising"),
+        (headline(0.5), "bad", "not yet a stand-in"),
+        (headline(unsearched=["gone"]), "caution", "is unknown"),
+        (headline(share=0.5), "bad", "Do not share"),
+    ]:
+        assert (found.tone, words in found.verdict) == (tone, True), found
+    assert [grade for _, grade in headline(0.5, share=0.5).checks.values()] == ["too many", "clear faults"]
+
+
+def test_the_report_shows_speckle_and_leads_with_memorising(evaluated, tmp_path):
+    run = shutil.copytree(evaluated[0], tmp_path / "run")
+    pipe, config = onetake.load(run, device="cpu"), read_run_config(run, "")
+    real = clips_of_run(run, config, pipe)
+    clip = max(real.split("val"), key=lambda each: each.frames)
+    with (run / "metrics.jsonl").open("a") as metrics:
+        for step, error in ((100, 0.001), (200, 9)):
+            row = {"format_version": 1, "stage": "generator", "step": step, "val_loss": error}
+            print(json.dumps(row), file=metrics)
+    (run / "evaluation.json").unlink()
+
+    report_run(run, config, STAGES, [clip], real.cache, pipe.tokenizer, pipe)
+    top = (run / "report.html").read_text(encoding="utf-8").split("</section>")[0]
+    for words in ("<h2>Training showed signs of memorising", "lowest at step 100", "has not been evaluated"):
+        assert words in top
+
+    report_run(run, config, STAGES[:1], [clip], real.cache, pipe.tokenizer, None)
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "There is no generator yet" in page
+    pictures = real.cache.window(clip).movedim(0, -1).numpy()
+    (speckled,) = reconstruct(pipe, [pictures], config.seed)
+    smooth = pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(pictures)[None]), clip.frames)
+    assert not np.array_equal(speckled, to_pictures(smooth[0]))
+    write_video(tmp_path / "wanted.mp4", tile([pictures, speckled], 2), playback_rate(config.data, [clip]))
+    assert base64.b64encode((tmp_path / "wanted.mp4").read_bytes()).decode() in page
+
 
 def test_the_card_gets_the_summary_until_the_weights_change(evaluated, tmp_path):
     original, found, _ = evaluated
@@ -215,26 +293,6 @@ def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
             onetake.evaluate(**arguments, features=None)
     with pytest.raises(ConfigError, match="leave --no-copies out"):
         sample(run / "model", tmp_path / "out", SampleOptions(no_copies=True))
-
-
-def test_a_flagged_clip_is_replaced_and_keeps_its_labels(evaluated):
-    pipe = onetake.load(evaluated[0], device="cpu")
-    torch.manual_seed(0)
-    for weight in pipe.generator.parameters():  # so that clips differ, as they do not after two updates
-        torch.nn.init.normal_(weight, std=0.3)
-    plain, asked = pipe(3), {"conditions": [{}] * 3, "indices": [0, 1, 2]}
-    others = [draw_clip(np.random.default_rng(index), 50, 9) for index in range(3)]
-    screen = CopyScreen([plain.frames[1], *others], others)
-    screen.threshold = 0.999  # only the clip that was planted among the training clips is that near
-
-    made = CopyFilter(screen, pipe, together=False)(**asked)
-    assert made.conditions == plain.conditions
-    np.testing.assert_array_equal(made.frames[[0, 2]], plain.frames[[0, 2]])
-    again = pipe(conditions=plain.conditions[1], indices=[1 + ATTEMPT_STRIDE])
-    np.testing.assert_array_equal(made.frames[1], again.frames[0])
-
-    sweep = CopyFilter(screen, pipe, together=True)(**asked)
-    assert all((new != old).any() for new, old in zip(sweep.frames, plain.frames, strict=True))
 
 
 def test_no_copies_searches_the_runs_training_clips(evaluated, tmp_path, capsys):

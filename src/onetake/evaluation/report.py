@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from onetake.config.schema import LOCAL_PATHS, RunConfig
 from onetake.config.tree import leaves
 from onetake.data.labels import Labels
 from onetake.evaluation.copy_findings import Pair
+from onetake.evaluation.headline import TOKENIZER_ONLY, Alarm, Headline, after_evaluation, before_evaluation
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.showing.figures import figures, new_figure
 from onetake.evaluation.showing.tables import tables
@@ -30,6 +32,15 @@ class Curve:
     title: str
     lines: Mapping[str, str]  # the legend of each metric
     scale: str = "linear"
+    caption: str = ""  # what it shows and what is good, for a reader who has trained no network
+
+
+@dataclass(frozen=True)
+class TrainedStage:
+    name: str
+    summary: Sequence[str]
+    curves: Sequence[Curve]
+    rows: Sequence[Row]  # its metrics
 
 
 @dataclass(frozen=True)
@@ -49,26 +60,27 @@ class Findings:
 def write_report(
     path: Path,
     config: RunConfig,
-    summary: Sequence[str],
-    curves: Sequence[tuple[str, Curve, Sequence[Row]]],  # each with its stage's name and metrics
+    stages: Sequence[TrainedStage],
     comparisons: Sequence[Comparison],
     held_out: bool,
     fps: float | None,
     findings: Findings | None = None,
 ) -> None:
     found = findings.evaluation if findings else None
+    alarms = list({each: None for stage in stages for each in stage.summary if isinstance(each, Alarm)})
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     environment.filters["video"] = lambda clips: _video_uri(tile(list(clips), len(clips)), fps)
     page = environment.get_template("report.html.jinja").render(
         title=path.absolute().parent.name,
-        summary=summary,
+        headline=_headline(findings, alarms),
+        alarms=alarms,
         findings=findings,
         found=found,
         tables=tables(found) if found else [],
         plots=_plots(found) if found else {},
         comparisons=comparisons,
         held_out=held_out,
-        curves=[plot for each in curves if (plot := _curve(*each))],
+        stages=[(stage, _curves(stage)) for stage in stages],
         settings={
             key: value for key, value in leaves(config.model_dump(mode="json")) if key not in LOCAL_PATHS
         },
@@ -76,7 +88,20 @@ def write_report(
     write_text(path, page)
 
 
-def _curve(stage: str, curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
+def _headline(findings: Findings | None, alarms: Sequence[Alarm]) -> Headline:
+    if findings is None:
+        return TOKENIZER_ONLY
+    if findings.evaluation is None:
+        return before_evaluation(alarms, findings.outdated)
+    return after_evaluation(findings.evaluation, alarms)
+
+
+def _curves(stage: TrainedStage) -> list[tuple[str, tuple[str, str]]]:
+    """The caption and the picture of each curve that has points."""
+    return [(curve.caption, plot) for curve in stage.curves if (plot := _curve(curve, stage.rows))]
+
+
+def _curve(curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
     figure, axes = new_figure()
     for key, label in curve.lines.items():
         if points := [(row["step"], row[key]) for row in rows if key in row]:
@@ -88,7 +113,12 @@ def _curve(stage: str, curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | N
             axes.plot(*zip(*points, strict=True), label=label, **style)
     if not axes.lines:
         return None
-    axes.set(title=f"{stage.capitalize()}: {curve.title}", xlabel="step", yscale=curve.scale)
+    axes.set(title=curve.title[:1].upper() + curve.title[1:], xlabel="training step", yscale=curve.scale)
+    if curve.scale == "log":  # 0.2 and 0.5, and not powers of ten
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
     axes.legend(frameon=False)
     return _picture(figure)
 

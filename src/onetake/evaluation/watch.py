@@ -11,6 +11,7 @@ from onetake.data.batches import spread_evenly
 from onetake.evaluation.copies import CopyScreen
 from onetake.evaluation.copy_findings import TOO_MANY_COPIES
 from onetake.evaluation.generating import generate_like
+from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import Features, extract, kernel_distances
 from onetake.evaluation.report import Curve
@@ -28,8 +29,19 @@ TOO_FEW_CLIPS = (
 )
 
 WATCH_CURVES = [
-    Curve("distance to held-out clips", {"val_distance": "texture and motion"}, "log"),
-    Curve("share of copies", {"val_copies": "flagged by the screen"}),
+    Curve(
+        "distance to held-out clips",
+        {"val_distance": "texture and motion"},
+        "log",
+        "How far generated clips are from real ones that are held out from training. At 0, this measure "
+        "cannot tell them apart.",
+    ),
+    Curve(
+        "share of copies",
+        {"val_copies": "flagged by the screen"},
+        caption="The share of generated clips that look like a training clip. Chance gives about "
+        f"{COPIES_BY_CHANCE}, and over {TOO_MANY_COPIES} is too many.",
+    ),
 ]
 
 
@@ -69,8 +81,8 @@ def watch_summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     sentences = [
         f"Its distance to held-out clips went from {first['val_distance']:.2f} to "
         f"{last['val_distance']:.2f}, and {last['val_copies']:.0%} of its last samples were flagged as "
-        "copies, as 5% of unseen real clips are."
+        "copies. About 5% are flagged by chance."
     ]
     if last["val_copies"] > TOO_MANY_COPIES:
-        sentences.append(TOO_FEW_CLIPS)
+        sentences.append(Alarm(TOO_FEW_CLIPS))
     return sentences

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from onetake.data.batches import spread_evenly
 from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.evaluation.copy_findings import Pair
-from onetake.evaluation.report import Comparison, Findings, write_report
+from onetake.evaluation.generating import reconstruct
+from onetake.evaluation.report import Comparison, Findings, TrainedStage, write_report
 from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
-from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline import VideoPipeline
+from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.stage import Stage
 from onetake.system.storage import read_lines
 
@@ -31,12 +32,33 @@ def report_run(
     pipe: VideoPipeline | None,
 ) -> None:
     held_out = [clip for clip in clips if clip.entry.split == "val"]
+    shown = spread_evenly(held_out or clips, SHOWN)
+    comparisons = _comparisons(shown, cache, tokenizer, pipe, config.seed) if shown else []
+    fps = playback_rate(config.data, clips)
+    metrics, findings = read_lines(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
+    trained = []
+    for stage in stages:
+        if rows := [row for row in metrics if row["stage"] == stage.name]:
+            summary = [f"The {stage.name} stage trained for {rows[-1]['step']:,} steps."]
+            validated = [row for row in rows if "val_loss" in row]
+            summary += stage.summary(validated) if validated and stage.summary else []
+            trained.append(TrainedStage(stage.name, summary, stage.curves, rows))
+    write_report(run / "report.html", config, trained, comparisons, bool(held_out), fps, findings)
+
+
+def _comparisons(
+    clips: Sequence[WindowedClip],
+    cache: FrameCache,
+    tokenizer: Tokenizer | None,
+    pipe: VideoPipeline | None,
+    seed: int,
+) -> list[Comparison]:
+    real = [cache.window(clip).movedim(0, -1).numpy() for clip in clips]
+    # Reconstructing takes nothing of a pipeline but its tokenizer, which is all that some runs have.
+    reconstructed = reconstruct(pipe or VideoPipeline(None, tokenizer, cast(ModelSpec, None)), real, seed)
     comparisons = []
-    for index, clip in enumerate(spread_evenly(held_out or clips, SHOWN)):
-        assert tokenizer is not None
-        real = to_unit_range(cache.window(clip)[None].to(tokenizer.device))
-        videos = {"real": to_pictures(real[0])}
-        videos["reconstructed"] = to_pictures(tokenizer.decode(tokenizer.encode(real), clip.frames)[0])
+    for index, clip in enumerate(clips):
+        videos = {"real": real[index], "reconstructed": next(reconstructed)}
         if pipe:
             size = clip.size if clip.size in pipe.sizes else None
             labels = pipe.spec.labels.within_range(clip.entry.labels)
@@ -46,16 +68,7 @@ def report_run(
             assert made.frames is not None
             videos["generated"] = made.frames[0]
         comparisons.append(Comparison(clip.entry.name, clip.entry.labels, videos))
-    fps = playback_rate(config.data, clips)
-    metrics, findings = read_lines(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
-    summary, curves = [], []
-    for stage in stages:
-        if rows := [row for row in metrics if row["stage"] == stage.name]:
-            summary.append(f"The {stage.name} stage trained for {rows[-1]['step']:,} steps.")
-            validated = [row for row in rows if "val_loss" in row]
-            summary += stage.summary(validated) if validated and stage.summary else []
-            curves += [(stage.name, curve, rows) for curve in stage.curves]
-    write_report(run / "report.html", config, summary, curves, comparisons, bool(held_out), fps, findings)
+    return comparisons
 
 
 def _findings(

@@ -14,6 +14,7 @@ from onetake.config.schema import TrainSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.randomness import rng_at
+from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
@@ -206,10 +207,13 @@ def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     has_kept_rising = len(errors) > RISES and all(a < b for a, b in pairwise(errors[-RISES - 1 :]))
     if errors[-1] > 1.1 * errors[lowest] or has_kept_rising:
         sentences.append(
-            f"That error was lowest at step {rows[lowest]['step']:,} ({errors[lowest]:.3g}) and has risen "
-            "since, so from there on the generator was memorising its training clips. More time will not "
-            "help, and more clips will. Before you share samples, look for copies with `onetake evaluate`, "
-            "and try `--checkpoint generator/best` or a shorter run."
+            Alarm(
+                f"The generator's error on held-out clips was lowest at step {rows[lowest]['step']:,} "
+                f"({errors[lowest]:.3g}) and has risen since, so from there on it was memorising its "
+                "training clips. More time will not help, and more clips will. Before you share samples, "
+                "look for copies with `onetake evaluate`, and try `--checkpoint generator/best` or a "
+                "shorter run."
+            )
         )
     return sentences + watch_summary(rows)
 
@@ -218,6 +222,15 @@ GENERATOR = Stage(
     GeneratorTask.name,
     fit_generator,
     _plan,
-    [Curve("squared error", {"loss": "training", "val_loss": "held out, at h = 0"}, "log"), *WATCH_CURVES],
+    [
+        Curve(
+            "squared error",
+            {"loss": "training", "val_loss": "held out"},
+            "log",
+            "How well the generator finds the way from noise to a clip. The lines measure different tasks, "
+            "so compare their trends and not their heights. A held-out line that rises shows memorising.",
+        ),
+        *WATCH_CURVES,
+    ],
     _summary,
 )

@@ -236,7 +236,8 @@ def _plan(run: Run) -> str:
 
 def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return [
-        f"It reconstructs held-out clips at {rows[-1]['val_psnr']:.1f} dB, SSIM {rows[-1]['val_ssim']:.3f}."
+        f"It reconstructs held-out clips with a PSNR of {rows[-1]['val_psnr']:.1f} dB, and a structural "
+        f"similarity (SSIM) of {rows[-1]['val_ssim']:.3f}, where 1 is a perfect match."
     ]
 
 
@@ -245,8 +246,18 @@ TOKENIZER = Stage(
     obtain_tokenizer,
     _plan,
     [
-        Curve("absolute error", {"loss": "training", "val_loss": "held out"}, "log"),
-        Curve("PSNR (dB)", {"val_psnr": "held out"}),
+        Curve(
+            "absolute error",
+            {"loss": "training", "val_loss": "held out"},
+            "log",
+            "How far a reconstruction is from its clip. Both lines should fall and then level off.",
+        ),
+        Curve(
+            "PSNR (dB)",
+            {"val_psnr": "held out"},
+            caption="Peak signal-to-noise ratio of the reconstructions, in decibels. Higher is better: each "
+            "6 dB more halves the error in the pixels.",
+        ),
     ],
     _summary,
 )
