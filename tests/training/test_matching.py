@@ -59,9 +59,19 @@ def test_motion_is_the_log_of_the_change_over_each_span():
 def test_the_reader_pulls_towards_labels_that_real_clips_show_and_leaves_the_others_alone():
     torch.manual_seed(0)
     features, unrelated = torch.randn(200, 2), torch.randn(200)
-    reader = LabelReader(features, torch.stack([features[:, 0], unrelated], dim=1), [0, 0])
+    reader = LabelReader(features[:, None], torch.stack([features[:, 0], unrelated], dim=1), [0, 0])
     made = torch.zeros(3, 2, requires_grad=True)
     asked = torch.tensor([[1.0, 1], [-1, 1], [torch.nan, 1]])
-    reader.losses(made, asked, lambda rows: (rows.detach(), None)).sum().backward()
+    reader.losses(made[:, None], asked, lambda rows: (rows.detach(), None)).sum().backward()
     expected = -2 * torch.tensor([[1.0, 0], [-1, 0], [0, 0]]) / (2 / 3)  # of the squared error over its mean
     torch.testing.assert_close(made.grad, expected, atol=0.1, rtol=0)
+
+
+def test_the_reader_is_not_content_with_two_cues_that_err_in_opposite_directions():
+    torch.manual_seed(0)
+    label = torch.randn(200, 1)
+    reader = LabelReader((label + 0.1 * torch.randn(200, 2))[:, :, None], label, [0])
+    made = torch.tensor([[[0.4], [-0.4]]], requires_grad=True)  # their mean is right
+    reader.losses(made, torch.zeros(1, 1), lambda rows: (rows.detach(), None)).sum().backward()
+    # Each of three readers has a third of the weight, and log(error²) has the slope 2 / error.
+    torch.testing.assert_close(made.grad.flatten(), torch.tensor([2, -2]) / 0.4 / 3, atol=0.25, rtol=0)

@@ -84,16 +84,21 @@ def picture(clips: Clips) -> Tensor:
 
 
 def swing(clips: Clips) -> Tensor:
-    """The mean over time, and the log of the spread, of coarse brightness and of the brightness histogram."""
-    grey = cell_means(clips.video.mean(1), 16)
+    """(B, cues, 3): the mean over time of each cue, and the logs of its range and of its spread.
+
+    The cues are the brightness of each cell, and the share of the picture below each of 7 levels.
+    """
+    grey = cell_means(clips.video.mean(1), 32)
     levels = torch.linspace(-0.8, 0.8, 7, device=grey.device)[:, None]
     darker = torch.sigmoid((levels - grey.flatten(2)[:, :, None]) * 10).mean(3)
-    series = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, numbers)
-    is_valid = torch.arange(series.shape[1], device=grey.device) < clips.lengths[:, None]
-    weights = (is_valid / clips.lengths[:, None])[:, :, None]
-    mean = (weights * series).sum(1)
-    variance = (weights * (series - mean[:, None]).square()).sum(1)
-    return torch.cat([mean, (variance + 1e-6).log() / 2], dim=1)
+    cues = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, cues)
+    is_valid = (torch.arange(cues.shape[1], device=grey.device) < clips.lengths[:, None])[:, :, None]
+    weights = is_valid / clips.lengths[:, None, None]
+    mean = (weights * cues).sum(1)
+    variance = (weights * (cues - mean[:, None]).square()).sum(1)
+    cues = cues.where(is_valid, cues[:, :1])
+    extent = cues.amax(1) - cues.amin(1)
+    return torch.stack([mean, (extent + 2e-3).log(), (variance + 1e-7).log() / 2], dim=2)
 
 
 def outline(clips: Clips) -> Tensor:

@@ -107,7 +107,7 @@ class FinishingTask(GeneratorTask):
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
         matching, distance = self.matcher(shape).losses(clips, labels, gather)
         objective = matching + settings.anchor_weight * anchor
-        if settings.label_weight and self.spec.labels.names:
+        if settings.label_weight and self.spec.labels.names and self.reader(shape).readers:
             reading = self.reader(shape).losses(views.swing(clips), labels, gather)
             objective = objective + settings.label_weight * reading
         if settings.flow_weight:
