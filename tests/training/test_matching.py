@@ -41,7 +41,7 @@ def test_rows_on_two_devices_give_the_unbiased_mmd_and_the_gradient_of_its_logar
     )
 
 
-@pytest.mark.parametrize("view", [views.motion, views.swing])
+@pytest.mark.parametrize("view", [views.motion, views.swing, views.rhythm])
 def test_padding_changes_no_view_of_time(view):
     video = torch.rand(1, 3, 12, 16, 24, generator=torch.Generator().manual_seed(0))
     padded = torch.cat([video, torch.full_like(video[:, :, :5], 9)], dim=2)
@@ -75,3 +75,12 @@ def test_the_reader_is_not_content_with_two_cues_that_err_in_opposite_directions
     reader.losses(made, torch.zeros(1, 1), lambda rows: (rows.detach(), None)).sum().backward()
     # Each of three readers has a third of the weight, and log(error²) has the slope 2 / error.
     torch.testing.assert_close(made.grad.flatten(), torch.tensor([2, -2]) / 0.4 / 3, atol=0.25, rtol=0)
+
+
+def test_rhythm_is_the_size_of_a_beat_and_of_its_differences():
+    frames, angle = 400, 2 * math.pi / 16
+    video = (0.2 * (angle * torch.arange(frames)).cos())[:, None, None].expand(1, 1, frames, 6, 6)
+    found = views.rhythm(views.Clips(video, torch.tensor([frames]), video[:, :, 0])).view(3, -1)[:, 0]
+    # Each difference multiplies a sinusoid by 2 sin(angle / 2).
+    expected = [math.log(0.2 / 2**0.5 * (2 * math.sin(angle / 2)) ** order) for order in range(3)]
+    torch.testing.assert_close(found, torch.tensor(expected), atol=0.01, rtol=0)

@@ -16,6 +16,7 @@ from onetake.models.vision import imagenet_pixels, load_vision_transformer
 
 CELLS = 3  # statistics are local, on a grid of this side
 FLOOR = 0.01  # under each logarithm: about one grey level
+CUE_SIDE = 32
 LAGS = (1, 3, 8)
 FILTER_WIDTHS = (16, 64, 128)
 PRETRAINED_LAYERS, PATCHES = 6, 8  # more layers, or more patches on a side, cost too many updates
@@ -36,9 +37,12 @@ class Clips(NamedTuple):
 View = Callable[[Clips], Tensor]  # to (B, features)
 
 
+OF_TIME = ("motion", "rhythm")  # the views that stills lack
+
+
 def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
     filters = RandomFilters(channels).to(device)
-    return {"motion": motion, "picture": picture, "outline": outline, "filters": filters}
+    return {"motion": motion, "rhythm": rhythm, "picture": picture, "outline": outline, "filters": filters}
 
 
 def _log_cells(energy: Tensor) -> Tensor:
@@ -84,21 +88,35 @@ def picture(clips: Clips) -> Tensor:
 
 
 def swing(clips: Clips) -> Tensor:
-    """(B, cues, 3): the mean over time of each cue, and the logs of its range and of its spread.
+    """(B, cues, 3): the mean over time of each cue, and the logs of its range and of its spread."""
+    changes, mean, is_valid = _cues(clips)
+    filled = changes.where(is_valid, changes[:, :1])
+    extent = filled.amax(1) - filled.amin(1)
+    return torch.stack([mean, (extent + 2e-3).log(), _log_rms(changes, is_valid)], dim=2)
 
-    The cues are the brightness of each cell, and the share of the picture below each of 7 levels.
+
+def rhythm(clips: Clips) -> Tensor:
+    """The size of each cue's swing, speed and acceleration, which tell a smooth beat from a jerky one."""
+    changes, _, is_valid = _cues(clips)
+    return torch.cat([_log_rms(changes.diff(order, dim=1), is_valid[:, order:]) for order in range(3)], dim=1)
+
+
+def _cues(clips: Clips) -> tuple[Tensor, Tensor, Tensor]:
+    """The brightness of each cell, and the share of the picture below each of 7 levels.
+
+    As changes (B, T, cues) about their means (B, cues), with which frames (B, T, 1) are valid.
     """
-    grey = cell_means(clips.video.mean(1), 32)
+    grey = cell_means(clips.video.mean(1), CUE_SIDE)
     levels = torch.linspace(-0.8, 0.8, 7, device=grey.device)[:, None]
     darker = torch.sigmoid((levels - grey.flatten(2)[:, :, None]) * 10).mean(3)
-    cues = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)  # (B, T, cues)
+    cues = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)
     is_valid = (torch.arange(cues.shape[1], device=grey.device) < clips.lengths[:, None])[:, :, None]
-    weights = is_valid / clips.lengths[:, None, None]
-    mean = (weights * cues).sum(1)
-    variance = (weights * (cues - mean[:, None]).square()).sum(1)
-    cues = cues.where(is_valid, cues[:, :1])
-    extent = cues.amax(1) - cues.amin(1)
-    return torch.stack([mean, (extent + 2e-3).log(), (variance + 1e-7).log() / 2], dim=2)
+    mean = (cues * is_valid).sum(1) / clips.lengths[:, None]
+    return cues - mean[:, None], mean, is_valid
+
+
+def _log_rms(values: Tensor, is_valid: Tensor) -> Tensor:
+    return ((values.square() * is_valid).sum(1) / is_valid.sum(1).clamp(min=1) + 1e-7).log() / 2
 
 
 def outline(clips: Clips) -> Tensor:

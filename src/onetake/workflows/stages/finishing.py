@@ -9,6 +9,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onetake.conditioning.builder import LABELS, VALID
-from onetake.conditioning.observed import pad_in_time
+from onetake.conditioning.observed import FirstFrame, pad_in_time
 from onetake.data.batches import spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.latent_cache import LatentClip
@@ -48,8 +49,9 @@ logger = logging.getLogger(__name__)
 
 REFERENCE_WINDOWS, FEWEST_REFERENCE_WINDOWS = 768, 32  # in all, and of each shape
 READER_CLIPS = 384
+FIRST_FRAME_SHARE = 0.25
 MOST_DEFAULT_STEPS = 2000
-ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated from noise
+ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated in one step
 
 
 class InOneCall(Network):
@@ -84,10 +86,15 @@ class FinishingTask(GeneratorTask):
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
+        self.one_step = self.from_noise
+        if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
+            # A frame does not tell the phase of the motion, so one pass from it moves too little.
+            first = FirstFrame(share=FIRST_FRAME_SHARE)
+            self.one_step = Examples(plain.model_copy(update={"observe": first}), run.latents, False)
 
     def load(self, step: int, rows: range) -> Batch:
         members, position = self.plan.batch(step), (self.config.seed, self.name, step, ONE_STEP)
-        batch = self._rows([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+        batch = _load(self.one_step, [(self.clips[members[row]], rng_at(*position, row)) for row in rows])
         batch["place"] = torch.tensor([(row, len(members), members[0]) for row in rows])
         return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
 
@@ -97,7 +104,7 @@ class FinishingTask(GeneratorTask):
     def _losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
         settings, device = self.config.finishing, self.devices.device
         own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
-        data, draws = self.from_noise.on_device(own, self.flow, device)
+        data, draws = self.one_step.on_device(own, self.flow, device)
         latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
         with torch.no_grad():
             before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
@@ -107,7 +114,7 @@ class FinishingTask(GeneratorTask):
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
         matching, distance = self.matcher(shape).losses(clips, labels, gather)
         objective = matching + settings.anchor_weight * anchor
-        if settings.label_weight and self.spec.labels.names and self.reader(shape).readers:
+        if self._reads_labels(shape):
             reading = self.reader(shape).losses(views.swing(clips), labels, gather)
             objective = objective + settings.label_weight * reading
         if settings.flow_weight:
@@ -116,8 +123,9 @@ class FinishingTask(GeneratorTask):
             objective = objective + settings.flow_weight * flow.total
         return {"objective": objective, "loss": distance.expand_as(anchor), "anchor": anchor}
 
-    def _rows(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
-        return self.from_noise.load(rows) | {"lengths": torch.tensor([clip.frames for clip, _ in rows])}
+    def _reads_labels(self, shape: Shape) -> bool:
+        is_wanted = self.config.finishing.label_weight and self.spec.labels.names
+        return bool(is_wanted and self.reader(shape).readers)
 
     def _labels(self, data: FlowBatch) -> Tensor:
         return data.conditions[LABELS][:, : len(self.spec.labels.names)]  # without cluster and phase
@@ -153,7 +161,11 @@ class FinishingTask(GeneratorTask):
             return views.Clips.of(video.to(device), lengths, torch.from_numpy(rng.random(len(some))))
 
         return Matcher(
-            {name: view for name, view in self.views.items() if name != "motion" or shape.frames > 1},
+            {
+                name: view
+                for name, view in self.views.items()
+                if name not in views.OF_TIME or shape.frames > 1
+            },
             map(real, self._in_batches(clips)),
             torch.tensor([schema.encode(clip.labels) for clip in clips], device=device).float(),
             schema.category_counts,
@@ -164,7 +176,7 @@ class FinishingTask(GeneratorTask):
         """On reconstructions, or the generator would have to make up for what the tokenizer changes."""
         rng, features, labels = rng_at(self.config.seed, self.name, "reader"), [], []
         for some in self._in_batches(spread_evenly(self._of_shape(shape), READER_CLIPS)):
-            batch = self._rows([(clip, rng) for clip in some])
+            batch = _load(self.from_noise, [(clip, rng) for clip in some])
             data, _ = self.from_noise.on_device(batch, self.flow, self.devices.device)
             features.append(views.swing(self._decode(data.x, batch)))
             labels.append(self._labels(data))
@@ -179,6 +191,10 @@ class FinishingTask(GeneratorTask):
 
     def _generator(self, trained: Any) -> Backbone:
         return trained.generator
+
+
+def _load(examples: Examples, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
+    return examples.load(rows) | {"lengths": torch.tensor([clip.frames for clip, _ in rows])}
 
 
 def _coarse(latents: Tensor, data: FlowBatch) -> Tensor:
@@ -236,6 +252,13 @@ FINISHING = Stage(
     FinishingTask.name,
     finish,
     _plan,
-    [Curve("distance to the training clips", {"loss": "squared MMD"}), *WATCH_CURVES],
+    [
+        Curve(
+            "distance to the training clips",
+            {"loss": "training"},
+            caption="What this stage lowers. It should fall, and then level off.",
+        ),
+        *WATCH_CURVES,
+    ],
     watch_summary,
 )
