@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import onetake
 from onetake.errors import ConfigError, RunError
@@ -59,3 +60,15 @@ def test_mistakes_list_what_there_is(run, tmp_path):
     (copy / "checkpoints/generator/step-00000004/shard-0.safetensors").write_bytes(b"cut")
     with pytest.raises(RunError, match="is damaged"):
         digest(copy, 4)
+
+
+def test_a_new_run_starts_from_the_checkpoint_that_is_named(run, clips, tmp_path):
+    settings = SETTINGS | {"finishing.time_share": 0, "train.freeze": ["blocks"]}
+    options = {"preset": "tiny", "device": "cpu", "steps": 1, "set": settings, "checkpoint": 4}
+    tuned = onetake.train(clips, tmp_path / "run", init=run, **options)
+    started, named = onetake.load(tuned, device="cpu"), onetake.load(run, device="cpu", checkpoint=4)
+    torch.testing.assert_close(
+        started.generator.blocks.state_dict(), named.generator.blocks.state_dict(), rtol=0, atol=0
+    )
+    with pytest.raises(ConfigError, match="give --init"):
+        onetake.train(clips, tmp_path / "other", **options)

@@ -201,7 +201,7 @@ def test_the_report_shows_speckle_and_leads_with_memorising(evaluated, tmp_path)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "There is no generator yet" in page
     pictures = real.cache.window(clip).movedim(0, -1).numpy()
-    (speckled,) = reconstruct(pipe, [pictures], config.seed)
+    (speckled,) = reconstruct(pipe.tokenizer, [pictures], config.seed)
     smooth = pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(pictures)[None]), clip.frames)
     assert not np.array_equal(speckled, to_pictures(smooth[0]))
     write_video(tmp_path / "wanted.mp4", tile([pictures, speckled], 2), playback_rate(config.data, [clip]))

@@ -135,7 +135,7 @@ def test_reconstructions_have_the_speckle_that_generated_clips_have(tiny_run):
     latents = pipe.tokenizer.encode(from_pictures(flat)[None])
     noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(0))
     speckle = (to_pictures(pipe.tokenizer.decode(latents, noise=noise)[0]) - plain).std()
-    first, second = reconstruct(pipe, [flat, flat], 0)
+    first, second = reconstruct(pipe.tokenizer, [flat, flat], 0)
     assert speckle > 0.5
     assert (first - plain).std() == pytest.approx(speckle, rel=0.2)
     assert (first != second).any()

@@ -117,3 +117,16 @@ def test_a_run_of_the_first_release_says_that_it_may_have_seen_more(tmp_path, ca
     sample(run, tmp_path / "out", SampleOptions(no_copies=True))
     assert "before runs kept a list" in caplog.text
     assert "before runs kept a list" in (tmp_path / "out" / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_run_of_the_first_release_remembers_the_clips_that_leave_when_it_continues(tmp_path):
+    stored = shutil.copytree(STORED, tmp_path / "stored")
+    data, run = stored / "clips", stored / "run"
+    onetake.train(data, run)
+    gone = real_clips(run).split("train")[0].entry
+    pictures = onetake.read_video(gone.source.path).frames
+    (run / "seen.json").unlink()  # as the first release left it
+    gone.source.path.unlink()
+    onetake.train(data, run)
+    with pytest.raises(RunError, match=r"neither the data nor a cache \(1\)"):
+        onetake.screen(run, [pictures])

@@ -16,6 +16,7 @@ from onetake.errors import ConfigError, RunError
 from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
 from onetake.evaluation.effect import label_effects
 from onetake.evaluation.results import model_digest
+from onetake.pipeline.requests import read_observed
 from onetake.workflows.sample import sample
 from onetake.workflows.stages.generator import GENERATOR
 
@@ -154,3 +155,13 @@ def test_the_report_says_when_learning_turned_into_memorising(errors, step):
     text = " ".join(GENERATOR.summary([{"step": 100 * i, "val_loss": e} for i, e in enumerate(errors)]))
     assert ("memorising" in text) == bool(step)
     assert not step or (f"lowest at step {step}" in text and "more clips" in text)
+
+
+def test_an_observed_clip_is_cut_to_its_scan_as_in_training(tiny_run, tmp_path):
+    scan, framed = (
+        np.random.default_rng(0).integers(60, 256, (4, 32, 32, 1), np.uint8),
+        tmp_path / "framed.npy",
+    )
+    np.save(framed, np.pad(scan, ((0, 0), (10, 22), (40, 8), (0, 0))))
+    spec = onetake.load(tiny_run, device="cpu").spec.model_copy(update={"auto_crop": True})
+    np.testing.assert_array_equal(read_observed(SampleOptions(from_=framed), spec).observed[0], scan[0])

@@ -23,6 +23,7 @@ FLAGS = {
     "tokenizer": "tokenizer.source",
     "tokenizer_steps": "tokenizer.train.steps",
     "steps": "train.steps",
+    "checkpoint": "init_checkpoint",
 } | {name: name for name in ("preset", "minutes", "checkpoint_every", "init", "seed", "device")}
 
 

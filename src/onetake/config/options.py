@@ -59,6 +59,8 @@ class TrainOptions(DataOptions):
     """Updates between checkpoints. By default there is one every two minutes."""
     init: str | None = None
     """A model to start from."""
+    checkpoint: str | None = None
+    """best, last or a step, to start from other weights of the --init run than its published ones."""
     seed: int | None = None
     """Fixes the initial weights and every draw."""
     device: str | None = None

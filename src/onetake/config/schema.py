@@ -309,6 +309,8 @@ class RunConfig(Settings):
     """Budget for the whole command, counting the time already trained."""
     init: str | None = None
     """A model to start from."""
+    init_checkpoint: str | int | None = None
+    """Which [checkpoint](resuming.md#choosing-a-checkpoint) of that run, if not its published weights."""
     device: str = "auto"
     """`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
@@ -357,6 +359,8 @@ class RunConfig(Settings):
             raise ValueError("there are no views to flip or reverse: set data.views above 0")
         if self.model.unet and self.model.type != "unet":
             raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
+        if self.init_checkpoint is not None and not self.init:
+            raise ValueError("--checkpoint chooses weights of the initial run: give --init")
         if self.train.lora_rank and not self.init:
             raise ValueError("LoRA adapts an existing model: give --init")
         if self.tokenizer.train.lora_rank:

@@ -10,6 +10,7 @@ from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip
 from onetake.models.pixels import from_pictures, to_pictures
+from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 
 
@@ -37,12 +38,12 @@ def generate_like(
     return [made[index][0] for index in range(count)], [made[index][1] for index in range(count)]
 
 
-def reconstruct(pipe: VideoPipeline, clips: Iterable[np.ndarray], seed: int) -> Iterator[np.ndarray]:
+def reconstruct(tokenizer: Tokenizer, clips: Iterable[np.ndarray], seed: int) -> Iterator[np.ndarray]:
     """Through the tokenizer, with the speckle that it also draws on generated clips."""
     for index, clip in enumerate(clips):
-        latents = pipe.tokenizer.encode(from_pictures(clip)[None].to(pipe.device))
-        noise = torch.from_numpy(normal(rng_at(seed, "speckle", index), *latents.shape)).to(pipe.device)
-        yield to_pictures(pipe.tokenizer.decode(latents, len(clip), clip.shape[1:3], noise)[0])
+        latents = tokenizer.encode(from_pictures(clip)[None].to(tokenizer.device))
+        noise = torch.from_numpy(normal(rng_at(seed, "speckle", index), *latents.shape)).to(tokenizer.device)
+        yield to_pictures(tokenizer.decode(latents, len(clip), clip.shape[1:3], noise)[0])
 
 
 def _nearest_size(pipe: VideoPipeline, clip: WindowedClip) -> tuple[int, int]:

@@ -103,7 +103,7 @@ class RunJudge:
         others, patients = list(self.real.pictures(self.others)), patients_of(self.others)
         sets = {
             "generated": (made, None),
-            "reconstructed": (list(reconstruct(self.pipe, others, self.found.seed)), patients),
+            "reconstructed": (list(reconstruct(self.pipe.tokenizer, others, self.found.seed)), patients),
             "real": (others, patients),
         }
         features = {name: extract(clips, self.network) for name, (clips, _) in sets.items()}

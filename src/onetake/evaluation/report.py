@@ -5,7 +5,6 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ from onetake.evaluation.headline import TOKENIZER_ONLY, Alarm, Headline, after_e
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.showing.figures import figures, new_figure
 from onetake.evaluation.showing.tables import tables
-from onetake.media import tile, write_video
+from onetake.media import tile
+from onetake.pipeline.output import video_uri
 from onetake.system.storage import write_text
 
 Row = Mapping[str, Any]
@@ -69,7 +69,7 @@ def write_report(
     found = findings.evaluation if findings else None
     alarms = list({each: None for stage in stages for each in stage.summary if isinstance(each, Alarm)})
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    environment.filters["video"] = lambda clips: _video_uri(tile(list(clips), len(clips)), fps)
+    environment.filters["video"] = lambda clips: video_uri(tile(list(clips), len(clips)), fps)
     page = environment.get_template("report.html.jinja").render(
         title=path.absolute().parent.name,
         headline=_headline(findings, alarms),
@@ -133,12 +133,6 @@ def _picture(figure: Figure) -> tuple[str, str]:
     picture = io.BytesIO()
     figure.savefig(picture, format="svg")
     return figure.axes[0].get_title(), _uri("image/svg+xml", picture.getvalue())
-
-
-def _video_uri(frames: np.ndarray, fps: float | None) -> str:
-    with TemporaryDirectory() as folder:
-        write_video(path := Path(folder, "clip.mp4"), frames, fps)
-        return _uri("video/mp4", path.read_bytes())
 
 
 def _uri(kind: str, content: bytes) -> str:

@@ -77,10 +77,18 @@ def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:
 
     Where it holds several slices over time, `index` chooses one. The default is the middle one.
     """
+    return read_whole(*find_clip(path, index))
+
+
+def find_clip(path: str | PathLike[str], index: int | None = None) -> tuple[Source, ClipInfo]:
     source = _choose(Path(path), index)
     info = probe(source)
     for doubt in filter(None, (source.doubt, *info.doubts)):
         logger.warning("%s: %s", path, doubt)
+    return source, info
+
+
+def read_whole(source: Source, info: ClipInfo) -> Clip:
     size = (info.height, info.width)
     frames = read_frames(source, info, range(info.frames), fps=None, size=size, channels=info.channels)
     return Clip(frames, info.fps)

@@ -8,7 +8,8 @@ import numpy as np
 
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError
-from onetake.media import read_video
+from onetake.media.reading import find_clip, read_whole
+from onetake.media.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec
 
 MAX_SWEEP = 64
@@ -70,7 +71,8 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
         if options.keep:
             raise ConfigError("--keep picks frames of a clip. Give that clip as --from.")
         return Observed({}, options.frames)
-    clip, keep = read_video(options.from_), options.keep or "first"
+    (source, info), keep = find_clip(options.from_), options.keep or "first"
+    clip = read_whole(source, cut_to_scan(source, info) if spec.auto_crop else info)
     pictures = clip.frames
     if spec.crop:  # as in training, unless the clip is too small to be of that kind
         x, y, width, height = spec.crop

@@ -38,6 +38,8 @@ class ModelSpec(Settings):
     fps: float | None
     crop: tuple[int, int, int, int] | None = None
     """What training kept of each source frame: x, y, width, height."""
+    auto_crop: bool = False
+    """Training cut each file to its own scan."""
     decodable: bool = True
     """False for an imported model until its latent statistics are given."""
     further: dict[str, SerializeAsAny[Condition]] = {}
@@ -55,7 +57,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases")
+        later = ("further", "whitening", "phases", "auto_crop")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}

@@ -1,16 +1,17 @@
 """Find the real clips of a finished run again."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from onetake.config.schema import RunConfig
 from onetake.data.frame_cache import FrameCache
-from onetake.data.windows import plan_windows
+from onetake.data.windows import WindowedClip, plan_windows
 from onetake.echolvfm.latents import is_latent_folder
 from onetake.errors import ConfigError, DataError, OnetakeError
 from onetake.evaluation.real_clips import RealClips
 from onetake.pipeline import VideoPipeline
 from onetake.run.findings import run_around
-from onetake.run.folder import Record, cache_folder, clip_digests
+from onetake.run.folder import Record, cache_folder, clip_digests, clip_treatments
 from onetake.run.opening import read_catalog
 from onetake.run.seen import Seen
 from onetake.run.settings import read_stored
@@ -26,7 +27,14 @@ def clips_of_run(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips
     """Split by what the model has really seen. None for a run that was trained on latents."""
     if (real := _present_clips(run, config, pipe)) is None:
         return None
-    return (Seen.read(run) or Seen.from_record(Record.read(run).clips, real.clips, config)).applied_to(real)
+    return (Seen.read(run) or _seen_without_list(run, config, real.clips)).applied_to(real)
+
+
+def _seen_without_list(run: Path, config: RunConfig, clips: Sequence[WindowedClip]) -> Seen:
+    seen = Seen.from_record(Record.read(run).clips, [clip.entry for clip in clips], config)
+    keys = {clip.entry.digest: clip.key for clip in clips}
+    located = [clip.model_copy(update={"key": keys.get(clip.digest)}) for clip in seen.clips]
+    return seen.model_copy(update={"clips": located})
 
 
 def _present_clips(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips | None:
@@ -39,7 +47,9 @@ def _present_clips(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealCli
             f"place as data.path in {run / 'config.yaml'}."
         )
     entries = read_catalog(data, cache).entries
-    changed = {name for name, _ in clip_digests(entries).items() ^ Record.read(run).clips.items()}
+    record = Record.read(run)
+    changed = {name for name, _ in clip_digests(entries).items() ^ record.clips.items()}
+    changed |= {name for name, _ in clip_treatments(entries).items() ^ record.treatments.items()}
     # Training plans its buckets without the test clips. The same plan finds the same cache entries.
     factor = pipe.tokenizer.grid.space_factor
     clips = plan_windows([each for each in entries if each.split != "test"], data, factor)
@@ -58,7 +68,7 @@ def seen_by_initial(init: str | None, initial: VideoPipeline | None) -> Seen:
         frames = FrameCache(cache_folder(config.cache, run) / "frames")
         if not (seen := Seen.read(run)):
             real = _present_clips(run, config, initial)
-            seen = Seen.from_record(Record.read(run).clips, real.clips if real else [], config)
+            seen = _seen_without_list(run, config, real.clips if real else [])
     except OnetakeError:
         return Seen(initial="unknown")
     return seen.handed_on(frames)

@@ -29,7 +29,9 @@ from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.run import settings
+from onetake.run.checkpoint import load_checkpoint
 from onetake.run.folder import Record, cache_folder, locked, write_config
+from onetake.run.seen import Seen
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.progress import bar
 from onetake.system.storage import surviving_folder
@@ -91,7 +93,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         config = settings.continued(stored, flags if recipe else layers.given, folder, bool(record.spec))
         layers.facts = config.model_dump()
     check_trackers(layers["trackers"])
-    initial = cache(lambda: open_model(layers["init"]) if generator and layers["init"] else None)
+    initial = cache(lambda: _open_initial(layers) if generator and layers["init"] else None)
 
     devices = Devices(layers["device"], layers["precision"])
     with ExitStack() as stack, devices.together(), _naming_memory_settings():
@@ -115,12 +117,16 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
             layers.derive(settings.implied_settings(layers, tokenizer, isinstance(found, LatentFolder)))
             config = layers.settle()
         config = _runnable(config, devices)
+        if config.init_checkpoint is not None and not generator:
+            raise ConfigError("--checkpoint chooses a generator's weights. Leave it out of train-tokenizer.")
         if config.finishing.time_share and isinstance(found, LatentFolder):
             raise ConfigError("Finishing needs the clips' pictures, not latents. Set finishing.time_share=0.")
 
         def take_note() -> None:
             _warn_of(found, config.data)
             _warn_of_unused(layers.given, config, model)
+            if record.spec and not Seen.read(folder):  # of format version 1, and about to forget these clips
+                Seen.from_record(record.clips, clips, config).write(folder)
             record.notice_clips(clips, folder)
             write_config(folder, config)
             record.write(folder)
@@ -131,6 +137,13 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         history = stack.enter_context(closing(History(folder, config.trackers))) if devices.is_first else None
         clock.earlier = seconds_trained(folder / "checkpoints")
         yield Run(folder, config, devices, clock, history, record, found, initial, tokenizer)
+
+
+def _open_initial(layers: Layers) -> VideoPipeline:
+    pipe = open_model(layers["init"])
+    if layers["init_checkpoint"] is not None:
+        load_checkpoint(pipe, Path(layers["init"]), layers["init_checkpoint"])
+    return pipe
 
 
 def _runnable(config: RunConfig, devices: Devices) -> RunConfig:
@@ -190,8 +203,9 @@ def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | Non
             logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
     if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
         logger.warning("model.width has no effect, since model.unet gives the levels.")
-    if initial and initial.spec.crop and not (config.data.crop or config.data.auto_crop):
-        crop = ",".join(map(str, initial.spec.crop))
+    spec = initial.spec if initial else None
+    if spec and (spec.crop or spec.auto_crop) and not (config.data.crop or config.data.auto_crop):
+        crop = ",".join(map(str, spec.crop or ["auto"]))
         logger.warning("%s was trained with --crop %s, and this run has no crop.", config.init, crop)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from onetake.evaluation.generating import reconstruct
 from onetake.evaluation.report import Comparison, Findings, TrainedStage, write_report
 from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.pipeline import VideoPipeline
 from onetake.run.stage import Stage
 from onetake.system.storage import read_lines
 
@@ -54,8 +53,7 @@ def _comparisons(
     seed: int,
 ) -> list[Comparison]:
     real = [cache.window(clip).movedim(0, -1).numpy() for clip in clips]
-    # Reconstructing takes nothing of a pipeline but its tokenizer, which is all that some runs have.
-    reconstructed = reconstruct(pipe or VideoPipeline(None, tokenizer, cast(ModelSpec, None)), real, seed)
+    reconstructed = reconstruct(tokenizer, real, seed) if tokenizer else iter(())
     comparisons = []
     for index, clip in enumerate(clips):
         videos = {"real": real[index], "reconstructed": next(reconstructed)}

@@ -9,8 +9,9 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from onetake.config.schema import RunConfig
+from onetake.data.catalog import Entry
 from onetake.data.frame_cache import FrameCache
-from onetake.data.windows import WindowedClip
+from onetake.data.latent_cache import LatentClip
 from onetake.errors import RunError
 from onetake.evaluation.real_clips import EarlierClip, RealClips
 from onetake.pipeline.folder import read_json
@@ -46,13 +47,12 @@ class Seen(BaseModel):
 
     @classmethod
     def from_record(
-        cls, recorded: Mapping[str, tuple[str, str]], clips: Sequence[WindowedClip], config: RunConfig
+        cls, recorded: Mapping[str, tuple[str, str]], clips: Sequence[Entry | LatentClip], config: RunConfig
     ) -> "Seen":
         """For a run without the file. Any clip of its last command counts, unless it is known as held out."""
-        held_out = set(clip_digests(clip.entry for clip in clips if clip.entry.split != "train").values())
-        keys = {clip.entry.digest: clip.key for clip in clips}
+        held_out = set(clip_digests(clip for clip in clips if clip.split != "train").values())
         seen = [
-            SeenClip(name=name, digest=digests[0], key=keys.get(digests[0]))
+            SeenClip(name=name, digest=digests[0])
             for name, digests in recorded.items()
             if digests not in held_out
         ]

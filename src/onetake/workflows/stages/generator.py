@@ -167,10 +167,8 @@ def fit_generator(run: Run, products: Products) -> None:
 
 def _note_seen(run: Run, products: Products) -> Seen:
     """Before the first update on these clips, so that no kill leaves weights that have seen more."""
-    if not has_checkpoint(run.folder, GeneratorTask.name):
-        seen = seen_by_initial(run.config.init, run.initial())
-    else:
-        seen = Seen.read(run.folder) or Seen.from_record({}, [], run.config)
+    seen = Seen.read(run.folder) if has_checkpoint(run.folder, GeneratorTask.name) else None
+    seen = seen or seen_by_initial(run.config.init, run.initial())
     keys = {clip.entry.name: clip.key for clip in products.clips}
     training = [clip for clip in products.latents if clip.split == "train"]
     seen = seen.with_clips([SeenClip(name=c.name, digest=c.digest, key=keys.get(c.name)) for c in training])

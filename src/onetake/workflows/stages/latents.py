@@ -97,6 +97,7 @@ def _describe_model(
         latent_std=list(std),
         fps=fps,
         crop=config.data.crop,
+        auto_crop=config.data.auto_crop,
         **shapes,
     )
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
