@@ -3,6 +3,7 @@ preset: tiny
 seed: 0
 minutes: null
 init: null
+init_checkpoint: null
 device: cpu
 precision: fp32
 compile: false
@@ -15,7 +16,14 @@ log_every: 2
 trackers: []
 data:
   path: clips
+  include: []
+  exclude: []
+  use_layout: true
   labels: null
+  joined_labels: []
+  file_column: null
+  from_path: null
+  masks: null
   condition:
   - ef
   - view
@@ -26,6 +34,7 @@ data:
   frames: 5
   fps: null
   crop: null
+  auto_crop: false
   channels: 1
   max_windows: 4
   views: 0
@@ -144,14 +153,14 @@ finishing:
   time_share: 0.28
   network: null
   anchor_weight: 1.5
-  label_weight: 3.0
+  label_weight: 10.0
   flow_weight: 2.0
   train:
     steps: null
     batch_size: 4
     accumulate: 1
-    optimizer: adamw
-    lr: 0.0003
+    optimizer: muon
+    lr: 0.001
     betas:
     - 0.9
     - 0.95
