@@ -84,11 +84,17 @@ def context(browser, client):
 
 
 @pytest.fixture
-def new_tab(context, client, pipe, tmp_path):
-    tabs = []
+def new_tab(context, client, pipe, tmp_path, monkeypatch):
+    tabs, encoded = [], {}
+
+    def write_and_keep(path, frames, fps):
+        write_video(path, frames, fps)
+        encoded[path.read_bytes()] = frames
+
+    monkeypatch.setattr("onetake.playground.answer.write_video", write_and_keep)
 
     def open_tab(**size):
-        tabs.append(Tab(context.new_page(), str(client.base_url), pipe, tmp_path, **size))
+        tabs.append(Tab(context.new_page(), str(client.base_url), pipe, tmp_path, encoded, **size))
         return tabs[-1]
 
     yield open_tab
@@ -98,7 +104,8 @@ def new_tab(context, client, pipe, tmp_path):
 
 
 class Tab:
-    def __init__(self, page, address, pipe, folder, **size):
+    def __init__(self, page, address, pipe, folder, encoded, **size):
+        self.encoded = encoded  # the frames of each file that the server has written
         self.page, self.pipe, self.folder, self.faults = page, pipe, folder, []
         own = (address, f"blob:{address}", "data:")
         page.on("request", lambda request: request.url.startswith(own) or self.faults.append(request.url))
@@ -129,7 +136,9 @@ class Tab:
             self.page.get_by_role("button", name="Download").click()
         assert download.value.suggested_filename == name
         made = self.pipe(**{"conditions": START} | request)
-        return Path(download.value.path()).read_bytes() == self.as_mp4(made.frames[0], made.fps)
+        got, wanted = self.encoded[Path(download.value.path()).read_bytes()], made.frames[0]
+        # The server's threads may round a pixel the other way, which would change the whole file.
+        return got.shape == wanted.shape and np.abs(got.astype(int) - wanted).mean() < 0.002
 
     def as_mp4(self, frames, fps):
         write_video(self.folder / "wanted.mp4", frames, fps)

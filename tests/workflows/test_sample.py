@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import onetake
+from onetake.conditioning.labels import LabelSchema
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, RunError
@@ -55,6 +56,15 @@ def test_balance_gives_equally_many_independent_clips_and_a_card(lively_run, tmp
     for words in (model_digest(pipe), "| Seed | 5 |", "A (6), B (6)", "its own noise", "were not screened"):
         assert words in card
     assert str(lively_run) not in card
+
+
+def test_scores_are_written_as_whole_numbers(tiny_run, tmp_path):
+    pipe = onetake.load(tiny_run, device="cpu")
+    rows = [{"ef": float(score), "view": view} for score in (0, 1, 3) for view in "AB"]
+    pipe.spec = pipe.spec.model_copy(update={"labels": LabelSchema.of_columns(["ef", "view"], rows)})
+    pipe.save_pretrained(tmp_path / "model")
+    sample(tmp_path / "model", tmp_path / "out", SampleOptions(count=3, balance=["ef"]))
+    assert [row["ef"] for row in rows_of(tmp_path / "out")] == ["0", "1", "3"]
 
 
 def test_a_sweeps_siblings_are_marked(lively_run, tmp_path):

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
+from onetake.data.labels import Labels
 from onetake.data.labels.tables import write_table
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
@@ -97,7 +98,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             name = f"{number:04}.{suffix}"
             _write_clip(out / name, made, place, source.fps or made.fps)
             noise = {noise_column: made.indices[place]} if noise_column else {}
-            journal.add({"path": name, **made.conditions[place], **noise})
+            journal.add({"path": name, **_as_written(made.conditions[place], pipe), **noise})
         return numbers.stop
 
     with bar("Sampling") as advance:
@@ -170,6 +171,14 @@ def _described(
         "Device": pipe.device.type,
     }
     return {name: value for name, value in described.items() if value is not None}
+
+
+def _as_written(labels: Labels, pipe: VideoPipeline) -> Row:
+    """A score of 2 is written as 2, and not as 2.0."""
+    whole = {column.name for column in pipe.spec.labels.conditions if column.is_whole}
+    return {
+        k: int(v) if k in whole and isinstance(v, float) and v.is_integer() else v for k, v in labels.items()
+    }
 
 
 def _unused_name(name: str, taken: Sequence[str]) -> str:
