@@ -27,6 +27,8 @@ class VideoOutput:
     fps: float | None
     indices: list[int] = field(default_factory=list)
     """Each clip's noise. With the seed and the labels, it makes that clip again."""
+    masks: np.ndarray | None = None
+    """uint8 (N, T, H, W) of class numbers. None if the model was trained without masks."""
 
     def _repr_html_(self) -> str | None:
         """For a notebook: the first clips, playing above their labels."""
