@@ -1,6 +1,5 @@
 """The command line: parse arguments, show results."""
 
-import errno
 import io
 import logging
 import os
@@ -11,6 +10,8 @@ from collections.abc import Sequence
 from onetake.cli.commands import app
 from onetake.errors import OnetakeError
 from onetake.system.progress import is_main_process
+from onetake.system.storage import DISK_FULL
+from onetake.system.terminal import printable
 
 INTERRUPTED = 130
 
@@ -25,16 +26,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments)
     except OnetakeError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in DISK_FULL:
             sys.exit("Error: the disk is full. What was saved is whole. Free some space, and run this again.")
         if error.filename is None:
             raise
-        sys.exit(f"Error: {error.filename}: {error.strerror}.")
+        sys.exit(printable(f"Error: {error.filename}: {error.strerror}."))
     except KeyboardInterrupt as interruption:
         if is_main_process():
             print(str(interruption) or "Stopped. Run the same command to continue.", file=sys.stderr)
@@ -51,7 +52,7 @@ class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if is_main_process() and (text := record.getMessage()) not in self.shown:
             self.shown.add(text)
-            print(f"Warning: {text}", file=sys.stderr)
+            print(printable(f"Warning: {text}"), file=sys.stderr)
 
 
 def _show_warnings() -> None:

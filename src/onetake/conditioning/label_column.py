@@ -9,10 +9,12 @@ import numpy as np
 
 from onetake.config.schema import Settings
 from onetake.data.labels import Label
-from onetake.errors import ConfigError, DataError, known_names
+from onetake.errors import ConfigError, DataError, known_names, some_names
 
 BINS = 8
 MOST_LEVELS = 16
+LARGEST = 1e100  # so that sums of squares stay finite
+FARTHEST = 10_000  # standard deviations from the mean
 CLIPS_PER_LEVEL = 4  # with fewer, the values are measurements that happen to be few
 
 Kind = Literal["continuous", "ordinal", "binary", "categorical"]
@@ -51,6 +53,8 @@ class LabelColumn(Settings):
             categories = kept + sorted(set(map(str, known)) - set(kept))
             return cls(name=name, categories=categories, private=(earlier and earlier.private) or None)
         numbers = np.array(known, dtype=float)
+        if (largest := np.abs(numbers).max()) > LARGEST:
+            raise DataError(f"'{name}' holds {largest:g}, and the limit is {LARGEST:g}. Mend the table.")
         mean, std = (earlier.mean, earlier.std) if earlier else (numbers.mean(), numbers.std() or 1.0)
         edges = np.quantile(numbers, np.linspace(0, 1, BINS + 1)).tolist()
         column = cls(name=name, edges=edges, mean=mean, std=std)
@@ -111,7 +115,8 @@ class LabelColumn(Settings):
             number = float(text.removesuffix("%"))
         except ValueError:
             number = math.nan
-        if not math.isfinite(number):
+        is_trained = self.edges[0] <= number <= self.edges[-1]
+        if not (is_trained or abs(number - self.mean) <= FARTHEST * self.std):
             raise ConfigError(f"'{self.name}' takes a number ({self.describe()}), not '{text}'.")
         return number
 
@@ -129,7 +134,7 @@ class LabelColumn(Settings):
 
     def describe(self) -> str:
         if self.categories:
-            return ", ".join(self.categories)
+            return some_names(self.categories)
         return ", ".join(f"{each:g}" for each in self.levels) or f"{self.edges[0]:g} to {self.edges[-1]:g}"
 
     def cell(self, label: Label) -> int:

@@ -43,6 +43,6 @@ class SampleOptions(ImportOptions):
     compile: bool = False
     """Use torch.compile, and CUDA graphs on a GPU. It pays only for many clips."""
     format: str = "mp4"
-    """mp4, webm, avi, mkv, gif or npy."""
+    """mp4, webm, avi, mkv, gif, npy, nii, dcm or tif."""
     device: str = "auto"
     """cpu, cuda, cuda:1, mps. By default the best there is."""

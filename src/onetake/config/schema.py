@@ -25,6 +25,12 @@ LOCAL_PATHS = (
     "cache",
 )
 
+# Upper limits lie far above any real use. They turn a slip into a refusal, where it would grind on.
+MOST, MOST_BLOCKS, MOST_VIEWS, MOST_THREADS, MOST_MINUTES = 2**20, 1024, 1000, 1024, 10_000_000
+
+Count = Annotated[int, Field(gt=0, le=MOST)]
+CountOrZero = Annotated[int, Field(ge=0, le=MOST)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 LossWeight = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
 """A number, or (share of the budget, weight) points joined by straight lines."""
@@ -63,19 +69,19 @@ class DataSettings(Settings):
     """Side of a square of the wanted area. Aspect ratios are kept."""
     buckets: str | None = None
     """A bucket preset to use instead of buckets built from `size`."""
-    frames: PositiveInt = 17
+    frames: Count = 17
     """The longest window trained on."""
-    fps: float | None = Field(default=None, gt=0)
+    fps: float | None = Field(default=None, ge=0.001, le=1_000_000)
     """Clips are resampled to this rate. Null keeps each clip's own frames."""
-    crop: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
+    crop: tuple[CountOrZero, CountOrZero, Count, Count] | None = None
     """x, y, width and height of the part to keep, in the source's pixels."""
     auto_crop: bool = False
     """Cut each clip to its own scan region, as `--crop auto` does."""
     channels: Literal[1, 3] = 3
     """1 for grey, 3 for colour. Chosen from the clips unless given."""
-    max_windows: PositiveInt = 32
+    max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
-    views: NonNegativeInt = 0
+    views: int = Field(default=0, ge=0, le=MOST_VIEWS)
     """Extra zoomed and shifted views of each training clip for the generator, encoded from pixels."""
     flip_views: bool = False
     """Mirror half of those views."""
@@ -111,15 +117,15 @@ class ScheduleSettings(Settings):
 class TrainSettings(Settings):
     steps: PositiveInt | None = None
     """Budget in updates."""
-    batch_size: PositiveInt = 32
+    batch_size: Count = 32
     """Clips per update at the largest shape, over all devices. Smaller shapes get more."""
-    accumulate: PositiveInt = 1
+    accumulate: Count = 1
     """Passes that each device splits its rows into, to save memory. Only finishing's result depends on it."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
     lr: float = Field(default=5e-3, gt=0)
     """Peak learning rate."""
-    betas: tuple[Share, Share] = (0.9, 0.95)
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
     """AdamW's betas."""
     weight_decay: NonNegativeFloat = 0.01
     """Decoupled decay of the hidden matrices."""
@@ -135,11 +141,11 @@ class TrainSettings(Settings):
     """Which weights become the model: those that did best on held-out clips, or the last."""
     freeze: list[str] = []
     """Parts that do not learn, by name or pattern, such as `encoder` or `blocks.[01]`."""
-    lora_rank: NonNegativeInt = 0
+    lora_rank: CountOrZero = 0
     """Above 0, learn LoRA adapters of this rank instead of the weights loaded by `init`."""
-    validations: PositiveInt = 10
+    validations: Count = 10
     """Validations over the budget."""
-    previews: NonNegativeInt = 4
+    previews: CountOrZero = 4
     """Previews over the budget."""
 
 
@@ -154,17 +160,17 @@ class TokenizerSettings(Settings):
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
     """Compression of each side."""
-    latent_channels: PositiveInt = 16
+    latent_channels: Count = 16
     """Numbers per latent cell. The `cpu` preset takes 8 for grey clips, unless a compression is given."""
-    width: int = Field(default=96, ge=16, multiple_of=16)
+    width: int = Field(default=96, ge=16, le=MOST, multiple_of=16)
     """Channels at the latent level. Each finer level has half as many."""
-    depth: NonNegativeInt = 2
+    depth: int = Field(default=2, ge=0, le=MOST_BLOCKS)
     """Blocks at the latent level of the decoder. The encoder has half as many, or in `haar` as many."""
-    fine_depth: NonNegativeInt = 1
+    fine_depth: int = Field(default=1, ge=0, le=MOST_BLOCKS)
     """Blocks at each finer level."""
-    crop: int = Field(default=32, ge=16, multiple_of=16)
+    crop: int = Field(default=32, ge=16, le=MAX_SIDE, multiple_of=16)
     """Long side of the training crops."""
-    crop_frames: PositiveInt = 9
+    crop_frames: Count = 9
     """Frames of the training crops."""
     augment: bool = False
     """Also resize, mirror and reverse the crops. It helps only if the tokenizer is to serve other data."""
@@ -189,17 +195,17 @@ class TokenizerSettings(Settings):
 
 
 class UNetSettings(Settings):
-    widths: list[PositiveInt]
+    widths: list[Count]
     """Channels of each level, finest first."""
-    heads: list[PositiveInt]
+    heads: list[Count]
     """Attention heads of each level."""
-    transformer_layers: list[PositiveInt]
+    transformer_layers: list[Count]
     """Transformer layers in each attention block of each level."""
     down_attention: list[bool]
     """Which levels attend on the way down."""
     up_attention: list[bool]
     """Which levels attend on the way up, coarsest first."""
-    layers_per_block: PositiveInt = 2
+    layers_per_block: Count = 2
     """Residual blocks of each level."""
     echolvfm: Literal["mean", "linear"] | None = None
     """Set by `init` for a network imported from EchoLVFM."""
@@ -212,19 +218,19 @@ class ModelSettings(Settings):
     """The generator's backbone: `convnet`, `transformer` or `unet`."""
     conditions: list[str] = []
     """Names of [further kinds of condition](architecture.md#a-condition) that your own code registers."""
-    width: int = Field(default=128, ge=32, multiple_of=32)
+    width: int = Field(default=128, ge=32, le=MOST, multiple_of=32)
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
-    depth: PositiveInt | None = None
+    depth: int | None = Field(default=None, gt=0, le=MOST_BLOCKS)
     """The attention blocks, if not the dial's. The convnet's other blocks follow from them."""
-    patch: PositiveInt = 4
+    patch: Count = 4
     """Latent cells on a side of the transformer's patches."""
     grain: bool = True
     """The transformer adds learned Gaussian grain, such as speckle, if `flow.output` is `clean`."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    clusters: NonNegativeInt = 0
+    clusters: CountOrZero = 0
     """The most clusters of similar clips. Each clip's cluster becomes one more label. 0 is off."""
-    phases: NonNegativeInt = 16
+    phases: CountOrZero = 16
     """The most phases of motion, such as of a heartbeat. Each window's becomes one more label. 0 is off."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
@@ -305,7 +311,7 @@ class RunConfig(Settings):
     """The preset that supplied what was not given."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the initial weights and every draw."""
-    minutes: float | None = Field(default=None, gt=0)
+    minutes: float | None = Field(default=None, gt=0, le=MOST_MINUTES)
     """Budget for the whole command, counting the time already trained."""
     init: str | None = None
     """A model to start from."""
@@ -319,7 +325,7 @@ class RunConfig(Settings):
     """Run the generator's gradient pass through `torch.compile`, checked against the plain one."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """How several devices share the generator: a copy each, or a shard each."""
-    workers: NonNegativeInt | None = None
+    workers: int | None = Field(default=None, ge=0, le=MOST_THREADS)
     """Threads that prepare batches ahead. By default 4 beside an accelerator, and none on the CPU."""
     cache: str | None = None
     """A cache folder to share between runs, instead of the run's own."""

@@ -12,6 +12,7 @@ from onetake.errors import ConfigError, known_names
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
+MAX_NUMBER = 1e30  # torch refuses a factor that fp32 cannot hold
 
 Tree = dict[str, Any]
 
@@ -66,6 +67,8 @@ def nested(dotted: Mapping[str, Any]) -> Tree:
     """{"a.b": 1} to {"a": {"b": 1}}."""
     trees = []
     for key, value in dotted.items():
+        if key.count(".") >= MAX_DEPTH:
+            raise ConfigError(f"The key '{key[:40]}...' has over {MAX_DEPTH} parts, and no setting has.")
         for part in reversed(key.split(".")):
             value = {part: value}
         trees.append(value)
@@ -100,9 +103,19 @@ def value_at(config: Any, dotted_key: str) -> Any:
 
 def checked(tree: Mapping[str, Any]) -> RunConfig:
     try:
-        return RunConfig.model_validate(tree)
+        config = RunConfig.model_validate(tree)
     except ValidationError as error:
         raise _refusal(error.errors()) from None
+    for key, value in leaves(config.model_dump()):
+        if _largest(value) > MAX_NUMBER:
+            raise ConfigError(f"The setting '{key}' cannot be {value!r}: the limit is {MAX_NUMBER:g}.")
+    return config
+
+
+def _largest(value: Any) -> float:
+    if isinstance(value, list | tuple):
+        return max(map(_largest, value), default=0)
+    return abs(value) if isinstance(value, int | float) else 0
 
 
 def check_each_value(tree: Mapping[str, Any]) -> None:

@@ -138,6 +138,25 @@ def buckets_for_data(ratios: Iterable[float], size: int, multiple: int) -> Bucke
     )
 
 
+def side_multiple(size: int, space_factor: int) -> int:
+    """Sides of 16 waste less in patches, but a size that was asked for is honoured where it can be."""
+    return math.lcm(space_factor, 16) if size % 16 == 0 else space_factor
+
+
+def size_that_gives(buckets: Sequence[Size], space_factor: int) -> int:
+    """The `size` from which `buckets_for_data` makes these again, or else the most of them."""
+    root = math.prod(buckets[0]) ** 0.5
+
+    def misfit(size: int) -> tuple[float, ...]:
+        made = {rung: _size_near(rung, size, side_multiple(size, space_factor)) for rung in _RATIO_LADDER}
+        missed = [each not in made.values() for each in buckets]
+        # Rounding can carry a bucket nearer to another rung than to the one that made it.
+        moved = sum(made[_nearest(each[0] / each[1], _RATIO_LADDER)] != each for each in buckets)
+        return missed[0], sum(missed), moved, size % 16 != 0, abs(size - root)
+
+    return min(range(max(8, int(root / 1.5)), max(9, int(root * 1.5))), key=misfit)
+
+
 def _size_near(ratio: float, size: int, multiple: int) -> Size:
     if ratio > 1:
         height, width = _size_near(1 / ratio, size, multiple)

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +13,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from onetake.data.windows import CACHE_FORMAT_VERSION
-from onetake.errors import RunError
-from onetake.system.storage import atomic_file
+from onetake.errors import NotFiniteError, RunError
+from onetake.system.leftovers import clear_leftovers
+from onetake.system.storage import atomic_file, check_utf8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +30,20 @@ class Cache:
         names = os.listdir(self.folder) if self.folder.is_dir() else []  # noqa: PTH208
         return {name.removesuffix(".safetensors") for name in names}
 
+    def intact(self, wanted: Iterable[str]) -> set[str]:
+        """Those that are here with a whole header and of their full length. The others must be written."""
+        clear_leftovers(self.folder)
+        found = set()
+        for key in self.keys().intersection(wanted):
+            with suppress(RunError), self.open(key):
+                found.add(key)
+        return found
+
     def write(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+        if not all(each.isfinite().all() for each in tensors.values() if each.is_floating_point()):
+            raise NotFiniteError(
+                "The latents of a clip are not finite, or too large to store. Give another --tokenizer."
+            )
         content = save(
             {name: tensor.contiguous() for name, tensor in tensors.items()},
             metadata={"format_version": str(CACHE_FORMAT_VERSION)},
@@ -44,6 +58,7 @@ class Cache:
         try:
             file = safe_open(path, framework="pt")
         except (SafetensorError, FileNotFoundError) as error:
+            check_utf8(path)
             path.unlink(missing_ok=True)
             raise RunError(
                 f"The cache entry {path} was damaged or missing. Run the same command again to rebuild it."

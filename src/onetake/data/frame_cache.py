@@ -19,7 +19,7 @@ class FrameCache(Cache):
 
     def fill(self, clips: Sequence[WindowedClip], data: DataSettings) -> int:
         """Decode the clips that are not here yet, in parallel. Returns how many those were."""
-        present = self.keys()
+        present = self.intact(clip.key for clip in clips)
         missing = list({clip.key: clip for clip in clips if clip.key not in present}.values())
         if not missing:
             return 0

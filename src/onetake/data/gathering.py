@@ -1,5 +1,6 @@
 """All that is known of a folder before a clip is decoded: its candidates, tables and masks."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     root = path if path.is_dir() else path.parent
     if data.masks:
         check_pattern(data.masks)
-    selection, readings = Selection(data.include, data.exclude), list[str]()
+    selection, readings = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
     found = survey(path, selection, peek)
     named = _without_excluded(_by_name(found.sources, root), selection, found.skipped)
     if not named:
@@ -56,6 +57,7 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     of_frames = {name for name, source in named.items() if source.files and source.path != root}
     sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
+    notes += [f"{folder} holds generated clips, which are taken as real ones." for folder in found.samples]
     return Gathered(named, found.skipped, sources, masks, readings, notes)
 
 
@@ -154,7 +156,7 @@ def no_clip(data: Path, skipped: list[Skipped]) -> DataError:
         if len(skipped) > len(lines):
             lines.append(f"  and {len(skipped) - len(lines):,} more")
         return DataError("\n".join([f"No usable clip in {data}. Skipped {len(skipped):,}:", *lines]))
-    files = (path for path in islice(data.rglob("*"), 10_000) if path.is_file())
+    files = (Path(name) for _, _, names in islice(os.walk(data), 500) for name in names)
     kinds = Counter(path.suffix.lower() or path.name for path in files)
     held = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(_NAMED_IN_ERROR))
     found = f"It holds only tables, notes, hidden files or runs ({held})." if kinds else "It is empty."

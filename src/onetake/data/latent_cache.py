@@ -77,7 +77,7 @@ class LatentCache(Cache):
         data: DataSettings,
     ) -> int:
         """Encode the entries that are not here yet. Returns how many those were."""
-        present = self.keys()
+        present = self.intact(key for _, coded in clips for key in coded.keys)
         missing = {
             key: (clip, view)
             for clip, coded in clips

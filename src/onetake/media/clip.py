@@ -90,6 +90,7 @@ class ClipInfo:
     region: Box | None = None  # where the header says that the scan is
     volume: Volume = Volume.NO
     mask_like: MaskLike = MaskLike.NO
+    pixel_size: float | None = None  # the side of a square pixel, in millimetres
 
     @property
     def duration(self) -> float | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,11 +12,12 @@ from onetake.media.failures import reading
 from onetake.media.readers import NUMBERED, Contents, format_by_name, reader_for
 from onetake.media.selection import Selection
 from onetake.media.sequences import clips_of_files, natural_key
+from onetake.system.ownership import RUN_MARKER, SAMPLES_MARKER
 
 _JUNK = {"thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "__macosx", "$recycle.bin", "@eadir"}
 _JUNK |= {"license", "licence", "readme"}
 _TEXTS = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".jsonl", ".json", ".yaml", ".yml", ".md", ".cfg", ".ini")
-_RUN_MARK = ".onetake"
+_MAX_DEPTH = 64  # of folders
 _RUN_FOLDERS = {"cache", "checkpoints", "model"}
 
 Peek = Callable[[Path], Contents]
@@ -28,6 +30,7 @@ class Found:
     sources: list[Source] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)  # tables, notes and `key: value` files
+    samples: list[str] = field(default_factory=list)  # the folders of generated clips that were taken
 
 
 def peek_header(path: Path) -> Contents:
@@ -37,7 +40,7 @@ def peek_header(path: Path) -> Contents:
 
 def discover(root: Path) -> tuple[list[Source], list[Skipped]]:
     """The clips under `root`, or in that one file, and the files that cannot be clips."""
-    found = survey(root, Selection(), peek_header)
+    found = survey(root, Selection(samples=True), peek_header)
     return found.sources, found.skipped
 
 
@@ -65,19 +68,29 @@ class _Search:
         if real in self._visited:  # links may form a circle
             return
         self._visited.add(real)
+        if prefix.count("/") > _MAX_DEPTH:
+            self._skip(prefix[:-1], f"it lies over {_MAX_DEPTH} folders deep")
+            return
         files: list[str] = []
         folders: list[str] = []
         others: list[str] = []
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    kind = files if entry.is_file() else folders if entry.is_dir() else others
+                    kind = others
+                    with suppress(OSError):  # such as a link to itself
+                        kind = files if entry.is_file() else folders if entry.is_dir() else others
                     kind.append(entry.name)
         except OSError as error:
             self._skip(prefix[:-1] or ".", (error.strerror or "it cannot be listed").lower())
             return
-        if prefix and (_RUN_MARK in files or ("config.yaml" in files and _RUN_FOLDERS & set(folders))):
+        if prefix and (RUN_MARKER in files or ("config.yaml" in files and _RUN_FOLDERS & set(folders))):
             return
+        if prefix and SAMPLES_MARKER in files:
+            if not self._selection.takes_samples(prefix[:-1]):
+                self._skip(prefix[:-1], f"it holds generated clips; --include '{prefix[:-1]}' takes them")
+                return
+            self.found.samples.append(prefix[:-1])
         files = _visible(files)
         self.found.texts += [prefix + name for name in files if name.lower().endswith(_TEXTS)]
         self.take(folder, prefix, [name for name in files if not name.lower().endswith(_TEXTS)])

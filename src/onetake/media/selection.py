@@ -9,7 +9,10 @@ from collections.abc import Sequence
 class Selection:
     """A glob fits a path if it fits the whole of it, its end, or a folder on it. `*` also crosses folders."""
 
-    def __init__(self, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
+    def __init__(
+        self, include: Sequence[str] = (), exclude: Sequence[str] = (), samples: bool = False
+    ) -> None:
+        self._samples = samples
         self._include = {glob: _compiled(glob) for glob in include}
         self._exclude = {glob: _compiled(glob) for glob in exclude}
         self._used: set[str] = set()
@@ -18,6 +21,14 @@ class Selection:
         if self._include and not self._fitting(self._include, path):
             return "no --include names it"
         return self.excluded(path)
+
+    def takes_samples(self, folder: str) -> bool:
+        """A folder of generated clips must be asked for by name: `*.mp4` or `*` does not mean it."""
+        parts = unicodedata.normalize("NFC", folder).casefold().split("/")
+        named = (
+            part for glob in self._include for part in re.split(r"[/\\]", glob.casefold()) if part.strip("*.")
+        )
+        return self._samples or any(fnmatch.fnmatchcase(part, glob) for glob in named for part in parts)
 
     def excluded(self, path: str) -> str | None:
         fitting = self._fitting(self._exclude, path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import pickle
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +13,12 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from onetake.errors import ModelError
+from onetake.system.storage import check_utf8
 
 logger = logging.getLogger(__name__)
 
@@ -108,6 +111,16 @@ def load_state_dict(
     return keys
 
 
+def stored_sizes(path: Path) -> list[int]:
+    """The numbers in each tensor of a safetensors file, from its header alone."""
+    with _reading(path), safe_open(path, framework="pt") as file:
+        return [math.prod(file.get_slice(name).get_shape()) for name in file.keys()]  # noqa: SIM118
+
+
+def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
+    return next((name for name, each in weights.items() if not each.isfinite().all()), None)
+
+
 def weights_digest(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.blake2b(digest_size=16)
     for name in sorted(weights):
@@ -164,6 +177,7 @@ def _reading(path: Path) -> Iterator[None]:
             "Copy it again, or save its tensors alone, best as safetensors."
         ) from error
     except Exception as error:  # a damaged file can make a parser raise anything
+        check_utf8(path)
         raise ModelError(
             f"{path} is damaged or not a weights file ({type(error).__name__}). Copy or download it again."
         ) from error

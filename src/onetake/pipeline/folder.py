@@ -5,26 +5,38 @@ Classes come from registries and weights from safetensors, so loading never runs
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from diffusers import ModelMixin
 from huggingface_hub import hf_hub_download, snapshot_download
+from pydantic import BaseModel, ValidationError
 from safetensors.torch import save
 
-from onetake.errors import ModelError, OnetakeError, known_names
+from onetake.errors import ConfigError, ModelError, NotFiniteError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
+from onetake.models.outline import count_parameters
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.models.tokenizers.lapped import VAES
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
-from onetake.models.weights import load_state_dict, torch_load
+from onetake.models.weights import (
+    StateMismatchError,
+    first_not_finite,
+    load_state_dict,
+    stored_sizes,
+    torch_load,
+)
 from onetake.system.storage import check_version, surviving_folder, write_json
 
 MODEL_FORMAT_VERSION = 2
 INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 TOKENIZERS = {kind.__name__: kind for kind in (*VAES.values(), PretrainedTokenizer)}
+COPY_AGAIN = "Copy the model again."
+
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def stored_class(config: Mapping[str, Any]) -> Any:
@@ -38,6 +50,8 @@ def save_network(network: ModelMixin, folder: Path) -> None:
     header = {"_class_name": type(network).__name__, "_format_version": MODEL_FORMAT_VERSION}
     write_json(folder / "config.json", header | settings)
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    if name := first_not_finite(weights):
+        raise NotFiniteError(f"The weights are not finite in {name}, so they were not saved.")
     # safetensors' own file would be readable by its owner alone, and some shares refuse to change that.
     (folder / WEIGHTS).write_bytes(save(weights, metadata={"format": "pt"}))
 
@@ -51,27 +65,51 @@ def load_network(folder: Path) -> Any:
         raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, known)}")
     # Format 1 stored EchoLVFM's two arguments with every U-Net.
     unused = () if config.get("echolvfm") else ("echolvfm", "valid_channel")
+    build = partial(kind, **{k: v for k, v in config.items() if not k.startswith("_") and k not in unused})
+    sizes = stored_sizes(folder / WEIGHTS)
+    damaged = f"{folder / 'config.json'} is damaged, or does not fit the weights beside it"
+    # With slack, as a constructor may make a layer and then replace it.
+    if (weights := count_parameters(build, 2 * len(sizes))) is None or weights > 2 * sum(sizes):
+        raise ModelError(f"{damaged}: it describes a far larger network. {COPY_AGAIN}")
     try:
         with torch.random.fork_rng(devices=[]):
-            network = kind(**{k: v for k, v in config.items() if not k.startswith("_") and k not in unused})
+            network = build()
     except OnetakeError:
         raise
-    except (TypeError, ValueError, RuntimeError, ArithmeticError) as error:
-        raise ModelError(f"{folder / 'config.json'} is damaged ({error}). Copy the model again.") from error
-    load_state_dict(network, torch_load(folder, WEIGHTS))
+    except Exception as error:  # whatever a constructor makes of wrong arguments
+        raise ModelError(f"{damaged} ({error}). {COPY_AGAIN}") from error
+    state = torch_load(folder, WEIGHTS)
+    try:
+        load_state_dict(network, state)
+    except StateMismatchError as error:
+        raise StateMismatchError(f"{damaged}. {COPY_AGAIN}") from error
+    if broken := first_not_finite(state):
+        raise NotFiniteError(f"{folder / WEIGHTS} is damaged: {broken} is not finite. {COPY_AGAIN}")
     return network.eval()
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, cure: str = COPY_AGAIN) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Copy the model again.") from error
+        raise ModelError(f"Cannot read {path}: {error.strerror}. {cure}") from error
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is damaged: it is not JSON. Copy the model again.") from error
+        raise ModelError(f"{path} is damaged: it is not JSON. {cure}") from error
     if not isinstance(content, dict):
-        raise ModelError(f"{path} is damaged: it holds no settings. Copy the model again.")
+        raise ModelError(f"{path} is damaged: it holds no settings. {cure}")
     return content
+
+
+def validated(schema: type[Stored], content: object, path: Path, cure: str, *within: str) -> Stored:
+    """`content` is what `path` holds under the keys `within`."""
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if isinstance(cause := problem.get("ctx", {}).get("error"), ConfigError):
+            raise ModelError(f"{path.parent} needs code that is not loaded. {cause}") from None
+        where = ".".join(map(str, (*within, *problem["loc"])))
+        raise ModelError(f"{path} is damaged at {where}. {cure}") from None
 
 
 def fetch(location: str | Path, revision: str | None = None, **hub_options: Any) -> Path:

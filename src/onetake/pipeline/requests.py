@@ -33,7 +33,7 @@ def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]
         if not equals:
             raise ConfigError(f"--with takes COLUMN=VALUE or COLUMN=FIRST:LAST:N, not '{assignment}'.")
         values: list[str | float] = [value]
-        if span := re.fullmatch(rf"{_NUMBER}:{_NUMBER}:\s*(\d+)", value):
+        if span := re.fullmatch(rf"{_NUMBER}:{_NUMBER}:\s*(\d{{1,9}})", value):
             if swept or not 2 <= int(span[3]) <= MAX_SWEEP:
                 raise ConfigError(f"A sweep runs over one column, with 2 to {MAX_SWEEP} values: ef=20:70:6.")
             values = np.linspace(float(span[1]), float(span[2]), int(span[3])).round(10).tolist()
@@ -47,17 +47,17 @@ def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]
 def parse_size(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (sides := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text.strip())):
+    if not (sides := re.fullmatch(r"(\d{1,9})(?:[xX](\d{1,9}))?", text.strip())):
         raise ConfigError(f"--size takes HxW in pixels, such as 64x96, not '{text}'.")
     return int(sides[1]), int(sides[2] or sides[1])
 
 
 def parse_keep(text: str, frames: int) -> list[int]:
     """Indices into a clip of `frames` frames."""
-    if pattern := re.fullmatch(r"(first|every):([1-9]\d*)|first", text):
+    if pattern := re.fullmatch(r"(first|every):([1-9]\d{0,8})|first", text):
         number = int(pattern[2] or 1)
         indices = list(range(0, frames, number) if pattern[1] == "every" else range(min(number, frames + 1)))
-    elif re.fullmatch(r"\d+(\s*,\s*\d+)*", text):
+    elif re.fullmatch(r"\d{1,9}(\s*,\s*\d{1,9})*", text):
         indices = sorted({int(index) for index in text.split(",")})
     else:
         raise ConfigError(f"--keep takes first, first:N, every:N or I,J,K, not '{text}'.")

@@ -8,14 +8,15 @@ from typing import Any
 
 from diffusers import ModelMixin
 from huggingface_hub import HfApi
-from pydantic import ValidationError
 
 from onetake.config.migration import current_spec
 from onetake.errors import ConfigError, ModelError, known_names
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
 from onetake.pipeline.card import CARD, model_card
+from onetake.pipeline.consistency import check_networks, check_spec
 from onetake.pipeline.spec import ModelSpec
+from onetake.system.leftovers import clear_leftovers
 from onetake.system.storage import atomic_folder, check_version, write_json, write_text
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def write_model(path: Path, generator: ModelMixin, tokenizer: Tokenizer | None, 
     """Replace an earlier model in `path`, and leave other files alone."""
     networks = {"generator": generator, "tokenizer": tokenizer}
     _check_replaceable(path, [name for name, network in networks.items() if network])
+    clear_leftovers(path)
     index: dict[str, Any] = {"_class_name": "VideoPipeline", "format_version": folder.MODEL_FORMAT_VERSION}
     for name, network in networks.items():
         network = getattr(network, "_orig_mod", network)  # under torch.compile
@@ -79,15 +81,13 @@ def read_model(
         )
     index = folder.read_json(path / folder.INDEX)
     check_version(index.get("format_version"), folder.MODEL_FORMAT_VERSION, str(path / folder.INDEX))
-    try:
-        spec = ModelSpec.model_validate(current_spec(index.get("spec"), index["format_version"]))
-    except ValidationError as error:
-        if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), ConfigError):
-            raise ModelError(f"{path} needs code that is not loaded. {cause}") from None
-        where = ".".join(map(str, ("spec", *error.errors()[0]["loc"])))
-        raise ModelError(f"{path / folder.INDEX} is damaged at {where}. Copy the model again.") from None
+    stored, file = current_spec(index.get("spec"), index["format_version"]), path / folder.INDEX
+    spec = folder.validated(ModelSpec, stored, file, folder.COPY_AGAIN, "spec")
+    check_spec(spec, file, folder.COPY_AGAIN)
     tokenizer = None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
-    return folder.load_network(path / "generator"), tokenizer, spec
+    generator = folder.load_network(path / "generator")
+    check_networks(spec, generator, tokenizer, file)
+    return generator, tokenizer, spec
 
 
 def upload_model(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import SerializeAsAny, field_validator
+from pydantic import PositiveFloat, SerializeAsAny, field_validator
 from torch import Tensor
 
 from onetake.conditioning import Condition, InputBuilder
@@ -47,6 +47,8 @@ class ModelSpec(Settings):
     whitening: Whitening | None = None
     """Applied after the mean and the spread."""
     phases: Phases | None = None
+    pixel_size: PositiveFloat | None = None
+    """The side of a pixel in millimetres: the training clips' median, if their headers gave it."""
 
     @field_validator("further", mode="before")
     @classmethod
@@ -57,7 +59,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases", "auto_crop")
+        later = ("further", "whitening", "phases", "auto_crop", "pixel_size")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}

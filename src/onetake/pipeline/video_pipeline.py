@@ -23,6 +23,7 @@ from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
 from onetake.pipeline.completion import decode_with_observed
 from onetake.pipeline.dataset import SyntheticClips
+from onetake.pipeline.limits import check_area, check_counts, finite
 from onetake.pipeline.output import Make, Screen, VideoOutput
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
@@ -100,11 +101,10 @@ class VideoPipeline(DiffusionPipeline):
         per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
         if count is None:
             count = len(indices) if indices is not None else len(per_clip) or 1
-        if count < 1 or frames < 1:
-            raise ConfigError(f"count and frames must be at least 1, not {count} and {frames}.")
         check_fits(
             (count + 8) * frames * size[0] * size[1] * 3, "That request", "Ask for fewer or smaller clips."
         )
+        check_counts(count, frames, steps)
         if len(per_clip) not in (0, count) or (indices is not None and len(indices) != count):
             raise ConfigError(
                 f"A list of conditions or indices needs one entry for each of the {count} clips."
@@ -171,7 +171,7 @@ class VideoPipeline(DiffusionPipeline):
         for start in range(0, len(indices), batch):
             rngs = [rng_at(seed, "noise", index) for index in indices[start : start + batch]]
             labels = conditions[start : start + batch]
-            clips = self._generate(sampler, rngs, labels, frames, size, pictures, further)
+            clips = finite(self._generate(sampler, rngs, labels, frames, size, pictures, further))
             pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
         result = np.concatenate(pieces)
         if self.tokenizer:
@@ -251,6 +251,7 @@ class VideoPipeline(DiffusionPipeline):
         if np.shape(size) != (2,) or not all(1 <= side <= MAX_SIDE for side in size):
             raise ConfigError(f"A size is (height, width), each from 1 to {MAX_SIDE:,}, not {size}.")
         size = (int(size[0]), int(size[1]))
+        check_area(size, self.sizes)
         if size not in self.sizes:
             known = ", ".join(f"{height}x{width}" for height, width in self.sizes)
             is_larger = size[0] * size[1] > max(height * width for height, width in self.sizes)

@@ -10,7 +10,7 @@ from onetake.training.checkpoints import is_intact, newest_first, open_state, re
 from onetake.training.learner import load_ema
 
 STAGES = ("finishing", "generator")  # the later one first
-_CHOICE = re.compile(rf"(?:({'|'.join(STAGES)})/)?(best|last|\d+)")
+_CHOICE = re.compile(rf"(?:({'|'.join(STAGES)})/)?(best|last|\d{{1,9}})")
 
 
 def load_checkpoint(pipe: VideoPipeline, run: Path, choice: str | int) -> None:

@@ -13,6 +13,7 @@ from onetake.pipeline import VideoPipeline
 from onetake.run.findings import run_around
 from onetake.run.folder import Record, cache_folder, clip_digests, clip_treatments
 from onetake.run.opening import read_catalog
+from onetake.run.relabelling import check_kinds
 from onetake.run.seen import Seen
 from onetake.run.settings import read_stored
 
@@ -23,10 +24,14 @@ def read_run_config(run: Path, cure: str) -> RunConfig:
     return read_stored(run / "config.yaml")
 
 
-def clips_of_run(run: Path, config: RunConfig, pipe: VideoPipeline) -> RealClips | None:
+def clips_of_run(
+    run: Path, config: RunConfig, pipe: VideoPipeline, *, with_labels: bool = True
+) -> RealClips | None:
     """Split by what the model has really seen. None for a run that was trained on latents."""
     if (real := _present_clips(run, config, pipe)) is None:
         return None
+    if with_labels:
+        check_kinds(pipe.spec.labels, [clip.entry.labels for clip in real.clips], run)
     return (Seen.read(run) or _seen_without_list(run, config, real.clips)).applied_to(real)
 
 

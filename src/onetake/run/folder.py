@@ -1,14 +1,11 @@
-"""A run's folder: who may use it, and the record of what it was trained on."""
+"""A run's folder: its config, and the record of what it was trained on."""
 
 import logging
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
 from onetake.config.migration import current_spec
 from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
@@ -16,38 +13,16 @@ from onetake.data.catalog import Entry
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import cache_key
 from onetake.data.wording import listed
-from onetake.errors import ConfigError, DataError, RunError
+from onetake.errors import DataError
 from onetake.pipeline import ModelSpec
-from onetake.pipeline.folder import read_json
-from onetake.system.storage import PARTIAL_PREFIX, check_version, write_json, write_text
+from onetake.pipeline.consistency import check_spec
+from onetake.pipeline.folder import read_json, validated
+from onetake.system.storage import check_version, write_json, write_text
 
 logger = logging.getLogger(__name__)
 
-MARKER = ".onetake"  # also keeps a run inside DATA from being read as clips
 NAMED = 5
 READING_RULES = 2  # raise it when the same files would give other clips, frames, labels or splits
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold the run's lock. The system releases it when its holder dies, so none is ever stale."""
-    ours = (folder / MARKER).exists() or (folder / "record.json").exists()
-    if folder.exists() and not ours and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigError(f"{folder} holds other files, and is not a run. Give --out a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise RunError(f"Another process is training {folder}. Wait for it, or give another --out.") from None
-    try:
-        # What a killed process was writing. The cache is left alone, since other runs may share it.
-        for leftover in [*folder.glob(f"{PARTIAL_PREFIX}*"), *folder.glob(f"previews/{PARTIAL_PREFIX}*")]:
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-        yield
-    finally:
-        lock.release()
 
 
 def cache_folder(shared: str | None, run: Path) -> Path:
@@ -79,7 +54,7 @@ class Record(BaseModel):
     encoder: str | None = None
     tokenizer: str | None = None
     spec: ModelSpec | None = None
-    clusters: dict[str, int] = {}  # by latent cache key
+    clusters: dict[str, NonNegativeInt] = {}  # by latent cache key
     finishing_start: str | None = None  # the digest of the generator that finishing began with
     finishing_network: str | None = None  # the pretrained network that it trains against, if it had one
 
@@ -88,10 +63,14 @@ class Record(BaseModel):
         path = folder / "record.json"
         if not path.exists():
             return cls()
-        content = read_json(path)
+        cure = f"Restore it, or keep the weights in a new run with --init {folder} and another --out."
+        content = read_json(path, cure)
         check_version(content.get("format_version"), RUN_FORMAT_VERSION, str(path))
         spec = current_spec(content.get("spec"), content.pop("format_version"))
-        return cls.model_validate({"reading_rules": 1} | content | {"spec": spec})
+        record = validated(cls, {"reading_rules": 1} | content | {"spec": spec}, path, cure)
+        if record.spec:
+            check_spec(record.spec, path, cure)
+        return record
 
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))

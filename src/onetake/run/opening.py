@@ -13,7 +13,7 @@ from onetake.conditioning.condition import find_condition
 from onetake.config.layers import Layers, layer
 from onetake.config.migration import current_config
 from onetake.config.schema import DataSettings, RunConfig
-from onetake.config.tree import Tree, leaves, merge, read_tree
+from onetake.config.tree import Tree, leaves, merge, nested, read_tree
 from onetake.data.catalog import Catalog, Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
@@ -22,7 +22,7 @@ from onetake.data.wording import skipped_lines
 from onetake.echolvfm.files import open_model
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
 from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
-from onetake.errors import ConfigError, DataError, RunError
+from onetake.errors import ConfigError, DataError, ModelError, NewerFormatError, RunError
 from onetake.flows.objectives import build_flow
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.tokenizers.base import Tokenizer
@@ -30,7 +30,9 @@ from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.run import settings
 from onetake.run.checkpoint import load_checkpoint
-from onetake.run.folder import Record, cache_folder, locked, write_config
+from onetake.run.folder import Record, cache_folder, write_config
+from onetake.run.ownership import check_has_checkpoint, check_is_ours, locked
+from onetake.run.relabelling import check_labels
 from onetake.run.seen import Seen
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.progress import bar
@@ -87,10 +89,10 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
     layers = Layers(recipe.settings(training_clips=1) if recipe else current_config(from_file), flags)
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
-    config, record = None, Record()
-    if has_checkpoint(folder) or surviving_folder(folder / "model").exists():
-        stored, record = settings.read_stored(folder / "config.yaml"), Record.read(folder)
-        config = settings.continued(stored, flags if recipe else layers.given, folder, bool(record.spec))
+    check_is_ours(folder)
+    config, record = _stored_run(folder, generator)
+    if config:
+        config = settings.continued(config, flags if recipe else layers.given, folder, bool(record.spec))
         layers.facts = config.model_dump()
     check_trackers(layers["trackers"])
     initial = cache(lambda: _open_initial(layers) if generator and layers["init"] else None)
@@ -104,9 +106,16 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         layers.derive(inherited)
         found = devices.on_first(lambda: _find_data(layers.data, cache_folder(layers["cache"], folder)))
         clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
+        if recipe:
+            layers.file = layer(recipe.settings(sum(clip.split == "train" for clip in clips)))
+        if recipe and config:
+            given = (
+                layers.given
+                if len(clips) == len(record.clips)
+                else merge(_without_epochs(layers.file), flags)
+            )
+            config = settings.continued(config, given, folder, bool(record.spec))
         if is_new:
-            if recipe:
-                layers.file = layer(recipe.settings(sum(clip.split == "train" for clip in clips)))
             layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
             layers.derive(merge(_settings_from_data(found, layers.data), inherited))
             if not (layers.data.condition or layers["model.conditions"]):
@@ -122,14 +131,17 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         if config.finishing.time_share and isinstance(found, LatentFolder):
             raise ConfigError("Finishing needs the clips' pictures, not latents. Set finishing.time_share=0.")
 
+        if generator:
+            check_labels(record, config.data.condition, clips, folder)
+
         def take_note() -> None:
             _warn_of(found, config.data)
             _warn_of_unused(layers.given, config, model)
             if record.spec and not Seen.read(folder):  # of format version 1, and about to forget these clips
                 Seen.from_record(record.clips, clips, config).write(folder)
             record.notice_clips(clips, folder)
-            write_config(folder, config)
             record.write(folder)
+            write_config(folder, config)
             if is_new:
                 (folder / "metrics.jsonl").unlink(missing_ok=True)
 
@@ -137,6 +149,32 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         history = stack.enter_context(closing(History(folder, config.trackers))) if devices.is_first else None
         clock.earlier = seconds_trained(folder / "checkpoints")
         yield Run(folder, config, devices, clock, history, record, found, initial, tokenizer)
+
+
+def _stored_run(folder: Path, generator: bool) -> tuple[RunConfig | None, Record]:
+    if not (
+        has_checkpoint(folder) or any(surviving_folder(folder / n).exists() for n in ("model", "tokenizer"))
+    ):
+        return None, Record()
+    config, record = settings.read_stored(folder / "config.yaml"), Record.read(folder)
+    if config.init and not (has_checkpoint(folder) or surviving_folder(folder / "model").exists()):
+        return None, Record()  # the tokenizer is only a copy of the initial model's
+    if generator:
+        check_has_checkpoint(folder, "generator", "model")
+    if not (record.spec or config.init):
+        check_has_checkpoint(folder, "tokenizer", "tokenizer")
+    if has_checkpoint(folder, "generator") and not record.spec:
+        raise RunError(
+            f"{folder / 'record.json'} is damaged or gone. Restore it, or keep the weights in a new run with "
+            f"--init {folder} and another --out."
+        )
+    return config, record
+
+
+def _without_epochs(recipe: Tree) -> Tree:
+    """EchoLVFM counts in epochs, which would give other steps now that there are other clips."""
+    counted = ("minutes", "train.steps", "train.schedule.warmup_iters")
+    return nested({key: value for key, value in leaves(recipe) if key not in counted})
 
 
 def _open_initial(layers: Layers) -> VideoPipeline:
@@ -226,9 +264,24 @@ def _find_tokenizer(
     if source:
         return load_tokenizer(source, channels=channels, scaled=layers["tokenizer.scaled"])
     if record.spec:
-        return load_tokenizer(own) if own.exists() or not is_latents else None
+        copy = surviving_folder(folder / "model") / "tokenizer"
+        kept = [path for path in (own, copy) if path.exists()]
+        return _first_that_loads(kept, own) if kept or not is_latents else None
     if init and not generator:
         return load_tokenizer(init, channels=channels)
     if (model := initial()) and not model.tokenizer and not is_latents:
         raise DataError(f"{init} has no tokenizer to encode videos with. Give --tokenizer.")
     return model.tokenizer if model else None
+
+
+def _first_that_loads(copies: Sequence[Path], own: Path) -> Tokenizer:
+    """The run holds its tokenizer twice, and its record notices if they are not the same."""
+    if not copies:
+        raise RunError(f"{own} is gone, and the generator fits no other. Restore it, or give another --out.")
+    try:
+        return load_tokenizer(copies[0])
+    except ModelError as error:
+        if len(copies) == 1 or isinstance(error, NewerFormatError):
+            raise
+        logger.warning("%s is damaged, so the model's copy of it is used.", own)
+        return load_tokenizer(copies[1])

@@ -9,6 +9,7 @@ from onetake.run.opening import Run
 from onetake.run.stage import Stage
 from onetake.system.processors import cores
 from onetake.system.progress import duration
+from onetake.system.terminal import printable
 
 
 def describe_plan(
@@ -43,4 +44,4 @@ def describe_plan(
     else:
         rows["Time"] = f"{steps:,} steps; the time left shows as soon as the first ones are timed"
     readings = [] if isinstance(run.data, LatentFolder) else run.data.readings
-    return "\n".join([*readings, *(f"{title:<10} {text}" for title, text in rows.items())])
+    return printable("\n".join([*readings, *(f"{title:<10} {text}" for title, text in rows.items())]))

@@ -16,7 +16,7 @@ from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.run.stage import Stage
-from onetake.system.storage import read_lines
+from onetake.training.history import read_metrics
 
 SHOWN = 6
 
@@ -34,7 +34,7 @@ def report_run(
     shown = spread_evenly(held_out or clips, SHOWN)
     comparisons = _comparisons(shown, cache, tokenizer, pipe, config.seed) if shown else []
     fps = playback_rate(config.data, clips)
-    metrics, findings = read_lines(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
+    metrics, findings = read_metrics(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
     trained = []
     for stage in stages:
         if rows := [row for row in metrics if row["stage"] == stage.name]:

@@ -22,7 +22,7 @@ class RunScreen:
 
     def __init__(self, run: Path, pipe: VideoPipeline) -> None:
         config = read_run_config(run, "Give the run, or leave --no-copies out.")
-        if (real := clips_of_run(run, config, pipe)) is None:
+        if (real := clips_of_run(run, config, pipe, with_labels=False)) is None:
             raise ConfigError(f"{run} was trained on latents, so it has no clips for --no-copies to search.")
         if real.unsearchable:
             raise RunError(

@@ -38,7 +38,7 @@ class Seen(BaseModel):
     def read(cls, run: Path) -> "Seen | None":
         if not (path := run / SEEN_FILE).exists():
             return None
-        content = read_json(path)
+        content = read_json(path, "Restore it, or remove it and have copies unknown.")
         check_version(content.get("format_version"), SEEN_FORMAT_VERSION, str(path))
         try:
             return cls.model_validate(content)

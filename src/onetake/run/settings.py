@@ -10,7 +10,9 @@ import torch
 from onetake.config.layers import Layers, with_tokenizer_budget
 from onetake.config.migration import current_config
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
+from onetake.config.stored import checked_whole, naming_damage
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
+from onetake.data.buckets import size_that_gives
 from onetake.data.windows import common_rate
 from onetake.echolvfm.imported import settings_to_measure_statistics
 from onetake.errors import ConfigError
@@ -63,7 +65,7 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
     spec, generator, tokenizer = initial.spec, initial.generator, initial.tokenizer
     data: Tree = {"condition": spec.labels.names, "frames": spec.window}
     if tokenizer:
-        data["size"] = max(16, round(math.prod(initial.sizes[0]) ** 0.5 / 16) * 16)
+        data["size"] = size_that_gives(initial.sizes, tokenizer.grid.space_factor)
     model = {"type": generator.NAME, "conditions": list(spec.further), **generator.settings()}
     chosen = {"clusters": spec.clusters, "phases": spec.phases}
     counts = {name: each.most if each else 0 for name, each in chosen.items()}
@@ -105,9 +107,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, is_latents: bo
 
 
 def read_stored(path: Path) -> RunConfig:
-    tree = read_tree(path)
-    check_version(tree.get("format_version"), RUN_FORMAT_VERSION, str(path))
-    return checked(current_config(tree))
+    with naming_damage(path):
+        tree = read_tree(path)
+        check_version(tree.get("format_version"), RUN_FORMAT_VERSION, str(path))
+        return checked_whole(current_config(tree))
 
 
 def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: bool) -> RunConfig:

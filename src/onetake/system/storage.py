@@ -1,25 +1,20 @@
 """Atomic writes and format versions, shared by everything that is stored."""
 
+import errno
 import json
 import os
 import shutil
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from onetake.errors import ConfigError, ModelError
+from onetake.errors import ConfigError, ModelError, NewerFormatError, RunError
+from onetake.system.leftovers import clear_leftovers, partial_path
 
-PARTIAL_PREFIX = ".partial-"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PAUSES = (0.1, 0.3, 1, 3, 10) if os.name == "nt" else ()  # in seconds
-
-
-def _partial_path(path: Path) -> Path:
-    # Hidden, so that no reader lists it; the suffix is kept, since encoders go by it.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
 
 
 def _flush(path: Path) -> None:
@@ -42,7 +37,7 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     `durable` also waits for the disk, which a file that can be rebuilt need not do.
     """
-    partial = _partial_path(path)
+    partial = partial_path(path)
     try:
         yield partial
         if durable:
@@ -54,28 +49,77 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill. It replaces `path` only if the block succeeds.
+    """Yield an empty folder to fill. It replaces `path` only if the block succeeds. Other files there stay.
 
     No portable call swaps two folders, so the old one steps aside first. `surviving_folder` finds
     it there if the process died between the two renames.
     """
-    partial, previous = _partial_path(path), _previous_path(path)
+    previous = _previous_path(path)
+    with _filled_beside(path) as partial:
+        yield partial
+        _flush_all(partial)
+        if path.exists():
+            _retire(previous, path)
+            move(path, previous)
+        move(partial, path)
+        _retire(previous, path)
+
+
+@contextmanager
+def _filled_beside(path: Path) -> Iterator[Path]:
+    clear_leftovers(path.parent)
+    partial = partial_path(path)
     partial.mkdir()
     try:
         yield partial
-        for file in partial.rglob("*"):
-            if file.is_file():
-                _flush(file)
-        if path.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            move(path, previous)
-        move(partial, path)
-        shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _flush_all(folder: Path) -> None:
+    for file in folder.rglob("*"):
+        if file.is_file():
+            _flush(file)
+
+
+def _retire(old: Path, new: Path) -> None:
+    """Remove what `new` has a successor of, and move the rest into it: a user put that there."""
+    if old.is_symlink() or old.is_file():
+        old.unlink()
+    elif old.is_dir():
+        for entry in list(old.iterdir()):
+            if os.path.lexists(new / entry.name):
+                _retire(entry, new / entry.name)
+            else:
+                move(entry, new / entry.name)
+        with suppress(OSError):  # a network disk keeps a file that is still open
+            old.rmdir()
+
+
+def check_destination(out: Path) -> None:
+    """Refuse before the work a path that could not be written after it."""
+    try:
+        out.stat()
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(f"Cannot write to {out}: {cause}. Give another --out.") from None
+
+
+def check_utf8(path: Path) -> None:
+    """safetensors opens no other path."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f"The path {str(path)!a} is not UTF-8 here, so weights cannot be read from it. "
+            "Rename it, or set PYTHONUTF8=1 if its name is UTF-8 and the locale is not."
+        ) from None
+
+
 def check_unused(out: Path) -> None:
+    check_destination(out)
     if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the shell
         raise ConfigError("--out cannot be the current folder. Give it a new one.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -84,10 +128,24 @@ def check_unused(out: Path) -> None:
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which becomes `out` whole or not at all."""
-    with atomic_folder(out.resolve()) as folder:
-        yield folder
-        check_unused(out)  # files may have arrived since the command began
+    """Yield a folder to fill, which becomes `out` whole or not at all.
+
+    It needs no lock: the system neither removes nor replaces a folder that another command has filled.
+    """
+    target = out.resolve()
+    try:
+        with _filled_beside(target) as folder:
+            yield folder
+            _flush_all(folder)
+            check_unused(out)  # files may have arrived since the command began
+            if target.exists():
+                target.rmdir()
+            move(folder, target)
+    except OSError as error:
+        cure = "Free some disk space" if error.errno in DISK_FULL else "Give another --out"
+        raise RunError(
+            f"Cannot write {out}: {error.strerror or error}. {cure}, and run this again."
+        ) from error
 
 
 def _previous_path(path: Path) -> Path:
@@ -111,18 +169,24 @@ def write_json(path: Path, content: Any) -> None:
 
 def check_version(found: object, supported: int, what: str) -> None:
     """Refuse a stored format that this release does not know."""
-    if not isinstance(found, int):
+    if not isinstance(found, int) or found < 1:
         raise ModelError(f"{what} has no format version, so Onetake did not write it or it is damaged.")
     if found > supported:
-        raise ModelError(
+        raise NewerFormatError(
             f"{what} has format version {found}, and this Onetake reads up to {supported}. Upgrade Onetake."
         )
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
-    """The rows of a JSON Lines file that may be absent, without a line that a kill cut short."""
+    """The rows of a JSON Lines file that may be absent, without the lines that are cut short or damaged."""
     rows = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             rows.append(json.loads(line))
-    return rows
+    return [row for row in rows if isinstance(row, dict)]
+
+
+def append_line(path: Path, row: dict[str, Any]) -> None:
+    """The line break comes first, so that a line which a kill cut short spoils no other."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write("\n" + json.dumps(row))

@@ -10,30 +10,35 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, NonNegativeInt
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from onetake.errors import RunError
-from onetake.system.storage import PARTIAL_PREFIX, atomic_file, check_version, move, write_json
+from onetake.system.leftovers import PARTIAL_PREFIX
+from onetake.system.storage import atomic_file, check_version, move, write_json
 from onetake.training.devices import Devices, local
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT_VERSION = 1
+_NAME = "step-" + "[0-9]" * 8  # a copy under any other name is the user's
+
+Seconds = Annotated[float, Field(ge=0, le=1e10)]
 
 
-class Position(BaseModel):
+class Position(BaseModel, allow_inf_nan=False):
     """Where a stage stands. With the tensors, this is all that resuming needs."""
 
-    step: int = 0
-    began: float = 0  # on the run's clock, as is `seconds`
-    seconds: float = 0
-    percent: float = 0  # of the budget, at the last step
+    step: NonNegativeInt = 0
+    began: Seconds = 0  # on the run's clock, as is `seconds`
+    seconds: Seconds = 0
+    percent: float = Field(default=0, ge=0, le=100)  # of the budget, at the last step
     failures: int = 0  # non-finite steps in a row
     unlogged: list[dict[str, float]] = []
     best_step: int | None = None
@@ -96,7 +101,8 @@ class Checkpoints:
         found = next((path for path in candidates if is_intact(path)), None)
         if not found:
             raise RunError(
-                f"Every checkpoint in {self.folder} is damaged. Remove that folder to start again."
+                f"Every checkpoint in {self.folder} is damaged. Restore one, or give another --out (with "
+                "--init to keep the weights of this run's model)."
             )
         for damaged in candidates[: candidates.index(found)]:
             logger.warning("The checkpoint %s is damaged. Going back to %s.", damaged, found.name)
@@ -110,7 +116,7 @@ class Checkpoints:
 
 
 def has_checkpoint(run: Path, stage: str = "*") -> bool:
-    return any(run.glob(f"checkpoints/{stage}/step-*"))
+    return any(run.glob(f"checkpoints/{stage}/{_NAME}"))
 
 
 def read_position(checkpoint: Path) -> Position:
@@ -120,7 +126,7 @@ def read_position(checkpoint: Path) -> Position:
 def seconds_trained(checkpoints: Path) -> float:
     """The latest reading of the run's clock in any stage's checkpoints."""
     seconds = [0.0]
-    for path in checkpoints.glob("*/step-*"):
+    for path in checkpoints.glob(f"*/{_NAME}"):
         try:
             seconds.append(read_position(path).seconds)
         except (OSError, ValueError, KeyError, TypeError):
@@ -154,7 +160,7 @@ def open_state(checkpoint: Path) -> Iterator[Mapping[str, Tensor]]:
 
 
 def newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-" + "[0-9]" * 8), reverse=True)
+    return sorted(folder.glob(_NAME), reverse=True)
 
 
 def _remove(path: Path) -> None:
@@ -170,11 +176,15 @@ def is_intact(checkpoint: Path) -> bool:
         state = json.loads((checkpoint / "state.json").read_bytes())
         version = int(state["format_version"])
         if version <= CHECKPOINT_FORMAT_VERSION:
-            read_position(checkpoint)
-            return bool(state["shards"]) and all(
-                _checksum(checkpoint / Path(name).name) == sum_ for name, sum_ in state["shards"].items()
+            is_in_place = checkpoint.name == f"step-{read_position(checkpoint).step:08}"
+            return (
+                is_in_place
+                and bool(state["shards"])
+                and all(
+                    _checksum(checkpoint / Path(name).name) == sum_ for name, sum_ in state["shards"].items()
+                )
             )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         return False
     check_version(version, CHECKPOINT_FORMAT_VERSION, str(checkpoint))
     return False

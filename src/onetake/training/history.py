@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
 from onetake.errors import ConfigError
 from onetake.system.storage import read_lines, write_text
@@ -22,6 +24,22 @@ def check_trackers(names: Sequence[str]) -> None:
             raise ConfigError(
                 f'The tracker {name} is not installed. In the checkout, run: pip install ".[{name}]"'
             )
+
+
+class _Row(BaseModel, extra="allow", strict=True, allow_inf_nan=False):
+    __pydantic_extra__: dict[str, Annotated[float, Field(gt=-1e39, lt=1e39)]]
+    stage: str
+    step: int = Field(ge=0, lt=2**63)
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """Without damaged lines: the file only feeds curves, and is no reason to stop."""
+    rows = []
+    for row in read_lines(path):
+        with suppress(ValidationError):
+            _Row.model_validate(row)
+            rows.append(row)
+    return rows
 
 
 class History:
@@ -39,7 +57,7 @@ class History:
 
     def rewind(self, stage: str, step: int) -> None:
         """Forget what came after the checkpoint that training goes on from."""
-        kept = [row for row in read_lines(self.path) if row["stage"] != stage or row["step"] <= step]
+        kept = [row for row in read_metrics(self.path) if row["stage"] != stage or row["step"] <= step]
         stages = list(dict.fromkeys(row["stage"] for row in kept))
         kept.sort(key=lambda row: stages.index(row["stage"]))  # an earlier stage may have repeated its end
         write_text(self.path, "".join(json.dumps(row) + "\n" for row in kept))

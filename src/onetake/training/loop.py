@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from onetake.config.schema import RunConfig
 from onetake.data.batches import share_of
 from onetake.data.cache import prefetch
-from onetake.errors import Interrupted, RunError
+from onetake.errors import Interrupted, NotFiniteError, RunError
 from onetake.media import write_video
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.progress import bar, say
@@ -207,7 +207,11 @@ class Loop:
         if not (validate or preview):
             return False
         network, position = self.learner.ema_network(), self.position
-        scores = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
+        try:
+            scores = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
+        except NotFiniteError:  # the steps that follow tell whether training has diverged
+            logger.warning("The %s's clips at step %d are not finite.", self.task.name, position.step)
+            return False
         loss = scores.get("val_score", scores.get("val_loss", math.nan))
         lowest = math.inf if position.best_loss is None else position.best_loss
         is_best = position.step > 0 and loss < lowest + SCORE_NOISE * ("val_score" in scores)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from onetake.errors import ConfigError, known_names
 from onetake.models.network import Network, lies_in
 from onetake.models.weights import load_state_dict
+from onetake.pipeline import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,16 @@ def transfer_weights(
             fresh.append(title)
     load_state_dict(target, fitting, strict=False, verbose=False)
     return Transfer(loaded, fresh)
+
+
+def carried_columns(earlier: ModelSpec, spec: ModelSpec) -> list[str]:
+    """The initial model's label columns, with a blank for each whose numbers now mean something else."""
+    unrelated = set()
+    if earlier.clusters and not (spec.clusters and spec.clusters.groups == earlier.clusters.groups):
+        unrelated.add(earlier.clusters.COLUMN)
+    if earlier.phases and not (spec.phases and spec.phases.courses == earlier.phases.courses):
+        unrelated.add(earlier.phases.COLUMN)
+    return ["" if name in unrelated else name for name in earlier.builder.label_columns]
 
 
 def parameters_named(module: nn.Module, patterns: Sequence[str]) -> list[Tensor]:

@@ -25,6 +25,7 @@ from onetake.evaluation.showing.files import write_evaluations
 from onetake.evaluation.summary import summarise
 from onetake.evaluation.usefulness.learners import Predictor
 from onetake.pipeline import VideoPipeline
+from onetake.pipeline.limits import check_counts
 from onetake.run.clips import clips_of_run, read_run_config
 from onetake.run.folder import Record, cache_folder
 from onetake.run.report import report_run
@@ -84,6 +85,7 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
     """
     if count < FEWEST:
         raise ConfigError(f"--count must be at least {FEWEST}, not {count}.")
+    check_counts(count, None, None)
     models, target = models_asked(run, checkpoint), pick_device(device)
     if folder := None if out is None else Path(out).expanduser():
         check_unused(folder)

@@ -16,6 +16,7 @@ from onetake.data.windows import WindowedClip, common_rate, plan_windows, resamp
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError
 from onetake.media import read_frames, tile, write_picture
+from onetake.system.terminal import printable
 
 _LISTED = 6  # the commonest values shown of a size, a rate or a category
 _SHEET_CLIPS = 64
@@ -65,12 +66,13 @@ class Inspection:
             rows["Groups"] = f"{groups:,}"
         for column in dict.fromkeys(column for entry in entries for column in entry.labels):
             rows[f"Label {column}"] = _describe_label([entry.labels.get(column) for entry in entries])
+        rows = {printable(title): text for title, text in rows.items()}
         width = max(map(len, rows))
         lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
         lines += ["", *self.catalog.readings]
         lines += [f"Note: {note}" for note in self.catalog.notes]
         lines += skipped_lines(self.catalog.skipped)
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
 
 def inspect(

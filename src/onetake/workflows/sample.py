@@ -6,31 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors.torch import save_file
-
 from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
 from onetake.data.labels import Labels
-from onetake.data.labels.tables import write_table
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
 from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
 from onetake.evaluation.effect import label_effects
 from onetake.evaluation.results import model_digest
-from onetake.media import WRITE_FORMATS, tile, write_video
+from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline
-from onetake.pipeline.card import CARD
+from onetake.pipeline.limits import check_counts
 from onetake.pipeline.output import Make
 from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_observed
 from onetake.pipeline.samples_card import samples_card
 from onetake.run.findings import public_evaluation
-from onetake.run.folder import MARKER
 from onetake.run.screening import RunScreen
 from onetake.system.progress import bar, say
-from onetake.system.storage import atomic_file, write_text
 from onetake.workflows.load import load
-from onetake.workflows.sample_journal import Journal, Row
+from onetake.workflows.sample_folder import SampleFolder
+from onetake.workflows.sample_journal import Row
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +38,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         raise ConfigError(
             f"There is no format '{options.format}'. {known_names(options.format, WRITE_FORMATS)}"
         )
-    if options.count < 1:
-        raise ConfigError(f"--count must be at least 1, not {options.count}.")
+    check_counts(options.count, options.frames, options.steps)
     sweep, size = parse_conditions(options.with_), parse_size(options.size)
     pipe = load(
         model,
@@ -72,9 +66,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     }
     pictures, digest = [(i, picture.tobytes()) for i, picture in source.observed.items()], model_digest(pipe)
     balance = [options.balance] * bool(options.balance)
-    journal = Journal(
-        out, cache_key(request, sweep, pictures, options.format, options.no_copies, digest, *balance)
-    )
+    fingerprint = cache_key(request, sweep, pictures, options.format, options.no_copies, digest, *balance)
+    folder = SampleFolder(out, fingerprint, pipe.spec, suffix, total, siblings)
     make: Make = partial(pipe, observed=source.observed, **request)
     screen = RunScreen(Path(model).expanduser(), pipe) if options.no_copies else None
     make = screen(make, source.pictures) if screen else make
@@ -85,35 +78,18 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         per_call = CLIPS_PER_CALL if siblings == 1 else siblings
         for start in range(0, total, per_call):
             numbers = range(start, min(start + per_call, total))
-            if not all(journal.has(f"{number:04}.{suffix}") for number in numbers):
+            if not folder.has(numbers):
                 conditions = [rows[number % len(rows)] for number in numbers]
                 yield numbers, make(conditions=conditions, indices=[n // siblings for n in numbers])
 
     def write(batch: tuple[range, VideoOutput]) -> int:
         numbers, made = batch
-        journal.begin()
-        if siblings > 1 and made.frames is not None:  # first, as the clips' rows mark the batch as done
-            _write_sweep(out / "sweeps", numbers.start // siblings, made.frames, options.format, made.fps)
-        for place, number in enumerate(numbers):
-            name = f"{number:04}.{suffix}"
-            _write_clip(out / name, made, place, source.fps or made.fps)
-            noise = {noise_column: made.indices[place]} if noise_column else {}
-            journal.add({"path": name, **_as_written(made.conditions[place], pipe), **noise})
+        columns = [_as_written(labels, pipe) for labels in made.conditions]
+        if noise_column:
+            columns = [row | {noise_column: i} for row, i in zip(columns, made.indices, strict=True)]
+        folder.write(numbers, made, columns, source.fps or made.fps)
         return numbers.stop
 
-    with bar("Sampling") as advance:
-        for done in prefetch(write, batches(), threads=1):  # files are encoded while the next batch is made
-            advance(done, total)
-    written, screening = journal.rows(), []
-    if noise_column:
-        for row in written:  # the first release kept no such column
-            row.setdefault(noise_column, int(Path(row["path"]).stem) // siblings)
-    if screen and noise_column:
-        screening = screen.sentences(
-            len(written), sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
-        )
-        say(screening[0])
-    write_table(out / "labels.csv", written)
     evaluation = public_evaluation(Path(model).expanduser(), pipe)
     facts = {
         "digest": digest,
@@ -121,12 +97,22 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         "noise_column": noise_column,
         "siblings": siblings,
         "is_observed": bool(source.observed),
-        "screening": screening,
         "findings": evaluation.summary if evaluation else [],
         "label_warnings": warnings,
     }
-    write_text(out / CARD, samples_card(pipe.spec.labels, written, facts))
-    return [out / f"{number:04}.{suffix}" for number in range(total)]
+    with folder, bar("Sampling") as advance:
+        for done in prefetch(write, batches(), threads=1):  # files are encoded while the next batch is made
+            advance(done, total)
+        written, screening = folder.rows(), []
+        if noise_column:
+            for row in written:  # the first release kept no such column
+                row.setdefault(noise_column, int(Path(row["path"]).stem) // siblings)
+        if screen and noise_column:
+            dropped = sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
+            screening = screen.sentences(len(written), dropped)
+            say(screening[0])
+        folder.finish(written, samples_card(pipe.spec.labels, written, facts | {"screening": screening}))
+    return [out / folder.name(number) for number in range(total)]
 
 
 def _warn_of(
@@ -164,6 +150,7 @@ def _described(
         "Seed": options.seed,
         "Frames": source.frames or pipe.spec.window,
         "Size": size and f"{size[0]}x{size[1]}",
+        "Pixel size": pipe.spec.pixel_size and f"{pipe.spec.pixel_size:g} mm, the training clips' median",
         "Steps": options.steps or pipe.spec.default_steps,
         "Solver": options.solver,
         "Guidance": f"{options.guidance:g}",
@@ -183,21 +170,3 @@ def _as_written(labels: Labels, pipe: VideoPipeline) -> Row:
 
 def _unused_name(name: str, taken: Sequence[str]) -> str:
     return _unused_name(f"{name}_", taken) if name in map(str.casefold, taken) else name
-
-
-def _write_clip(path: Path, made: VideoOutput, place: int, fps: float | None) -> None:
-    if made.frames is not None:
-        write_video(path, made.frames[place], fps)
-    elif made.latents is not None:
-        with atomic_file(path) as unfinished:
-            save_file({"latents": made.latents[place].contiguous()}, unfinished)
-
-
-def _write_sweep(folder: Path, number: int, clips: np.ndarray, suffix: str, fps: float | None) -> None:
-    folder.mkdir(exist_ok=True)
-    (folder / MARKER).touch()  # so that it is not taken for a clip when the output is used as DATA
-    write_video(
-        folder / f"sweep-{number:04}.{'mp4' if suffix == 'npy' else suffix}",
-        tile(list(clips), len(clips)),
-        fps,
-    )

@@ -11,6 +11,7 @@ from onetake.config.tree import leaves
 from onetake.data.catalog import Catalog
 from onetake.data.windows import plan_windows
 from onetake.errors import ConfigError
+from onetake.run.feasibility import check_plan
 from onetake.run.opening import Run, open_run
 from onetake.run.plan import describe_plan
 from onetake.run.report import report_run
@@ -75,6 +76,7 @@ def _run_stages(run: Run, stages: Sequence[Stage], steps: int | None) -> None:
         factor = run.tokenizer.grid.space_factor if run.tokenizer else run.config.tokenizer.space_factor
         entries = [entry for entry in run.data.entries if entry.split != "test"]
         products.clips = plan_windows(entries, run.config.data, factor)
+    check_plan(run, products.clips, generator=GENERATOR in stages)
     say(describe_plan(run, products.clips, stages, steps))
     for stage in stages:
         stage.run(run, products)

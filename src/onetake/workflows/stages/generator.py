@@ -34,7 +34,7 @@ from onetake.training.examples import Examples
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.task import Batch
-from onetake.training.tuning import transfer_weights
+from onetake.training.tuning import carried_columns, transfer_weights
 
 logger = logging.getLogger(__name__)
 
@@ -146,9 +146,7 @@ def fit_generator(run: Run, products: Products) -> None:
             if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
                 network.condition.randomise(columns.index(chosen.COLUMN))
         if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
-            moved = transfer_weights(
-                initial.generator, network, list(initial.spec.builder.label_columns), columns
-            )
+            moved = transfer_weights(initial.generator, network, carried_columns(initial.spec, spec), columns)
             say(f"Generator from {config.init}. {moved}")
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     learning = sum(weight.numel() for weight in learner.weights.values())

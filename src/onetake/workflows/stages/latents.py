@@ -16,6 +16,7 @@ from onetake.conditioning.observed import ObservedFrames
 from onetake.conditioning.phases import Phases
 from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip, plan_latents
+from onetake.data.pixel_size import typical_pixel_size
 from onetake.data.whitening import Whitening
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.echolvfm.imported import inherited_labels
@@ -35,15 +36,14 @@ FITTED_WINDOWS = 512  # for the whitening and for the phases
 def prepare_latents(run: Run, products: Products) -> None:
     tokenizer = products.tokenizer and products.tokenizer.to(run.devices.device)
     if isinstance(run.data, LatentFolder):
-        clips, grid, fps = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1), None
+        clips, grid = run.data.clips, LatentGrid(run.data.channels, run.data.channels, 1, 1)
         if tokenizer:
             tokenizer.check_fit(grid.latent_channels, grid.time_factor)
     else:
         assert tokenizer is not None
         _notice_tokenizer(run, tokenizer)
         clips, grid = _encode_clips(run, products.clips, tokenizer), tokenizer.grid
-        fps = playback_rate(run.config.data, products.clips)
-    run.record.spec = _with_clusters(run, clips, _describe_model(run, clips, grid, tokenizer, fps))
+    run.record.spec = _with_clusters(run, clips, _describe_model(run, clips, grid, tokenizer, products.clips))
     run.save_record()
     products.latents, products.spec = clips, run.record.spec
 
@@ -73,7 +73,11 @@ def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer)
 
 
 def _describe_model(
-    run: Run, clips: Sequence[LatentClip], grid: LatentGrid, tokenizer: Tokenizer | None, fps: float | None
+    run: Run,
+    clips: Sequence[LatentClip],
+    grid: LatentGrid,
+    tokenizer: Tokenizer | None,
+    videos: Sequence[WindowedClip],
 ) -> ModelSpec:
     """From the training split alone. The scales of labels and latents never change once they are set."""
     config, clips = run.config, [clip for clip in clips if clip.split == "train"]
@@ -95,9 +99,10 @@ def _describe_model(
         time_factor=grid.time_factor,
         latent_mean=list(mean),
         latent_std=list(std),
-        fps=fps,
+        fps=playback_rate(config.data, videos) if videos else None,
         crop=config.data.crop,
         auto_crop=config.data.auto_crop,
+        pixel_size=typical_pixel_size(videos, config.data),
         **shapes,
     )
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})

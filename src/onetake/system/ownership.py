@@ -1,0 +1,65 @@
+"""The rule for a folder that a command writes: one command at a time, and it replaces only its own files."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from onetake.errors import RunError
+from onetake.system.leftovers import clear_leftovers
+from onetake.system.storage import append_line, atomic_file, read_lines
+
+RUN_MARKER = ".onetake"  # also keeps a folder inside DATA from being read as clips
+SAMPLES_MARKER = ".onetake-samples.jsonl"
+
+
+@contextmanager
+def holding(lock_file: Path, activity: str) -> Iterator[None]:
+    """Lock the file's folder, and clear what a killed command left. A lock dies with its holder."""
+    folder = lock_file.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_file, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RunError(
+            f"Another process is {activity} {folder}. Wait for it, or give another --out."
+        ) from None
+    try:
+        clear_leftovers(folder, is_locked=True)
+        yield
+    finally:
+        lock.release()
+
+
+class OwnFiles:
+    """The digests of the files that a command writes again and again, which tell them from a user's edits."""
+
+    LIST = ".onetake-files.jsonl"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def may_replace(self, name: str) -> bool:
+        path = self.folder / name
+        if not os.path.lexists(path):
+            return True
+        return path.is_file() and {name: _digest(path)} in read_lines(self.folder / self.LIST)
+
+    def adopt(self, name: str, content: Path) -> None:
+        append_line(self.folder / self.LIST, {name: _digest(content)})
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """The digest is noted first, so that no kill leaves a file that seems to be the user's."""
+        with atomic_file(self.folder / name) as partial:
+            yield partial
+            self.adopt(name, partial)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
