@@ -1,7 +1,9 @@
 """Write clips and pictures, in the format that the file's suffix names."""
 
+import uuid
 from collections.abc import Iterator
 from fractions import Fraction
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from PIL import Image
 
 from onetake.errors import ConfigError, known_names
+from onetake.media import writers
 from onetake.media.fitting import as_video_frame, check_frames
 from onetake.system.storage import atomic_file
 
@@ -30,7 +33,8 @@ _ENCODINGS = {
     "mkv": _Encoding("ffv1", "gray", "bgr0", {}),
     "gif": _Encoding("gif", "pal8", "pal8", {}),  # Pillow's own writer would merge frames that are equal
 }
-WRITE_FORMATS = (*_ENCODINGS, "npy")
+VIDEO_FORMATS = tuple(_ENCODINGS)
+WRITE_FORMATS = (*VIDEO_FORMATS, "npy", *writers.SUFFIXES)
 _PICTURE_FORMATS = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff")
 _DEFAULT_FPS = 25.0
 _MAX_GIF_FPS = 50.0  # players slow shorter delays down to 10 fps
@@ -48,27 +52,45 @@ def _format_of(path: Path, known: tuple[str, ...]) -> str:
     return suffix
 
 
-def write_video(path: Path, frames: np.ndarray, fps: float | None) -> None:
-    """Write uint8 (T, H, W, C). mp4 needs even sides, so an odd one gets its last line twice."""
+def write_video(
+    path: Path,
+    frames: np.ndarray,
+    fps: float | None,
+    *,
+    pixel_size: float | None = None,
+    subject: int | None = None,
+) -> None:
+    """Write uint8 (T, H, W, C). mp4 needs even sides, so an odd one gets its last line twice.
+
+    nii, dcm and tif state `pixel_size`, in millimetres. DICOM files of one `subject` form one study.
+    """
     path = Path(path)
     suffix = _format_of(path, WRITE_FORMATS)
     check_frames(frames)
-    fps = _DEFAULT_FPS if fps is None else fps
-    if not 0.001 <= fps <= 1_000_000:
+    if fps is not None and not 0.001 <= fps <= 1_000_000:
         raise ConfigError(f"The frame rate must lie between 0.001 and 1,000,000, not {fps}.")
     with atomic_file(path) as partial:
         if suffix == "npy":
             with partial.open("wb") as file:
                 np.save(file, frames, allow_pickle=False)
+        elif suffix in writers.SUFFIXES:
+            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int)
+            import_module(f"{writers.__name__}.{suffix}").write(partial, frames, facts)
         else:
-            _encode(partial, suffix, frames, fps)
+            _encode(partial, suffix, frames, fps or _DEFAULT_FPS)
+
+
+def as_stored(frames: np.ndarray, suffix: str) -> np.ndarray:
+    """(T, H, W, C) with the sides that it will have in a file of this format."""
+    if suffix != "mp4":
+        return frames
+    return np.pad(frames, [(0, 0), (0, frames.shape[1] % 2), (0, frames.shape[2] % 2), (0, 0)], "edge")
 
 
 def _encode(path: Path, suffix: str, frames: np.ndarray, fps: float) -> None:
     encoding = _ENCODINGS[suffix]
     pixel_format = encoding.grey if frames.shape[3] == 1 else encoding.colour
-    if suffix == "mp4":
-        frames = np.pad(frames, [(0, 0), (0, frames.shape[1] % 2), (0, frames.shape[2] % 2), (0, 0)], "edge")
+    frames = as_stored(frames, suffix)
     rate = Fraction(min(fps, _MAX_GIF_FPS) if suffix == "gif" else float(fps)).limit_denominator(1001)
     options = {"movflags": "+faststart"} if suffix == "mp4" else {}
     with av.open(f"file:{path}", "w", container_options=options) as container:

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from safetensors.torch import save
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError
 from onetake.media import tile, write_video
+from onetake.media.writing import VIDEO_FORMATS, as_stored
 from onetake.pipeline import ModelSpec, VideoOutput
 from onetake.pipeline.card import CARD
 from onetake.system.leftovers import clear_leftovers
@@ -22,8 +24,7 @@ from onetake.workflows.sample_journal import Journal, Row
 
 logger = logging.getLogger(__name__)
 
-TABLE, SWEEPS = "labels.csv", "sweeps"
-PLAYABLE = ("mp4", "webm", "avi", "mkv", "gif")
+TABLE, SWEEPS, MASKS = "labels.csv", "sweeps", "masks"
 
 
 class SampleFolder(ExitStack):
@@ -52,15 +53,12 @@ class SampleFolder(ExitStack):
         if (sweep := self._sweep(numbers)) and made.frames is not None and not sweep.exists():
             _write_sweep(sweep, made.frames, made.fps)
         for place, number in enumerate(numbers):
-            if not self.journal.has(name := self.name(number)):
-                with atomic_file(self.out / name) as partial:
-                    self._write_clip(partial, made, place, fps)
-                    self._check_absent(name)
-                    self.journal.add({"path": name, **rows[place]})  # first, or it would seem the user's
+            if not self.journal.has(self.name(number)):
+                self._write_clip(number, made, place, rows[place], fps)
 
     def rows(self) -> list[Row]:
         self._lock()
-        return [row for row in self.journal.rows() if self.journal.has(row["path"])]
+        return [row for row in self.journal.rows() if (self.out / row["path"]).exists()]
 
     def finish(self, rows: Sequence[Row], card: str) -> None:
         self._check_table(self.journal)
@@ -77,7 +75,8 @@ class SampleFolder(ExitStack):
     def _lock(self) -> None:
         if not self.is_locked:
             self.enter_context(holding(self.out / ".onetake-lock", "writing clips to"))
-            clear_leftovers(self.out / SWEEPS, is_locked=True)
+            for inner in (SWEEPS, MASKS):
+                clear_leftovers(self.out / inner, is_locked=True)
             self.journal = self._checked_journal()  # another command may have come and gone
             self.journal.begin()
             self.is_locked = True
@@ -110,14 +109,38 @@ class SampleFolder(ExitStack):
     def _sweep(self, numbers: range) -> Path | None:
         if self.siblings == 1 or self.suffix == "safetensors":
             return None
-        suffix = self.suffix if self.suffix in PLAYABLE else "mp4"
+        suffix = self.suffix if self.suffix in VIDEO_FORMATS else "mp4"
         return self.out / SWEEPS / f"sweep-{numbers.start // self.siblings:04}.{suffix}"
 
-    def _write_clip(self, path: Path, made: VideoOutput, place: int, fps: float | None) -> None:
+    def _write_clip(self, number: int, made: VideoOutput, place: int, row: Row, fps: float | None) -> None:
+        contents = dict(self._contents(number, made, place))
+        name, *masks = contents
+        is_known, subject = name in self.journal.done, uuid.uuid4().int
+        with ExitStack() as files:
+            for file, content in contents.items():
+                if not is_known:
+                    self._check_absent(file)
+                elif (self.out / file).exists():
+                    continue
+                partial = files.enter_context(atomic_file(self.out / file))
+                if isinstance(content, bytes):
+                    partial.write_bytes(content)
+                else:
+                    write_video(partial, content, fps, pixel_size=self.spec.pixel_size, subject=subject)
+            # Before the files get their names, or a kill would leave them looking like the user's.
+            self.journal.add({"path": name, **row} | ({"mask": masks[0]} if masks else {}))
+
+    def _contents(
+        self, number: int, made: VideoOutput, place: int
+    ) -> Iterator[tuple[str, np.ndarray | bytes]]:
         if made.frames is not None:
-            write_video(path, made.frames[place], fps)
+            yield self.name(number), made.frames[place]
         elif made.latents is not None:
-            path.write_bytes(save({"latents": made.latents[place].contiguous()}))
+            yield self.name(number), save({"latents": made.latents[place].contiguous()})
+        if made.masks is not None:
+            # A lossy codec would blend classes, and mkv's is lossless.
+            suffix = "mkv" if self.suffix in (*VIDEO_FORMATS, "safetensors") else self.suffix
+            yield f"{MASKS}/{number:04}.{suffix}", as_stored(made.masks[place, ..., None], self.suffix)
 
 
 def _is_table_of(path: Path, rows: Sequence[Row]) -> bool:

@@ -29,7 +29,9 @@ class Journal:
             raise ConfigError(f"{out} holds {holds}. Give --out a new or empty folder.")
 
     def has(self, name: str) -> bool:
-        return name in self.done and (self.out / name).exists()
+        """With its mask, if it had one."""
+        files = (name, str(self.done.get(name, {}).get("mask", name)))
+        return name in self.done and all((self.out / file).exists() for file in files)
 
     def begin(self) -> None:
         if not self.begun:

@@ -27,13 +27,14 @@ from onetake.media.readers.dicom_headers import (
     text_warnings,
     without_quotes,
 )
-from onetake.media.readers.stack import Stack, inverted, positive
+from onetake.media.readers.stack import Stack, in_millimetres, inverted, positive
 from onetake.media.series import divide, in_time, is_sweep
 
 # These devices store a clip as one file, so a file of one frame is usually a still.
 _TAKES_STILLS = {"US", "IVUS", "XA", "RF", "CR", "DX", "MG", "ES", "XC", "OP", "GM"}
 _SCALES = ("PixelSpacing", "RescaleSlope", "RescaleIntercept")
 _TIMING = ("TriggerTime", "TemporalPositionIdentifier", "FrameTime", "CineRate")
+_CENTIMETRES = 3  # the code of a region's unit
 
 _BY_FRAME = "ordered, timed and scaled by the header of each frame"
 _REORDERED = "ordered and timed by time points, not only by trigger times"
@@ -119,6 +120,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             doubts=text_warnings(header),
             region=scan_region(header),
             volume=volume,
+            pixel_size=_pixel_size(header, Frame(header, numbers[0])),
         )
     yield stack
 
@@ -129,6 +131,18 @@ def _pixel_aspect(frame: Frame) -> float:
         if len(sides) == 2 and sides[0] and sides[1]:
             return sides[1] / sides[0]
     return 1.0
+
+
+def _pixel_size(header: pydicom.Dataset, frame: Frame) -> float | None:
+    """Ultrasound states it for each region, and it is known if those that measure length agree."""
+    if len(spacing := np.ravel(frame.get("PixelSpacing") or ())) == 2:
+        return in_millimetres(spacing[0], "mm")
+    heights = {
+        in_millimetres(region.get("PhysicalDeltaY"), "cm")
+        for region in header.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
+    }
+    return heights.pop() if len(heights) == 1 else None
 
 
 def _padding(header: pydicom.Dataset) -> tuple[int, int] | None:

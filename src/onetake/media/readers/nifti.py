@@ -1,5 +1,6 @@
 """NIfTI, through nibabel."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +10,13 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from onetake.errors import DataError
+from onetake.media.limits import check_side
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack
 from onetake.media.readers.volumes import Grid, volume_stack
 
+_BEST_DEFLATION = 1032  # gzip's greatest ratio
 _FROM_RAS = np.array([[-1], [-1], [1]])
 
 
@@ -21,7 +25,15 @@ def _load(path: Path) -> tuple[Any, Grid]:
     image: Any = nibabel.load(path, mmap=False, keep_file_open=True)
     header = image.header
     # Only the fourth axis has a unit of time; the step of a third is in millimetres.
-    return image, Grid(image.shape, header.get_zooms(), _directions(image), header.get_xyzt_units()[1])
+    space, time = header.get_xyzt_units()
+    grid = Grid(image.shape, header.get_zooms(), _directions(image), time, space_unit=space)
+    check_side(*grid.shape[1::-1])
+    most = path.stat().st_size * (_BEST_DEFLATION if path.suffix.lower() == ".gz" else 1)
+    if math.prod(map(int, grid.shape)) * header.get_data_dtype().itemsize > most:
+        raise DataError(
+            f"it is cut off, or too small for the shape {grid.shape} that it declares; copy it again"
+        )
+    return image, grid
 
 
 def _directions(image: Any) -> np.ndarray | None:

@@ -44,6 +44,7 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
     grid = Grid(
         shape=tuple(sizes[axis] for axis in order),
         steps=np.where(np.isnan(spacings), np.linalg.norm(vectors, axis=1), np.abs(spacings)).tolist(),
+        space_unit=next(iter(header.get("space units") or ()), "mm"),
         directions=(vectors[:2, :3] * signs).T if signs else None,
         time_unit=header["units"][order[-1]] if "units" in header else None,
         third_is_time=bool(time),

@@ -16,6 +16,17 @@ from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers import reader_for
 from onetake.media.timeline import measure_rate
 
+_MILLIMETRES = {
+    "meter": 1000,
+    "m": 1000,
+    "cm": 10,
+    "mm": 1,
+    "micron": 1e-3,
+    "microns": 1e-3,
+    "um": 1e-3,
+    "nm": 1e-6,
+}
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -34,6 +45,7 @@ class Stack:
     doubts: tuple[str, ...] = ()
     region: Box | None = None
     volume: Volume = Volume.NO
+    pixel_size: float | None = None  # a pixel's height, in millimetres
 
     def __post_init__(self) -> None:
         check_side(self.height, self.width)
@@ -46,6 +58,12 @@ def positive(value: object) -> float | None:
     except ValueError:
         return None
     return number if 0 < number < float("inf") else None
+
+
+def in_millimetres(length: object, unit: object) -> float | None:
+    """None also for exactly 1 mm, which libraries write where they were given no length."""
+    number, scale = positive(length), _MILLIMETRES.get(str(unit).replace("\\u00B5", "u"))
+    return number * scale if number and scale and (number, scale) != (1, 1) else None
 
 
 def inverted(frame: np.ndarray) -> np.ndarray:
@@ -134,6 +152,7 @@ def probe(source: Source) -> ClipInfo:
         region=stack.region and stretched(stack.region, width / stack.width),
         volume=stack.volume if count > 1 else Volume.NO,
         mask_like=mask_test.result(),
+        pixel_size=stack.pixel_size,
     )
 
 

@@ -13,7 +13,7 @@ import tifffile
 from onetake.errors import DataError
 from onetake.media.clip import NO_TIME_UNIT, Volume
 from onetake.media.readers import NUMBERED, Contents, ome
-from onetake.media.readers.stack import Stack, inverted, positive
+from onetake.media.readers.stack import Stack, in_millimetres, inverted, positive
 from onetake.media.timeline import seconds_in
 
 _MOST_CHANNELS = 4  # tifffile calls the first axis C unless it is told otherwise, so more of them are time
@@ -162,7 +162,14 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             treatments=(_ARRANGED,) * part.rearranged + (_TIMED,) * bool(is_retimed),
             doubts=tuple(doubt for doubt, holds in doubts.items() if holds),
             volume=depth if part.axis == "Z" and not interval else Volume.NO,
+            pixel_size=_pixel_size(first, described.get("unit")),
         )
+
+
+def _pixel_size(page: Any, unit: object) -> float | None:
+    """Only in ImageJ's unit: the one in TIFF's own tag is that of a printer."""
+    across, down = page.resolution if unit else (0, 0)
+    return in_millimetres(1 / down, unit) if across == down > 0 else None
 
 
 def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: Sequence[int]) -> Iterator[np.ndarray]:

@@ -13,10 +13,11 @@ from onetake.errors import DataError
 from onetake.media.clip import NO_TIME_UNIT, Volume
 from onetake.media.limits import check_memory
 from onetake.media.readers import Contents
-from onetake.media.readers.stack import Stack, positive
+from onetake.media.readers.stack import Stack, in_millimetres, positive
 from onetake.media.timeline import seconds_in
 
 _MAX_SLICES = 32_767  # NIfTI-1's own limit; a damaged header can claim billions
+_MAX_PICTURES = 10_000_000  # slices times frames
 _SQUARE_ON = 0.9  # the cosine above which an axis is not oblique
 # DICOM shows the patient's left to the right, and the back or the feet downwards or to the right.
 _DISPLAYED = np.array([1, 1, -1])
@@ -33,6 +34,7 @@ class Grid:
     directions: np.ndarray | None
     time_unit: object = None
     third_is_time: bool = False
+    space_unit: object = "mm"  # as ITK, which writes most such files, takes it
 
     def __post_init__(self) -> None:
         if (
@@ -41,6 +43,11 @@ class Grid:
             or not 0 < self.slices <= _MAX_SLICES
         ):
             raise DataError(f"a volume of shape {self.shape} is no clip; save (x, y, t) or (x, y, z, t)")
+        if self.slices * self.frames > _MAX_PICTURES:
+            raise DataError(
+                f"it declares {self.slices:,} slices of {self.frames:,} frames, and the limit is "
+                f"{_MAX_PICTURES:,} pictures; divide it, or copy it again"
+            )
 
     @property
     def slices(self) -> int:
@@ -110,6 +117,7 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
         treatments=(_TURNED,) * bool(flips or transposed) + (_PLACEHOLDER,) * bool(is_placeholder and unit),
         doubts=(NO_TIME_UNIT,) * bool(step and not unit and not is_placeholder),
         volume=volume,
+        pixel_size=in_millimetres(high, grid.space_unit),
     )
 
 

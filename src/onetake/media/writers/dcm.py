@@ -1,0 +1,57 @@
+"""Multi-frame secondary capture DICOM (PS3.3, A.8.3 and A.8.5), built from nothing but the pixels."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.tag import Tag
+from pydicom.valuerep import format_number_as_ds
+
+from onetake.media.writers import Facts
+
+# The standard wants these to be present, and lets them be empty.
+_UNKNOWN = (
+    *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "ReferringPhysicianName"),
+    *("AccessionNumber", "SeriesNumber", "Laterality", "PatientOrientation"),
+)
+
+
+def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
+    header = _synthetic_header(facts.subject)
+    header.NumberOfFrames, header.Rows, header.Columns, header.SamplesPerPixel = frames.shape
+    header.BitsAllocated, header.BitsStored, header.HighBit, header.PixelRepresentation = 8, 8, 7, 0
+    if frames.shape[3] == 1:
+        header.SOPClassUID = uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage
+        header.PhotometricInterpretation, header.PresentationLUTShape = "MONOCHROME2", "IDENTITY"
+        header.RescaleSlope, header.RescaleIntercept, header.RescaleType = "1", "0", "US"
+    else:
+        header.SOPClassUID = uid.MultiFrameTrueColorSecondaryCaptureImageStorage
+        header.PhotometricInterpretation, header.PlanarConfiguration = "RGB", 0
+    if len(frames) > 1 and facts.fps:
+        header.FrameIncrementPointer = Tag("FrameTime")
+        header.FrameTime = format_number_as_ds(1000 / facts.fps)
+    elif len(frames) > 1:
+        header.FrameIncrementPointer = Tag("PageNumberVector")
+        header.PageNumberVector = list(range(1, len(frames) + 1))
+    if facts.pixel_size:
+        header.PixelSpacing = [format_number_as_ds(float(facts.pixel_size))] * 2
+    header.add_new("PixelData", "OB", frames.tobytes())
+    header.save_as(path, enforce_file_format=True)
+
+
+def _synthetic_header(subject: int) -> Dataset:
+    header = Dataset()
+    header.file_meta = FileMetaDataset()
+    header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    for name in _UNKNOWN:
+        setattr(header, name, None)
+    header.PatientName, header.PatientID = "Synthetic^Onetake", f"synthetic-{subject:032x}"
+    header.StudyInstanceUID, header.StudyID = f"2.25.{subject}", "synthetic"
+    header.SeriesInstanceUID, header.SOPInstanceUID = uid.generate_uid(None), uid.generate_uid(None)
+    header.Modality, header.InstanceNumber, header.BurnedInAnnotation = "OT", 1, "NO"
+    # Not the attribute SyntheticData, which is too new for Debian's dciodvfy.
+    header.ImageType, header.ConversionType = ["DERIVED", "SECONDARY", "SYNTHETIC"], "SYN"
+    header.SeriesDescription = header.DerivationDescription = "Synthetic, and no basis for a diagnosis"
+    header.Manufacturer, header.SoftwareVersions = "Onetake", version("onetake")
+    return header
