@@ -123,11 +123,15 @@ def train_until_killed(data: Path, run: Path, stage: str, moment: int, workers: 
 
 
 def differences(run: Path, reference: Path) -> list[str]:
-    """Of the models, the history, and each stage's last weights, EMA and optimizer state, byte for byte."""
+    """Of the models, the history, and each stage's last weights, EMA and optimizer state, byte for byte.
+
+    An unfinished file that is still there counts too.
+    """
     names = ["metrics.jsonl", *(str(path.relative_to(reference)) for path in reference.glob("model/**/*.*"))]
     for stage in reference.glob("checkpoints/*"):
         names += [str(path.relative_to(reference)) for path in max(stage.glob("step-*")).glob("shard-*")]
-    return [
+    leftovers = [path for pattern in (".partial-*", ".previous-*") for path in run.rglob(pattern)]
+    return [str(path.relative_to(run)) for path in leftovers] + [
         name
         for name in names
         if not (run / name).exists() or (run / name).read_bytes() != (reference / name).read_bytes()

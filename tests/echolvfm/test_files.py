@@ -149,6 +149,11 @@ def test_their_config_and_weights_start_a_run(shared, latents, tmp_path):
     assert after.spec.latent_std == pytest.approx(
         torch.load(latents / "CAMUS_Scaling_4f4.pt")["std"].flatten().tolist()
     )
+    onetake.train(latents, run, config=tmp_path / "config.yaml", steps=1)
+    config["trainer"]["lr"] = 0.01
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(ConfigError, match=r"train\.lr: 5e-05 in the run, 0\.01 now"):
+        onetake.train(latents, run, config=tmp_path / "config.yaml", steps=1)
 
 
 def test_references_in_a_hydra_config_are_resolved_or_named(monkeypatch):

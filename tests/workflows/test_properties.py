@@ -20,7 +20,9 @@ from onetake.config.options import DataOptions
 from onetake.config.presets import preset
 from onetake.config.sample_options import SampleOptions
 from onetake.config.tree import checked, leaves
+from onetake.evaluation.readers.files import Answers, Key, Origin
 from onetake.evaluation.results import Evaluation, model_digest
+from onetake.system.storage import write_json
 from onetake.workflows.inspect import inspect
 from onetake.workflows.sample import sample
 
@@ -102,6 +104,23 @@ def store_evaluation():
     Path("run/evaluation.json").write_text(stored.model_dump_json(exclude_unset=True), encoding="utf-8")
 
 
+def store_study():
+    key = Key(
+        model_digest="",
+        seed=0,
+        notes=[],
+        clips=[Origin(truth=truth, source=i) for i, truth in enumerate(["real", "generated"] * 3)],
+    )
+    answers = Answers(study=key.study, reader="A", answers=["real"] * 4 + ["generated"] * 2)
+    write_json(Path("study/key.json"), key.model_dump())
+    write_json(Path("answers.json"), answers.model_dump())
+    score()
+
+
+def score():
+    onetake.study("study", answers="answers.json")
+
+
 @pytest.mark.parametrize(
     ("pattern", "count", "make", "work"),
     [
@@ -116,6 +135,8 @@ def store_evaluation():
         ("run/seen.json", 3, None, screen),
         ("run/cache/catalog-*.json", 3, screen, screen),
         ("run/evaluation.json", 3, store_evaluation, export),
+        ("study/key.json", 8, store_study, score),
+        ("answers.json", 5, store_study, score),
         ("samples/.onetake-samples.jsonl", 6, draw, draw),
         ("samples/.onetake-files.jsonl", 2, draw, draw),
     ],
@@ -156,6 +177,24 @@ def test_an_odd_flag_of_inspect_works_or_is_refused(small, capped):
         return repr((options, size)), lambda: inspect("clips", DataOptions(**options), size=size).summary()
 
     assert_no_crash(capped, small, "inspect", 30, prepare)
+
+
+@pytest.mark.parametrize(
+    ("verb", "usual", "flags"),
+    [
+        ("export", {}, ["format", "steps", "checkpoint", "publish", "latent_stats"]),
+        ("study", {"count": 2}, ["count", "seed", "checkpoint", "answers", "device"]),
+        ("evaluate", {"count": 4, "features": None}, ["count", "seed", "checkpoint", "device"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_odd_flag_of_another_verb_works_or_is_refused(small, capped, verb, usual, flags):
+    def prepare(rng):
+        name = rng.choice(flags)
+        odd = {name: rng.choice(ODD_INTEGERS if name in ("steps", "count", "seed") else ODD_TEXTS)}
+        return repr(odd), lambda: getattr(onetake, verb)("run", out="out", **usual | odd)
+
+    assert_no_crash(capped, small, verb, 5, prepare)
 
 
 def test_an_odd_setting_of_train_works_or_is_refused(small, capped):

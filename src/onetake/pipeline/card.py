@@ -80,5 +80,6 @@ def _describe_network(network: ModelMixin) -> str:
 
 
 def _as_text(text: str) -> str:
-    """A label stays text: it cannot end a table's cell, or become a link or HTML."""
-    return re.sub(r"([\\`*\[\]<|])", r"\\\1", " ".join(text.split()))
+    """A label stays text: it cannot end a table's cell, or become emphasis, a link or HTML."""
+    outer_underscore = r"(?<![^\W_])_|_(?![^\W_])"  # inside a word, one is no markup
+    return re.sub(rf"[\\`*\[\]<|~&$]|{outer_underscore}", r"\\\g<0>", " ".join(text.split()))

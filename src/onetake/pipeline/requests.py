@@ -36,7 +36,8 @@ def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]
         if span := re.fullmatch(rf"{_NUMBER}:{_NUMBER}:\s*(\d{{1,9}})", value):
             if swept or not 2 <= int(span[3]) <= MAX_SWEEP:
                 raise ConfigError(f"A sweep runs over one column, with 2 to {MAX_SWEEP} values: ef=20:70:6.")
-            values = np.linspace(float(span[1]), float(span[2]), int(span[3])).round(10).tolist()
+            with np.errstate(all="ignore"):  # a label that overflows is refused by its column
+                values = np.linspace(float(span[1]), float(span[2]), int(span[3])).round(10).tolist()
             swept = column.strip().casefold()
         if column.strip().casefold() == swept and swept in map(str.casefold, sweep[0]):
             raise ConfigError(f"--with gives '{column.strip()}' both a sweep and a value. Leave one out.")

@@ -8,8 +8,8 @@ from onetake.errors import ConfigError, ModelError, RunError
 from onetake.pipeline.folder import read_json
 from onetake.system.leftovers import clear_leftovers
 from onetake.system.ownership import RUN_MARKER, holding
-from onetake.system.storage import check_destination, check_utf8, surviving_folder
-from onetake.training.checkpoints import has_checkpoint
+from onetake.system.storage import check_destination, check_utf8, finish_replacing, surviving_folder
+from onetake.training.checkpoints import clear_unfinished, has_checkpoint
 
 # `record.json` is written before any of the others.
 _REPLACED = ("record.json", "config.yaml", "metrics.jsonl", "report.html", "tokenizer", "model", "previews")
@@ -53,4 +53,7 @@ def locked(folder: Path) -> Iterator[None]:
         for inner in ("previews", "evaluations", "cache", "cache/frames", "cache/latents"):
             # Other runs may have been given this cache to share.
             clear_leftovers(folder / inner, is_locked=not inner.startswith("cache"))
+        clear_unfinished(folder)
+        for product in ("tokenizer", "model"):
+            finish_replacing(folder / product)
         yield

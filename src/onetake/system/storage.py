@@ -158,6 +158,14 @@ def surviving_folder(path: Path) -> Path:
     return previous if previous.is_dir() and not path.exists() else path
 
 
+def finish_replacing(path: Path) -> None:
+    """Tidy up after an `atomic_folder` that was cut off. Nothing else may be writing `path`."""
+    previous = _previous_path(path)
+    if surviving_folder(path) == previous:
+        move(previous, path)
+    _retire(previous, path)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as partial:
         partial.write_text(text, encoding="utf-8")

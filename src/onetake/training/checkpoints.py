@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT_VERSION = 1
 _NAME = "step-" + "[0-9]" * 8  # a copy under any other name is the user's
+_UNFINISHED, _DOOMED = f"{PARTIAL_PREFIX}checkpoint", f"{PARTIAL_PREFIX}removed"
 
 Seconds = Annotated[float, Field(ge=0, le=1e10)]
 
@@ -51,7 +52,7 @@ class Checkpoints:
 
     def save(self, position: Position, state: Mapping[str, Tensor], sharded: bool) -> None:
         """The folder gets its name only when it is whole, and older ones go only after that."""
-        devices, partial = self.devices, self.folder / f"{PARTIAL_PREFIX}checkpoint"
+        devices, partial = self.devices, self.folder / _UNFINISHED
         if devices.is_first:
             shutil.rmtree(partial, ignore_errors=True)
         devices.wait()
@@ -163,9 +164,22 @@ def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob(_NAME), reverse=True)
 
 
+def remove_checkpoints(folder: Path) -> None:
+    """Of one stage. Whatever else the folder holds stays."""
+    for checkpoint in newest_first(folder):
+        _remove(checkpoint)
+
+
+def clear_unfinished(run: Path) -> None:
+    """What a kill left half written or half removed. The run must be locked."""
+    for name in (_UNFINISHED, _DOOMED):
+        for path in list(run.glob(f"checkpoints/*/{name}")):
+            shutil.rmtree(path, ignore_errors=True)
+
+
 def _remove(path: Path) -> None:
     """Renamed first, so that a kill never leaves half a checkpoint under a checkpoint's name."""
-    doomed = path.with_name(f"{PARTIAL_PREFIX}removed")
+    doomed = path.with_name(_DOOMED)
     shutil.rmtree(doomed, ignore_errors=True)
     if path.exists():
         shutil.rmtree(move(path, doomed))

@@ -6,7 +6,6 @@ a decoder that learned too would match the views by drawing a grid.
 
 import copy
 import logging
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from statistics import mode
@@ -36,7 +35,7 @@ from onetake.pipeline import VideoPipeline
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.training import views
-from onetake.training.checkpoints import has_checkpoint
+from onetake.training.checkpoints import has_checkpoint, remove_checkpoints
 from onetake.training.examples import Examples
 from onetake.training.label_reader import LabelReader
 from onetake.training.learner import Learner
@@ -212,7 +211,7 @@ def finish(run: Run, products: Products) -> None:
     start = weights_digest(pipe.generator.state_dict())
     if record.finishing_start != start:  # the generator has trained on, so what was finished is outdated
         outdated = run.folder / "checkpoints" / FinishingTask.name
-        run.devices.on_first(lambda: shutil.rmtree(outdated, ignore_errors=True))
+        run.devices.on_first(lambda: remove_checkpoints(outdated))
     has_begun = has_checkpoint(run.folder, FinishingTask.name)  # if so, it goes on with the views it had
     name = record.finishing_network if has_begun else config.finishing.network
     pretrained = _pretrained_view(run, name, has_begun) if name else None
