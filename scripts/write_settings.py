@@ -24,9 +24,9 @@ def sections(model: type[Settings], prefix: str, defaults: dict[str, object]) ->
     groups = {}
     for name, field in model.model_fields.items():
         key = prefix + name
-        if key == "tokenizer.train":
+        if key in ("tokenizer.train", "masks.train"):
             changed = {
-                k: v for k, v in defaults.items() if v != defaults.get(k.removeprefix("tokenizer."), v)
+                k: v for k, v in defaults.items() if v != defaults.get(k.removeprefix(prefix), v)
             }
             listed = ", ".join(
                 f"`{k.rpartition('.')[2]}` {v}" for k, v in changed.items() if k.startswith(key)

@@ -11,6 +11,7 @@ from onetake.conditioning.condition import Condition, Example, Request, Values
 from onetake.errors import ConfigError, known_names
 
 LABELS, VALID = "labels", "valid"
+UNLABELLED_SHARE = 0.5  # of the rows in which another condition implies the labels
 
 
 class InputBuilder:
@@ -39,6 +40,9 @@ class InputBuilder:
         values: dict[str, Tensor] = {}
         for name, condition in self.conditions.items():
             values[name] = condition.of_example(example, values, rng)
+        is_told = any(each.tells_labels(values[name]) for name, each in self.conditions.items())
+        if is_told and example.label_dropout and rng.random() < UNLABELLED_SHARE:
+            values[LABELS] = torch.full_like(values[LABELS], torch.nan)
         return values
 
     def of_request(self, request: Request) -> dict[str, Tensor]:

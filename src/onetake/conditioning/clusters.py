@@ -18,9 +18,11 @@ from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
 from onetake.conditioning.labels import LabelSchema
+from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
 from onetake.config.schema import Settings
 from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.models.generators.observed import ObservedLayout
 
 MIN_CLIPS_PER_CLUSTER = 4  # on average, so that a cluster's number is not a clip's
 THUMBNAIL_SIDE = 8
@@ -40,7 +42,7 @@ class Group(Settings):
 
 
 class Clusters(Condition):
-    """The cluster is unknown in a row with observed frames, which already show the kind of clip."""
+    """The cluster is unknown in a row with observed frames or masks, which already show the kind of clip."""
 
     NAME: ClassVar[str] = "cluster"
     COLUMN: ClassVar[str] = "(cluster)"
@@ -70,7 +72,7 @@ class Clusters(Condition):
         return {self.COLUMN: self.most}
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
-        is_shown = example.layout.shown(earlier[ObservedFrames.NAME][None]).any()
+        is_shown = _is_shown(example.layout, {name: value[None] for name, value in earlier.items()})
         return torch.tensor([torch.nan if is_shown else float(self._number(example))])
 
     def _number(self, example: Example) -> int:
@@ -78,8 +80,7 @@ class Clusters(Condition):
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         picked = self.pick(request.noise, earlier[LabelSchema.NAME], request.categories)
-        is_shown = request.layout.shown(earlier[ObservedFrames.NAME]).flatten(1).any(1)
-        return picked.masked_fill(is_shown, torch.nan)[:, None]
+        return picked.masked_fill(_is_shown(request.layout, earlier), torch.nan)[:, None]
 
     def pick(self, noise: Tensor, labels: Tensor, category_counts: Sequence[int]) -> Tensor:
         """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
@@ -138,6 +139,12 @@ def assign_clusters(
             centres, _ = kmeans2(distinct, count, minit="++", seed=0)
         nearest = vq(thumbnails, centres)[0]
     return dict(zip(keys, np.where(known >= 0, known, nearest).tolist(), strict=True))
+
+
+def _is_shown(layout: ObservedLayout, values: Values) -> Tensor:
+    """(B,): whether a row is given frames or masks."""
+    is_shown = layout.shown(values[ObservedFrames.NAME]).flatten(1).any(1)
+    return is_shown | Masks.are_given(values[Masks.NAME]) if Masks.NAME in values else is_shown
 
 
 def _thumbnail(latents: Tensor) -> np.ndarray:

@@ -26,6 +26,7 @@ class Example:
     stills: Callable[[list[int]], Tensor]  # these frames, each encoded alone and standardised: (C, N, H, W)
     layout: ObservedLayout
     label_dropout: float
+    masks: Callable[[], Tensor] | None = None  # each frame's classes, uint8 (T, H, W)
     derived: dict[str, Any] = field(default_factory=dict)  # a condition may keep its work here
 
 
@@ -67,6 +68,10 @@ class Condition(Settings):
     def padded(self, value: Tensor, latent_frames: int) -> Tensor:
         """One row's value, for a batch whose longest clip has `latent_frames`."""
         return value
+
+    def tells_labels(self, value: Tensor) -> bool:
+        """Whether this row's value implies labels. Such a row often loses them, as a request may lack them."""
+        return False
 
     def dropped(self, values: Tensor) -> Tensor | None:
         """What replaces a batch's values in unconditional rows, and so in guidance. None if they stay."""

@@ -14,6 +14,7 @@ AS_IN_VERSION_1: Tree = {
     "observe": {"exact": False},
     "train": {"keep": "last"},
     "finishing": {"time_share": 0.0},
+    "masks": {"time_share": 0.0},
 }
 
 

@@ -26,6 +26,7 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, lr: float, minutes: i
         "observe": {"share": 0.5},
         "train": {"batch_size": 32, "lr": lr, "schedule": schedule, "validations": 40},
         "finishing": {"time_share": 0.2, "train": {"lr": lr / 5, "validations": 10}},
+        "masks": {"width": 32, "time_share": 0.05},
     }
 
 
@@ -36,6 +37,7 @@ _FINISHING = {
     "previews": 1,
     "schedule": {"warmup_iters": 3},
 }
+_SEGMENTER = {"batch_size": 16, "keep": "last", "validations": 3, "previews": 1}
 _FEW_STEPS = {"batch_size": 4, "validations": 2, "previews": 1, "schedule": {"warmup_iters": 2}}
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -48,6 +50,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
         "finishing": {"network": None, "train": _FEW_STEPS},
+        "masks": {"train": _FEW_STEPS},
     },
     "cpu": {
         "minutes": 10,
@@ -102,4 +105,5 @@ PRESETS: dict[str, dict[str, Any]] = {
 def preset(name: str) -> dict[str, Any]:
     if not isinstance(name, str) or name not in PRESETS:
         raise ConfigError(f"There is no preset '{name}'. {known_names(str(name), PRESETS)}")
-    return merge({"finishing": {"train": _FINISHING}}, PRESETS[name], {"preset": name})
+    stages = {"finishing": {"train": _FINISHING}, "masks": {"train": _SEGMENTER}}
+    return merge(stages, PRESETS[name], {"preset": name})

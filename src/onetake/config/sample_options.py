@@ -38,6 +38,8 @@ class SampleOptions(ImportOptions):
     """A clip to complete."""
     keep: str | None = None
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
+    mask: Path | None = None
+    """A file of class masks that the clips must fit. Its blank frames are left to the model."""
     no_copies: bool = False
     """Replace clips that look like copies of training clips. MODEL must be a run."""
     compile: bool = False

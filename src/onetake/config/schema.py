@@ -304,6 +304,17 @@ class FinishingSettings(Settings):
     """Its training. Without `minutes`, `steps` defaults to a tenth of the generator's, up to 2,000."""
 
 
+class MaskSettings(Settings):
+    time_share: float = Field(default=0.1, ge=0, lt=1)
+    """The segmenter's share of the minutes that are left after encoding. 0 leaves the masks unused."""
+    share: Share = 0.35
+    """Share of the generator's rows that are given their masks. At 0 a model draws masks, and takes none."""
+    width: int = Field(default=16, ge=8, le=MOST)
+    """Channels of the segmenter's finest level."""
+    train: TrainSettings = TrainSettings()
+    """Its training. Without `minutes`, `steps` defaults to the generator's, up to 4,000."""
+
+
 class RunConfig(Settings):
     format_version: int = RUN_FORMAT_VERSION
     """Version of the run's stored format."""
@@ -344,6 +355,7 @@ class RunConfig(Settings):
     observe: ObserveSettings = ObserveSettings()
     train: TrainSettings = TrainSettings()
     finishing: FinishingSettings = FinishingSettings()
+    masks: MaskSettings = MaskSettings()
 
     @property
     def trainings(self) -> dict[str, TrainSettings]:
@@ -373,4 +385,6 @@ class RunConfig(Settings):
             raise ValueError("LoRA serves the generator only: use tokenizer.train.freeze instead")
         if self.finishing.train.lora_rank:
             raise ValueError("LoRA serves the generator only: use finishing.train.freeze instead")
+        if self.masks.train.lora_rank:
+            raise ValueError("LoRA serves the generator only: use masks.train.freeze instead")
         return self

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onetake.config.schema import DataSettings
 from onetake.data import describing
@@ -21,8 +21,14 @@ from onetake.media import ClipInfo, Skipped, Source
 
 __all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
 
-_PAIRED = "masks are paired with their clips, and not trained on"
+PAIRED = "masks are paired with their clips, and not trained on"
 _RATE_FROM_LABELS = "timed by the rate among the labels"
+
+
+class MaskFile(NamedTuple):
+    source: Source
+    info: ClipInfo
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,7 @@ class Entry:
     split: str  # "train", "val" or "test"
     group: str = ""  # the clips of one stay on one side of a split that is drawn
     mask: str | None = None  # named like a clip
+    mask_file: MaskFile | None = None  # None if that mask is excluded or cannot be read
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,16 @@ def build_catalog(
         name: _as_used(probed[name], data, rate) for name, rate in zip(names, labelling.rates, strict=True)
     }
     rows = zip(names, labelling.labels, labelling.splits, labelling.groups, strict=True)
+    mask_files = {
+        name: MaskFile(found.named[mask], whole[mask], probed[mask].digest)
+        for name, mask in masks.items()
+        if mask in probed
+    }
     entries = [
         Entry(
-            name, found.named[name], infos[name], probed[name].digest, labels, split, group, masks.get(name)
+            *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
+            mask=masks.get(name),
+            mask_file=mask_files.get(name),
         )
         for name, labels, split, group in rows
     ]
@@ -110,7 +124,7 @@ def _left_out(
     """What decodes but is no clip, with the reason; and a note if the settings keep such files."""
     tables = found.sources.tables
     masks = set(found.masks.values()) | tables.masks
-    paired = {name: _PAIRED for name in infos if name in masks or file_of(name) in masks}
+    paired = {name: PAIRED for name in infos if name in masks or file_of(name) in masks}
     others = {name: info for name, info in infos.items() if name not in paired}
     judged = not_clips(others, found.named, tables.listed)
     if not judged or (data.use_layout and not data.include):

@@ -31,6 +31,7 @@ class LatentClip:
     windows: int
     frames: int  # pixel frames in each window
     cells: tuple[int, int]  # latent height and width
+    mask_keys: tuple[str, ...] = ()  # beside each of `keys`, the entry with its frames' classes
 
 
 class LatentCache(Cache):
@@ -40,6 +41,8 @@ class LatentCache(Cache):
     starts   (windows,)              where each window starts among them
     latents  (windows, C, T', H, W)  absent if the tokenizer works frame by frame
     std      (C, T, H, W)            the stills' posterior spread, in imported latents only
+
+    An entry of `mask_keys` holds `starts` too, and the stored frames' `classes`, uint8 (T, H, W).
     """
 
     def window(
@@ -53,6 +56,11 @@ class LatentCache(Cache):
             if posterior is not None and "std" in names:
                 stills += file.get_slice("std")[frames] * torch.from_numpy(normal(posterior, *stills.shape))
             return file.get_slice("latents")[window].float() if "latents" in names else stills, stills
+
+    def classes(self, clip: LatentClip, view: int, window: int) -> Tensor:
+        with self.open(clip.mask_keys[view]) as file:
+            start = int(file.get_tensor("starts")[window])
+            return file.get_slice("classes")[start : start + clip.frames]
 
     def statistics(self, clips: Sequence[LatentClip]) -> tuple[Tensor, Tensor]:
         """Each channel's mean and standard deviation. Padding is never stored, so it never counts."""
@@ -87,9 +95,7 @@ class LatentCache(Cache):
         if missing:
             with bar("Encoding") as advance:
                 for done, (key, (clip, view)) in enumerate(missing.items(), start=1):
-                    pixels, starts = frames.read(clip), [clip.offset(i) for i in range(len(clip.starts))]
-                    if view:
-                        pixels, starts = _augmented(pixels, starts, clip, view, data)
+                    pixels, starts = view_of(clip, view, frames, data)
                     self.write(key, _encoded(tokenizer, pixels, starts, clip.frames))
                     advance(done, len(missing))
         return len(missing)
@@ -119,6 +125,12 @@ def plan_latents(clips: Sequence[WindowedClip], tokenizer: Tokenizer, data: Data
             )
         )
     return planned
+
+
+def view_of(clip: WindowedClip, view: int, frames: FrameCache, data: DataSettings) -> tuple[Tensor, list[int]]:
+    """The stored frames, uint8 (C, T, H, W), and where each window starts. View 0 is the clip itself."""
+    pixels, starts = frames.read(clip), [clip.offset(i) for i in range(len(clip.starts))]
+    return _augmented(pixels, starts, clip, view, data) if view else (pixels, starts)
 
 
 def _encoded(tokenizer: Tokenizer, pixels: Tensor, starts: list[int], frames: int) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from onetake.data.labels.tables import write_table
+from onetake.data.phantom_captions import draw_caption
 from onetake.media import write_video
 
 SIZE = 64
@@ -31,7 +32,14 @@ class Measurement:
 
 
 def draw_clip(rng: np.random.Generator, ef: float, frames: int, phase: float = 0) -> np.ndarray:
-    """uint8 (frames, SIZE, SIZE, 1), starting `phase` of a beat after the chamber was at its largest.
+    """uint8 (frames, SIZE, SIZE, 1), starting `phase` of a beat after the chamber was at its largest."""
+    return draw_with_masks(rng, ef, frames, phase)[0]
+
+
+def draw_with_masks(
+    rng: np.random.Generator, ef: float, frames: int, phase: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The clip, and its masks, uint8 (frames, SIZE, SIZE): 1 in the chamber and 2 in its wall.
 
     The chamber is a spheroid seen along its long axis and shrinks evenly, so that
     ef = 100 (1 - (smallest area / largest area)^1.5).
@@ -50,7 +58,8 @@ def draw_clip(rng: np.random.Generator, ef: float, frames: int, phase: float = 0
         a, b = long_axis * scale + margin, short_axis * scale + margin
         return _soft_step((1 - np.hypot(along / a, across / b)) * b)
 
-    picture = TISSUE + (WALL - TISSUE) * inside(wall / scale) + (BLOOD - WALL) * inside(0)
+    heart, chamber = inside(wall / scale), inside(0)
+    picture = TISSUE + (WALL - TISSUE) * heart + (BLOOD - WALL) * chamber
 
     # Speckle is fixed in the tissue, and follows the wall less the farther it lies from it.
     grain = ndimage.gaussian_filter(rng.normal(size=(SIZE, SIZE)), (0.6, 1.1))
@@ -60,7 +69,8 @@ def draw_clip(rng: np.random.Generator, ef: float, frames: int, phase: float = 0
 
     depth, angle = np.hypot(y + 0.08, x - 0.5), np.arctan2(x - 0.5, y + 0.08)
     sector = _soft_step((0.66 - np.abs(angle)) * depth) * _soft_step(1.06 - depth) * _soft_step(depth - 0.12)
-    return (np.clip(picture * sector, 0, 1) * 255).round().astype(np.uint8)[..., None]
+    masks = np.select([sector < 0.5, chamber > 0.5, heart > 0.5], [0, 1, 2]).astype(np.uint8)
+    return (np.clip(picture * sector, 0, 1) * 255).round().astype(np.uint8)[..., None], masks
 
 
 def measure(clip: np.ndarray) -> Measurement:
@@ -102,13 +112,17 @@ def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> d
 
 
 def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
-    """Write `count` clips of varied length and starting phase as mp4 files, and their labels.csv."""
+    """Write `count` clips of varied length and starting phase as mp4 files, with masks and labels.csv."""
     rows: list[dict[str, str | float]] = []
+    (folder / "masks").mkdir(parents=True, exist_ok=True)
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         name, ef = f"{index:04}.mp4", round(rng.uniform(*EF_RANGE), 1)
-        write_video(folder / name, draw_clip(rng, ef, int(rng.integers(14, 22)), rng.random()), FPS)
-        rows.append({"path": name, "ef": ef})
+        frames, masks = draw_with_masks(rng, ef, int(rng.integers(14, 22)), rng.random())
+        write_video(folder / name, frames, FPS)
+        np.savez_compressed(folder / (mask := f"masks/{index:04}.npz"), masks)
+        caption = draw_caption(rng, (masks == 1).sum((1, 2)).max(), ef)
+        rows.append({"path": name, "ef": ef, "mask": mask, "caption": caption})
     write_table(folder / "labels.csv", rows)
 
 

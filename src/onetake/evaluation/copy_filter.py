@@ -42,10 +42,13 @@ class CopyFilter:
             places = [place for place in places if indices[place] in failed]
             for place in places:
                 made.indices[place] += ATTEMPT_STRIDE
-            made.frames[places] = self.make(
+            again = self.make(
                 conditions=[made.conditions[place] for place in places],
                 indices=[made.indices[place] for place in places],
-            ).frames
+            )
+            made.frames[places] = again.frames
+            if made.masks is not None:
+                made.masks[places] = again.masks
         cause = (
             "They show the observed frames, and so that same subject. Leave --from or --no-copies out."
             if self.like_source

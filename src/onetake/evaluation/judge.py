@@ -25,6 +25,7 @@ from onetake.evaluation.ratios import Statistics, ratios
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
 from onetake.evaluation.results import Evaluation, Steps
+from onetake.evaluation.segmentation import study_segmentation
 from onetake.evaluation.usefulness.learners import Predictor
 from onetake.evaluation.usefulness.of_run import study_usefulness
 from onetake.pipeline import VideoPipeline
@@ -82,6 +83,9 @@ class RunJudge:
             advance(5, 10, "usefulness")
             if self.pipe.spec.labels.conditions:
                 study_usefulness(self.found, self.pipe, self.real, self.network, predictor)
+            if self.pipe.segmenter:
+                advance(6, 10, "segmentation")
+                study_segmentation(self.found, self.pipe, self.real)
             advance(8, 10, "steps")
             self.found.steps = [self._at_steps(steps, reference) for steps in STEP_COUNTS]
             advance(10, 10)

@@ -80,6 +80,21 @@ class UsefulnessStudy(BaseModel):
     amounts: list[RealAmount]  # rising
 
 
+class SegmentationStudy(BaseModel):
+    """Dice on held-out patients, of one small segmenter after training on each kind of pairs."""
+
+    real: Estimate
+    synthetic: Estimate
+    both: Estimate
+    gain: Estimate  # both - real, on the same resamples
+    model: Estimate  # of the model's own segmenter, which draws the synthetic masks
+    real_pairs: int
+    synthetic_pairs: int
+    steps: int
+    test_clips: int
+    test_patients: int
+
+
 class Fidelity(BaseModel):
     psnr: float
     ssim: float
@@ -122,6 +137,7 @@ class Evaluation(BaseModel):
     adherence: list[Adherence] = []
     usefulness: list[Usefulness] = []
     usefulness_studies: list[UsefulnessStudy] = []
+    segmentation: SegmentationStudy | None = None
     completion: list[Completion] = []
     copies: Copies | None = None
     steps: list[Steps] = []

@@ -17,7 +17,7 @@ CARD = "README.md"
 
 
 class Port(NamedTuple):
-    """An input or the output of the ONNX graph."""
+    """An input or an output of the ONNX graph."""
 
     name: str
     dtype: str
@@ -28,7 +28,7 @@ class Port(NamedTuple):
 class GraphNotes(NamedTuple):
     file: str
     inputs: list[Port]
-    output: Port
+    outputs: list[Port]
     steps: int
     difference: int  # the largest found between onnxruntime and torch, in levels of 255
 

@@ -10,6 +10,7 @@ from onetake.conditioning.phases import MOMENTS, SIDE, Phases
 from onetake.errors import ModelError
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import Backbone
+from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline.folder import COPY_AGAIN
 from onetake.pipeline.spec import ModelSpec
@@ -32,6 +33,17 @@ def check_networks(spec: ModelSpec, generator: object, tokenizer: object, path: 
         fits += [tokenizer.grid.time_factor == spec.time_factor]
     if not all(fits):
         raise ModelError(f"{path} is damaged, or describes other networks than those beside it. {COPY_AGAIN}")
+
+
+def check_masks(
+    spec: ModelSpec, generator: Backbone, tokenizer: Tokenizer | None, segmenter: object, path: Path
+) -> None:
+    fits = generator.config.get("mask_channels", 0) == spec.mask_channels
+    if spec.masks:
+        shape = (tokenizer and tokenizer.grid.channels, len(spec.masks.values))
+        fits &= isinstance(segmenter, Segmenter) and shape == (segmenter.config["channels"], segmenter.config["classes"])
+    if not fits:
+        raise ModelError(f"{path} is damaged, or describes other masks than its networks have. {COPY_AGAIN}")
 
 
 def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:

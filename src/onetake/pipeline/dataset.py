@@ -29,7 +29,9 @@ class SyntheticClips(Dataset):
         made = self.make(conditions=[self.rows[index % len(self.rows)]], indices=[index])
         assert made.frames is not None
         known = {name: label for name, label in made.conditions[0].items() if label is not None}
+        masks = {} if made.masks is None else {"mask": torch.from_numpy(made.masks[0])}
         return {
             "video": torch.from_numpy(made.frames[0]).movedim(-1, 0) / 255,
             "labels": self.unknown | known,
+            **masks,
         }

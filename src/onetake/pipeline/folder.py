@@ -18,6 +18,7 @@ from safetensors.torch import save
 from onetake.errors import ConfigError, ModelError, NotFiniteError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
 from onetake.models.outline import count_parameters
+from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.models.tokenizers.lapped import VAES
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
@@ -33,7 +34,7 @@ from onetake.system.storage import check_version, surviving_folder, write_json
 MODEL_FORMAT_VERSION = 2
 INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
-TOKENIZERS = {kind.__name__: kind for kind in (*VAES.values(), PretrainedTokenizer)}
+OTHER_NETWORKS = {kind.__name__: kind for kind in (*VAES.values(), PretrainedTokenizer, Segmenter)}
 COPY_AGAIN = "Copy the model again."
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -42,7 +43,7 @@ Stored = TypeVar("Stored", bound=BaseModel)
 def stored_class(config: Mapping[str, Any]) -> Any:
     """The network that a `config.json` describes, or None if it is none of ours."""
     backbones = (each for each in BACKBONES if each.matches_stored(config))
-    return next(backbones, TOKENIZERS.get(str(config.get("_class_name"))))
+    return next(backbones, OTHER_NETWORKS.get(str(config.get("_class_name"))))
 
 
 def save_network(network: ModelMixin, folder: Path) -> None:
@@ -61,7 +62,7 @@ def load_network(folder: Path) -> Any:
     # diffusers' own save_pretrained on one of our networks writes no version, and is of the first.
     check_version(config.get("_format_version", 1), MODEL_FORMAT_VERSION, str(folder))
     if (kind := stored_class(config)) is None:
-        name, known = str(config.get("_class_name")), [*TOKENIZERS, *(each.__name__ for each in BACKBONES)]
+        name, known = str(config.get("_class_name")), [*OTHER_NETWORKS, *(each.__name__ for each in BACKBONES)]
         raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, known)}")
     # Format 1 stored EchoLVFM's two arguments with every U-Net.
     unused = () if config.get("echolvfm") else ("echolvfm", "valid_channel")
@@ -161,7 +162,7 @@ def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled:
     ):
         if (folder / "config.json").is_file() and stored_class(read_json(folder / "config.json")):
             if not isinstance(tokenizer := load_network(folder), Tokenizer):
-                raise ModelError(f"{folder} holds a generator. Give the model's folder, or its tokenizer's.")
+                raise ModelError(f"{folder} holds a generator or a segmenter. Give the model's folder, or its tokenizer's.")
             return tokenizer
     if find_model(path) or (path / "checkpoints").is_dir():
         raise ModelError(

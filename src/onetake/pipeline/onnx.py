@@ -18,6 +18,7 @@ from onetake.errors import ConfigError, ModelError
 from onetake.models.pixels import to_unit_range
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.card import GraphNotes, Port
+from onetake.pipeline.making import Order
 from onetake.pipeline.sampling import Sampler
 
 GRAPH = "model.onnx"
@@ -30,11 +31,12 @@ class _Graph(nn.Module):
     def __init__(self, pipe: VideoPipeline, sampler: Sampler) -> None:
         super().__init__()
         self.generator, self.tokenizer, self.sampler = pipe.generator, pipe.tokenizer, sampler
-        self.window, self.size = pipe._window, pipe.sizes[0]
+        self.segmenter = pipe.segmenter
+        self.maker = pipe._maker(sampler, Order(0, pipe.spec.window, pipe.sizes[0]))
 
     def forward(
         self, noise: Tensor, labels: Tensor | None = None, first_frame: Tensor | None = None
-    ) -> Tensor:
+    ) -> tuple[Tensor, ...]:
         spec = self.sampler.spec
         if labels is None:
             labels = noise.new_zeros(1, 0)
@@ -44,21 +46,24 @@ class _Graph(nn.Module):
             labels = (labels - mean) / std
 
         shown = {} if first_frame is None else {0: to_unit_range(first_frame.movedim(-1, 1)[:, :, None])}
-        video = self.window(self.sampler, noise, spec.window, self.size, shown, labels=labels)
-        return ((video + 1) * 127.5).round().to(torch.uint8).movedim(1, -1)
+        video = self.maker.window(noise, spec.window, shown, labels)
+        frames = ((video + 1) * 127.5).round().to(torch.uint8).movedim(1, -1)
+        if not spec.masks:
+            return (frames,)
+        return frames, frames.new_tensor(spec.masks.numbers)[self.segmenter.segment(video).long()]
 
 
 def write_graph(pipe: VideoPipeline, folder: Path, steps: int | None) -> GraphNotes:
     if not pipe.tokenizer:
         raise ConfigError("An ONNX graph ends in pixels, and this model has no tokenizer. Give --tokenizer.")
     sampler = Sampler.checked(pipe.spec, steps, None, 1.0)
-    inputs, output = _ports(pipe)
+    inputs, outputs = _ports(pipe)
     trials = [_trial(pipe, inputs, sampler.steps, seed) for seed in range(3)]
     example = {name: torch.from_numpy(value) for name, value in trials[0][0].items()}
     try:
         with torch.no_grad(), _quiet_exporter():
             program: Any = torch.onnx.export(
-                _Graph(pipe, sampler).eval(), (), kwargs=example, output_names=[output.name], verbose=False
+                _Graph(pipe, sampler).eval(), (), kwargs=example, output_names=[port.name for port in outputs], verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -77,10 +82,10 @@ def write_graph(pipe: VideoPipeline, folder: Path, steps: int | None) -> GraphNo
             f"onnxruntime's clips differ from torch's by {difference} of 255 levels, so nothing was written. "
             "Upgrade onnxscript and onnxruntime, or use --format diffusers."
         )
-    return GraphNotes(GRAPH, inputs, output, sampler.steps, difference)
+    return GraphNotes(GRAPH, inputs, outputs, sampler.steps, difference)
 
 
-def _ports(pipe: VideoPipeline) -> tuple[list[Port], Port]:
+def _ports(pipe: VideoPipeline) -> tuple[list[Port], list[Port]]:
     spec, picture = pipe.spec, (*pipe.sizes[0], pipe.tokenizer.grid.channels)
     latents = (1, spec.latent_channels, spec.grid.latent_frames(spec.window), *spec.cells[0])
     inputs = [Port("noise", "float32", latents, "Standard normal noise.")]
@@ -89,7 +94,10 @@ def _ports(pipe: VideoPipeline) -> tuple[list[Port], Port]:
         inputs.append(Port("labels", "float32", shape, "A column per condition, as below. NaN is unknown."))
     if spec.observe.share == 1:  # it never made a clip from nothing
         inputs.append(Port("first_frame", "uint8", (1, *picture), "The frame to start from: (1, H, W, C)."))
-    return inputs, Port("frames", "uint8", (1, spec.window, *picture), "The clip: (1, T, H, W, C).")
+    outputs = [Port("frames", "uint8", (1, spec.window, *picture), "The clip: (1, T, H, W, C).")]
+    if spec.masks:
+        outputs.append(Port("masks", "uint8", (1, spec.window, *picture[:2]), "Its class numbers."))
+    return inputs, outputs
 
 
 def _trial(

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from onetake.data.labels import Label, Labels
 from onetake.media import write_video
+from onetake.media.overlay import overlay
 
 MOST_SHOWN, SHOWN_WIDTH = 16, 192
 
@@ -34,11 +35,12 @@ class VideoOutput:
         """For a notebook: the first clips, playing above their labels."""
         if self.frames is None:
             return None
+        shown = overlay(self.frames[:MOST_SHOWN], None if self.masks is None else self.masks[:MOST_SHOWN])
         figures = "".join(
             f'<figure style="margin:4px;width:{SHOWN_WIDTH}px"><video src="{video_uri(clip, self.fps)}" '
             f'width="{SHOWN_WIDTH}" autoplay loop muted playsinline></video>'
             f"<figcaption>{html.escape(describe_labels(labels))}</figcaption></figure>"
-            for clip, labels in zip(self.frames[:MOST_SHOWN], self.conditions, strict=False)
+            for clip, labels in zip(shown, self.conditions, strict=False)
         )
         more = f"<p>The first {MOST_SHOWN} of {len(self.frames):,} clips.</p>" * (
             len(self.frames) > MOST_SHOWN

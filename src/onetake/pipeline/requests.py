@@ -1,4 +1,4 @@
-"""The small languages of `sample`'s options: `--with`, `--size`, and `--from` with `--keep`."""
+"""The small languages of `sample`'s options: `--with`, `--size`, `--from` with `--keep`, and `--mask`."""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from onetake.config.sample_options import SampleOptions
-from onetake.errors import ConfigError
+from onetake.errors import ConfigError, DataError
+from onetake.media.clip import Box
+from onetake.media.limits import check_memory
+from onetake.media.masks import CODEC_BLUR, fit_masks, is_lossy, read_mask, to_classes
 from onetake.media.reading import find_clip, read_whole
 from onetake.media.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec
+from onetake.pipeline.given_masks import masks_taken
 
 MAX_SWEEP = 64
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
@@ -74,11 +78,7 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
         return Observed({}, options.frames)
     (source, info), keep = find_clip(options.from_), options.keep or "first"
     clip = read_whole(source, cut_to_scan(source, info) if spec.auto_crop else info)
-    pictures = clip.frames
-    if spec.crop:  # as in training, unless the clip is too small to be of that kind
-        x, y, width, height = spec.crop
-        if y + height <= pictures.shape[1] and x + width <= pictures.shape[2]:
-            pictures = pictures[:, y : y + height, x : x + width]
+    pictures = _cropped(clip.frames, spec.crop)
     if keep.startswith("every"):
         frames = options.frames or len(pictures)
         indices = parse_keep(keep, min(frames, len(pictures)))
@@ -88,3 +88,31 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
     # Several frames set the pace of the motion, so the result plays at their rate.
     fps = clip.fps if len(indices) > 1 else None
     return Observed({index: pictures[index] for index in indices}, frames, fps, list(pictures))
+
+
+def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | None:
+    """`--mask` as class numbers, uint8 (T, H, W), cropped as the training clips were."""
+    if options.mask is None:
+        return None
+    masks, (source, info) = masks_taken(spec), find_clip(options.mask)
+    check_memory((info.frames, info.height, info.width, 4))
+    values = np.stack([fit_masks(each, (info.height, info.width), info) for each in read_mask(source, info)])
+    # A model that was trained on colours takes those, and the numbers that it writes for them.
+    levels = masks.numbers if values.max() <= max(masks.numbers) else masks.values
+    blurred = is_lossy(source)
+    if blurred and (info.channels == 3 or np.diff(levels).min() <= CODEC_BLUR):
+        raise DataError(f"Lossy compression blurs the classes of {options.mask}. Store it as mkv, PNG or NIfTI.")
+    numbers = np.array(masks.numbers, np.uint8)[to_classes(values, levels, str(options.mask), blurred)]
+    if spec.auto_crop and options.from_:  # only its clip shows where the scan is
+        scan = cut_to_scan(*find_clip(options.from_))
+        return _cropped(numbers, scan.within and (*scan.within[:2], scan.width, scan.height))
+    return _cropped(numbers, spec.crop)
+
+
+def _cropped(frames: np.ndarray, crop: Box | None) -> np.ndarray:
+    """(T, H, W, ...) as in training, unless they are too small to be of that kind."""
+    if crop:
+        x, y, width, height = crop
+        if y + height <= frames.shape[1] and x + width <= frames.shape[2]:
+            return frames[:, y : y + height, x : x + width]
+    return frames

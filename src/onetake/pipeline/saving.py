@@ -11,10 +11,11 @@ from huggingface_hub import HfApi
 
 from onetake.config.migration import current_spec
 from onetake.errors import ConfigError, ModelError, known_names
+from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
 from onetake.pipeline.card import CARD, model_card
-from onetake.pipeline.consistency import check_networks, check_spec
+from onetake.pipeline.consistency import check_masks, check_networks, check_spec
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.leftovers import clear_leftovers
 from onetake.system.storage import atomic_folder, check_version, write_json, write_text
@@ -33,9 +34,13 @@ def check_weight_format(safe_serialization: bool, variant: str | None) -> None:
         logger.warning("Weights are always stored as safetensors, so that loading them runs no code.")
 
 
-def write_model(path: Path, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec) -> None:
+def write_model(path: Path, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec, segmenter: Segmenter | None) -> None:
     """Replace an earlier model in `path`, and leave other files alone."""
     networks = {"generator": generator, "tokenizer": tokenizer}
+    if spec.masks:
+        if not segmenter:
+            raise ConfigError("This model has masks, and was built without its segmenter. Give it as segmenter=.")
+        networks["segmenter"] = segmenter
     _check_replaceable(path, [name for name, network in networks.items() if network])
     clear_leftovers(path)
     index: dict[str, Any] = {"_class_name": "VideoPipeline", "format_version": folder.MODEL_FORMAT_VERSION}
@@ -67,7 +72,7 @@ def _check_replaceable(path: Path, names: list[str]) -> None:
 
 def read_model(
     model: str | Path, revision: str | None, options: Mapping[str, Any]
-) -> tuple[ModelMixin, Tokenizer | None, ModelSpec]:
+) -> tuple[ModelMixin, Tokenizer | None, ModelSpec, Segmenter | None]:
     known = (*HUB_OPTIONS, *IDLE_OPTIONS)
     if unknown := next((name for name in options if name not in known), None):
         raise ConfigError(f"from_pretrained has no option '{unknown}'. {known_names(unknown, known)}")
@@ -87,7 +92,9 @@ def read_model(
     tokenizer = None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
     generator = folder.load_network(path / "generator")
     check_networks(spec, generator, tokenizer, file)
-    return generator, tokenizer, spec
+    segmenter = folder.load_network(path / "segmenter") if spec.masks else None
+    check_masks(spec, generator, tokenizer, segmenter, file)
+    return generator, tokenizer, spec, segmenter
 
 
 def upload_model(
@@ -95,6 +102,7 @@ def upload_model(
     generator: ModelMixin,
     tokenizer: Tokenizer | None,
     spec: ModelSpec,
+    segmenter: Segmenter | None,
     *,
     private: bool | None,
     token: str | None,
@@ -105,7 +113,7 @@ def upload_model(
     hub = HfApi(token=token)
     repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
     with tempfile.TemporaryDirectory() as staging:
-        write_model(Path(staging), generator, tokenizer, spec)
+        write_model(Path(staging), generator, tokenizer, spec, segmenter)
         if not hub.file_exists(repo_id, f"{subfolder}/{CARD}" if subfolder else CARD):
             write_text(Path(staging, CARD), model_card(generator, tokenizer, spec))
         return hub.upload_folder(repo_id=repo_id, folder_path=staging, path_in_repo=subfolder, **commit)

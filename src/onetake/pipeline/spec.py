@@ -10,6 +10,7 @@ from onetake.conditioning import Condition, InputBuilder
 from onetake.conditioning.clusters import Clusters
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
+from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
 from onetake.conditioning.phases import Phases
 from onetake.config.migration import AS_IN_VERSION_1
@@ -49,6 +50,8 @@ class ModelSpec(Settings):
     phases: Phases | None = None
     pixel_size: PositiveFloat | None = None
     """The side of a pixel in millimetres: the training clips' median, if their headers gave it."""
+    masks: Masks | None = None
+    """The classes that the model's segmenter draws."""
 
     @field_validator("further", mode="before")
     @classmethod
@@ -59,7 +62,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases", "auto_crop", "pixel_size")
+        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
@@ -81,8 +84,14 @@ class ModelSpec(Settings):
 
     @property
     def builder(self) -> InputBuilder:
-        conditions = (self.observe, self.labels, self.clusters, self.phases, *self.further.values())
+        masks = self.masks if self.mask_channels else None
+        conditions = (self.observe, self.labels, masks, self.clusters, self.phases, *self.further.values())
         return InputBuilder([each for each in conditions if each is not None])
+
+    @property
+    def mask_channels(self) -> int:
+        """Of the generator's input. 0 if it takes no masks."""
+        return self.masks.channels(self.time_factor) if self.masks and self.masks.share else 0
 
     @property
     def input_shape(self) -> InputShape:

@@ -11,36 +11,36 @@ import torch
 from diffusers import DiffusionPipeline, ModelMixin
 from torch import Tensor
 
-from onetake.conditioning.observed import Stills
 from onetake.config.schema import MAX_SIDE
 from onetake.data.labels import Label
-from onetake.data.randomness import normal, rng_at
+from onetake.data.randomness import rng_at
 from onetake.errors import ConfigError
 from onetake.media import fit_frames
 from onetake.models.compiling import Compiled
 from onetake.models.pixels import from_pictures, to_pictures
+from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
-from onetake.pipeline.completion import decode_with_observed
 from onetake.pipeline.dataset import SyntheticClips
-from onetake.pipeline.limits import check_area, check_counts, finite
+from onetake.pipeline.limits import check_area, check_counts
+from onetake.pipeline.making import Maker, Order
+from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.output import Make, Screen, VideoOutput
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
-from onetake.system.hardware import autocast, check_fits, compute_dtype, pick_device
+from onetake.system.hardware import check_fits, compute_dtype, pick_device
 
 logger = logging.getLogger(__name__)
 
-ACCELERATOR_BATCH = 16
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf16"}
 
 
 class VideoPipeline(DiffusionPipeline):
-    _optional_components = ("tokenizer",)
+    _optional_components = ("tokenizer", "segmenter")
 
-    def __init__(self, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec) -> None:
+    def __init__(self, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec, segmenter: Segmenter | None = None) -> None:
         super().__init__()
-        self.register_modules(generator=generator, tokenizer=tokenizer)
+        self.register_modules(generator=generator, tokenizer=tokenizer, segmenter=segmenter)
         self.spec = spec
         self._precision: str | None = None
         self._compiled: Compiled | None = None
@@ -54,7 +54,8 @@ class VideoPipeline(DiffusionPipeline):
 
     @property
     def components(self) -> dict[str, Any]:
-        return {"generator": self.generator, "tokenizer": self.tokenizer}
+        networks = {"generator": self.generator, "tokenizer": self.tokenizer}
+        return networks | ({"segmenter": self.segmenter} if self.segmenter else {})
 
     @property
     def sizes(self) -> list[tuple[int, int]]:
@@ -81,23 +82,28 @@ class VideoPipeline(DiffusionPipeline):
         indices: Sequence[int] | None = None,
         balance: str | Sequence[str] = (),
         no_copies: bool = False,
+        mask: np.ndarray | None = None,
         **further: Any,
     ) -> VideoOutput:
         """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
 
         conditions: labels for all clips, or a list with one mapping per clip. None as a value means
-            unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`.
+            unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`
+            or `mask`.
         frames: by default the trained window. Longer clips continue from their own last frames.
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
         indices: each clip's i, instead of 0, 1, 2... Repeat one to hold noise and drawn labels fixed.
         balance: columns whose values each get equally many clips.
         no_copies: make a clip again while it looks like a training clip, or like `observed`.
+        mask: uint8 (T, H, W) class numbers that the clips must fit. Blank frames are left to the model.
         further: the model's other conditions, by name.
         """
         sampler = Sampler.checked(self.spec, steps, solver, guidance)
-        frames = self.spec.window if frames is None else frames
-        size = self._checked_size(size, observed)
+        classes = None if mask is None else checked_masks(mask, self.spec)
+        if frames is None:
+            frames = self.spec.window if classes is None else len(classes)
+        size = self._checked_size(size, [*(observed or {}).values(), *([] if classes is None else classes)])
         per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
         if count is None:
             count = len(indices) if indices is not None else len(per_clip) or 1
@@ -116,14 +122,15 @@ class VideoPipeline(DiffusionPipeline):
         rows = schema.rows_for(per_clip or [shared], balance, count)
         labels = [rows[place % len(rows)] for place in range(count)]
         schema.warn_outside_range(labels)
-        if observed:  # a drawn label could contradict the pictures
+        if observed or classes is not None:  # a drawn label could contradict them
             labels = [dict.fromkeys(schema.names) | given for given in labels]
         drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
         for given, i in zip(labels, indices, strict=True):
             drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
         labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
         pictures = self._fit_observed(observed or {}, frames, size)
-        make: Make = partial(self._make, sampler, int(seed), frames, size, pictures, further)
+        masks = None if classes is None else fitted_masks(classes, frames, size)
+        make: Make = self._maker(sampler, Order(int(seed), frames, size, pictures, masks, further))
         if no_copies:
             make = self._screened(make, [to_pictures(each)[0] for each in pictures.values()])
         return make(conditions=labels, indices=indices)
@@ -141,6 +148,7 @@ class VideoPipeline(DiffusionPipeline):
         """A torch Dataset of the clips that calling the model with these arguments gives, made on demand.
 
         An item's `video` is float32 (C, T, H, W) in [0, 1]. In its `labels`, unknown is NaN or "".
+        A model with masks adds `mask`, uint8 (T, H, W).
         """
         if count < 1 or not self.tokenizer:
             raise ConfigError("A dataset needs a count of at least 1, and a model with a tokenizer.")
@@ -149,102 +157,22 @@ class VideoPipeline(DiffusionPipeline):
         make(conditions=rows[:1])  # a mistake shows here and not in a worker, and workers share one screen
         return SyntheticClips(make, count, rows, self.spec.labels)
 
+    def _maker(self, sampler: Sampler, order: Order) -> Maker:
+        networks = (self._compiled or self.generator, self.tokenizer, self.segmenter)
+        return Maker(*networks, sampler, self.device, self.dtype, order)
+
     def _screened(self, make: Make, observed: Sequence[np.ndarray]) -> Make:
         if not self.open_screen:
             raise ConfigError("no_copies needs the training clips. Load the run with onetake.load(RUN).")
         self._screen = self._screen or self.open_screen(self)
         return self._screen(make, observed)
 
-    def _make(
-        self,
-        sampler: Sampler,
-        seed: int,
-        frames: int,
-        size: tuple[int, int],
-        pictures: dict[int, Tensor],
-        further: Mapping[str, Any],
-        conditions: list[dict[str, Label]],
-        indices: Sequence[int],
-    ) -> VideoOutput:
-        # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
-        batch, pieces = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, []
-        for start in range(0, len(indices), batch):
-            rngs = [rng_at(seed, "noise", index) for index in indices[start : start + batch]]
-            labels = conditions[start : start + batch]
-            clips = finite(self._generate(sampler, rngs, labels, frames, size, pictures, further))
-            pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
-        result = np.concatenate(pieces)
-        if self.tokenizer:
-            return VideoOutput(result, None, conditions, self.spec.fps, list(indices))
-        return VideoOutput(None, torch.from_numpy(result), conditions, self.spec.fps, list(indices))
-
-    def _generate(
-        self,
-        sampler: Sampler,
-        rngs: list[np.random.Generator],
-        labels: list[dict[str, Label]],
-        frames: int,
-        size: tuple[int, int],
-        pictures: dict[int, Tensor],
-        further: Mapping[str, Any],
-    ) -> Tensor:
-        """Window by window. Each is shown the end of the one before, and fades in over it."""
-        spec, cells = self.spec, [-(-side // self._cell) for side in size]
-        overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
-        if frames > spec.window and not (overlap and spec.observe.share):
-            raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
-        encoded = torch.tensor([spec.labels.encode(row) for row in labels], device=self.device).float()
-        clips, start = torch.empty(0), 0
-        while True:
-            # A length that it was trained on, cut afterwards.
-            length = next((known for known in spec.lengths if known >= frames - start), spec.window)
-            wanted, faded = min(length, frames - start), overlap if start else 0
-            shown = {i: clips[:, :, start + i : start + i + 1] for i in range(faded)}
-            shown |= {
-                i - start: each.expand(len(rngs), *each.shape)
-                for i, each in pictures.items()
-                if 0 <= i - start < length
-            }
-            shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
-            noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
-            window = self._window(sampler, noise, length, size, shown, labels=encoded, **further)[
-                :, :, :wanted
-            ]
-            if not start:
-                clips = window.new_empty(*window.shape[:2], frames, *window.shape[3:])
-            ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
-            clips[:, :, start : start + faded].lerp_(window[:, :, :faded], ramp)
-            clips[:, :, start + faded : start + wanted] = window[:, :, faded:]
-            if start + wanted == frames:
-                return clips
-            start += wanted - overlap
-
-    def _window(
-        self,
-        sampler: Sampler,
-        noise: Tensor,
-        frames: int,
-        size: tuple[int, int],
-        shown: Mapping[int, Tensor],
-        **given: Any,
-    ) -> Tensor:
-        """Noise to pixels, or to latents without a tokenizer. Shown frames are (B, C, 1, H, W)."""
-        tokenizer = self.tokenizer
-        stills = [tokenizer.encode(frame) if tokenizer else frame for frame in shown.values()]
-        observed = Stills(list(shown), torch.cat(stills, dim=2)) if shown else None
-        with autocast(self.device, self.dtype):
-            latents = sampler(self._compiled or self.generator, noise, frames, observed, **given)
-        if not tokenizer:
-            return latents
-        if shown and self.spec.observe.exact:
-            return decode_with_observed(tokenizer, latents, noise, frames, shown)
-        return tokenizer.decode(latents, frames, size, noise)
-
     def _checked_size(
-        self, size: tuple[int, int] | None, observed: Mapping[int, np.ndarray] | None
+        self, size: tuple[int, int] | None, given: Sequence[np.ndarray]
     ) -> tuple[int, int]:
+        """By default the trained size nearest in shape to the first of the `given` pictures."""
         if size is None:
-            shape = np.shape(next(iter(observed.values()))) if observed else ()
+            shape = np.shape(given[0]) if given else ()
             if len(shape) < 2 or not all(shape):
                 return self.sizes[0]
             return min(self.sizes, key=lambda known: abs(np.log(known[0] * shape[1] / (known[1] * shape[0]))))
@@ -331,7 +259,7 @@ class VideoPipeline(DiffusionPipeline):
         """
         saving.check_weight_format(safe_serialization, variant)
         path = Path(save_directory).expanduser()
-        saving.write_model(path, self.generator, self.tokenizer, self.spec)
+        saving.write_model(path, self.generator, self.tokenizer, self.spec, self.segmenter)
         if push_to_hub:
             self.push_to_hub(**{"repo_id": path.resolve().name, **hub_options})
 
@@ -356,7 +284,7 @@ class VideoPipeline(DiffusionPipeline):
             "commit_message": commit_message or "Upload VideoPipeline",
             "create_pr": create_pr,
         }
-        parts = (self.generator, self.tokenizer, self.spec.for_publishing(publish))
+        parts = (self.generator, self.tokenizer, self.spec.for_publishing(publish), self.segmenter)
         return saving.upload_model(
             repo_id, *parts, private=private, token=token, subfolder=subfolder, **commit
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from onetake.errors import OnetakeError
 from onetake.media import fit_frames, write_video
+from onetake.media.overlay import overlay
 from onetake.pipeline import VideoPipeline
 from onetake.playground.controls import Control, Order
 from onetake.system.hardware import is_out_of_memory
@@ -46,8 +47,9 @@ def _clip(pipe: VideoPipeline, order: Order, scratch: Path) -> dict[str, Any]:
     assert made.frames is not None
     frames, source = made.frames[0], order.source
     fps = (source and source.fps) or made.fps
+    masks = made.masks[0] if order.overlaid and made.masks is not None else None
     shown = {
-        "clip": _encoded(frames, fps, scratch),
+        "clip": _encoded(overlay(frames, masks), fps, scratch),
         "name": file_name(order),
         "stated": order.stated,
         "notes": order.notes,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from onetake.conditioning.labels import LabelColumn
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError, OnetakeError
 from onetake.pipeline import ModelSpec
-from onetake.pipeline.requests import Observed, read_observed
+from onetake.pipeline.requests import Observed, read_given_masks, read_observed
 from onetake.playground.gate import MAX_UPLOAD
 
 MAX_WINDOWS = 4  # the longest clip, in trained windows
@@ -36,6 +37,7 @@ class Order:
     stated: list[tuple[str, str]] = field(default_factory=list)  # under the clip, and in its file's name
     notes: list[str] = field(default_factory=list)  # where the clip departs from what was typed
     source: Observed | None = None  # a patient's clip that the result shows
+    overlaid: bool = False  # whether the masks are drawn over the clip
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,36 @@ def completion(spec: ModelSpec) -> Iterator[Control]:
     yield Control([upload, keep], apply)
 
 
-CONTROLS = (labels, guidance, length, seed, completion)  # from the top of the page down
+def masks(spec: ModelSpec) -> Iterator[Control]:
+    if not spec.masks:
+        return
+
+    def show(order: Order, is_ticked: bool | None) -> None:
+        order.overlaid = bool(is_ticked)
+
+    yield Control([gr.Checkbox(True, label="Show the masks")], show)
+    if not spec.mask_channels:
+        return
+    with gr.Accordion("Fit masks of your own", open=False, elem_id="masks"):
+        upload = gr.File(label=f"Classes {', '.join(map(str, spec.masks.numbers))}", height=150)
+
+    @lru_cache(maxsize=1)
+    def read(file: Path) -> Any:
+        with _naming_upload(file):
+            return read_given_masks(SampleOptions(mask=file), spec)
+
+    def apply(order: Order, file: Path | None) -> None:
+        if file:
+            order.keywords["mask"] = mask = read(file)
+            if len(mask) > MAX_WINDOWS * spec.window:
+                raise ConfigError(f"A mask may have {MAX_WINDOWS * spec.window} frames here. Use `onetake sample`.")
+            _take_length(order, len(mask), "mask")
+            order.stated.append(("masks", "given"))
+
+    yield Control([upload], apply)
+
+
+CONTROLS = (labels, guidance, length, seed, masks, completion)  # from the top of the page down
 
 
 def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
@@ -166,13 +197,20 @@ def _written(number: float) -> str:
     return str(float(number)).removesuffix(".0")
 
 
-def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observed:
+def _take_length(order: Order, frames: int, cause: str) -> None:
+    if order.keywords.get("frames", frames) != frames:
+        order.notes.append(f"The {cause} has {frames} frames, and so has this clip.")
+        order.stated = [(name, str(frames) if name == "frames" else value) for name, value in order.stated]
+    order.keywords["frames"] = frames
+
+
+@contextmanager
+def _naming_upload(file: Path, typed: str = "") -> Iterator[None]:
+    """Errors in the page's words, without the server's paths."""
     if not file.is_file():
         raise DataError(f"{file.name} is no longer here. Remove it, and upload it again.")
     try:
-        source = read_observed(
-            SampleOptions(from_=file, keep=KEEP_CHOICES.get(typed, typed), frames=frames), spec
-        )
+        yield
     except OnetakeError as error:
         if str(error).startswith("--keep"):
             raise ConfigError(
@@ -181,6 +219,13 @@ def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observ
             ) from None
         cause = str(error).replace(str(file), file.name).rstrip(".")
         raise DataError(f"{cause}. Remove the upload, or choose another.") from None
+
+
+def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observed:
+    with _naming_upload(file, typed):
+        source = read_observed(
+            SampleOptions(from_=file, keep=KEEP_CHOICES.get(typed, typed), frames=frames), spec
+        )
     if (last := max(source.observed)) >= frames:
         raise ConfigError(
             f"Those frames need a length of {last + 1} or more. Raise it, or keep fewer frames."

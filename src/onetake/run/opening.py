@@ -14,7 +14,7 @@ from onetake.config.layers import Layers, layer
 from onetake.config.migration import current_config
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, nested, read_tree
-from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.catalog import PAIRED, Catalog, Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.windows import cache_key, resampling_notes
@@ -228,10 +228,11 @@ def read_catalog(data: DataSettings, cache: Path) -> Catalog:
 
 def _warn_of(found: Data, data: DataSettings) -> None:
     ruined = resampling_notes(found.entries, data.fps, data.frames) if isinstance(found, Catalog) else []
-    for line in [*found.notes, *ruined, *skipped_lines(found.skipped)[:NAMED_SKIPS]]:
+    skipped = [file for file in found.skipped if file.reason != PAIRED]
+    for line in [*found.notes, *ruined, *skipped_lines(skipped)[:NAMED_SKIPS]]:
         logger.warning("%s", line)
-    if found.skipped:
-        logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(found.skipped))
+    if skipped:
+        logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(skipped))
 
 
 def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | None) -> None:

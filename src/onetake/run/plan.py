@@ -30,7 +30,7 @@ def describe_plan(
         + f"; up to {data.frames} frames {rate}",
     }
 
-    rows |= {stage.name.capitalize(): stage.plan(run) for stage in stages if stage.plan}
+    rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}
     where = (
         f"{cores()} CPU core{'s' * (cores() > 1)}" if devices.device.type == "cpu" else devices.device.type
     )

@@ -13,6 +13,7 @@ from onetake.evaluation.copy_findings import Pair
 from onetake.evaluation.generating import reconstruct
 from onetake.evaluation.report import Comparison, Findings, TrainedStage, write_report
 from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
+from onetake.media.overlay import overlay
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.run.stage import Stage
@@ -65,6 +66,8 @@ def _comparisons(
             )
             assert made.frames is not None
             videos["generated"] = made.frames[0]
+            if made.masks is not None:
+                videos["its masks"] = overlay(made.frames[0], made.masks[0])
         comparisons.append(Comparison(clip.entry.name, clip.entry.labels, videos))
     return comparisons
 

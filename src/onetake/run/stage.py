@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from onetake.conditioning.masks import Masks
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import Watch
+from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.opening import Run
@@ -21,6 +23,9 @@ class Products:
     tokenizer: Tokenizer | None
     latents: list[LatentClip] = field(default_factory=list)
     spec: ModelSpec | None = None
+    masks: Masks | None = None
+    outlined: list[WindowedClip] = field(default_factory=list)  # the clips with a mask that shows something
+    segmenter: Segmenter | None = None
     pipe: VideoPipeline | None = None
     watch: Watch | None = None
 
@@ -32,7 +37,7 @@ class Stage:
     run: Callable[[Run, Products], None]
     """Does what is left to do. After a stop, every stage is run again."""
     plan: Callable[[Run], str] | None = None
-    """Its line in the plan that is printed at the start."""
+    """Its line in the plan that is printed at the start. An empty one is left out."""
     curves: Sequence[Curve] = ()
     summary: Callable[[Sequence[Mapping[str, Any]]], list[str]] | None = None
     """Sentences for the report, from its rows of metrics that have held-out figures."""

@@ -1,7 +1,7 @@
 """Batches of cached latents with their conditions and noise, as a flow trains on them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -72,4 +72,5 @@ class Examples:
             lambda shown: spec.standardise(stills[:, shown]),
             spec.layout,
             spec.flow.label_dropout,
+            partial(self.cache.classes, clip, view, window) if clip.mask_keys else None,
         )

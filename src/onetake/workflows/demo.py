@@ -70,9 +70,8 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
             phantom.write_phantom(partial, number)
 
     budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
-    options = TrainOptions(
-        condition=["ef"], minutes=budget, preset="cpu", device=device, set=["finishing.network=null"]
-    )
+    settings = ["finishing.network=null", "masks.time_share=0"]  # its few minutes all go to the label
+    options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", device=device, set=settings)
     run_training(clips, run, options, clock)
 
     samples, sweep = _unused(out / "samples"), _unused(out / "sweep")

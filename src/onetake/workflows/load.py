@@ -44,7 +44,8 @@ def load(
             )
         decoder = load_tokenizer(tokenizer, scaled=False)
         decoder.check_fit(spec.latent_channels, spec.time_factor)
-    pipe, path = VideoPipeline(pipe.generator, decoder, spec), Path(model).expanduser().absolute()
+    pipe = VideoPipeline(pipe.generator, decoder, spec, pipe.segmenter)
+    path = Path(model).expanduser().absolute()
     if checkpoint is not None:
         from onetake.run.checkpoint import load_checkpoint  # it imports all that training needs
 

@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
@@ -18,7 +21,7 @@ from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline
 from onetake.pipeline.limits import check_counts
 from onetake.pipeline.output import Make
-from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_observed
+from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_given_masks, read_observed
 from onetake.pipeline.samples_card import samples_card
 from onetake.run.findings import public_evaluation
 from onetake.run.screening import RunScreen
@@ -55,6 +58,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     rows: Sequence[Row] = pipe.spec.labels.rows_for(sweep, options.balance, options.count)
     siblings = 1 if options.balance else len(sweep)
     total, suffix = options.count * siblings, options.format if pipe.tokenizer else "safetensors"
+    if (mask := read_given_masks(options, pipe.spec)) is not None:
+        options = replace(options, frames=options.frames or len(mask))
     source = read_observed(options, pipe.spec)
     request: dict[str, Any] = {
         "frames": source.frames,
@@ -66,7 +71,11 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     }
     pictures, digest = [(i, picture.tobytes()) for i, picture in source.observed.items()], model_digest(pipe)
     balance = [options.balance] * bool(options.balance)
-    fingerprint = cache_key(request, sweep, pictures, options.format, options.no_copies, digest, *balance)
+    # What the first release did not have counts only where it is used, so that its folders still continue.
+    later: dict[str, Any] = {name: value for name, value in {"mask": mask}.items() if value is not None}
+    asked = (request, sweep, pictures, options.format, options.no_copies, digest, *balance)
+    fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()))
+    request |= later
     folder = SampleFolder(out, fingerprint, pipe.spec, suffix, total, siblings)
     make: Make = partial(pipe, observed=source.observed, **request)
     screen = RunScreen(Path(model).expanduser(), pipe) if options.no_copies else None
@@ -115,6 +124,10 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     return [out / folder.name(number) for number in range(total)]
 
 
+def _content(value: object) -> object:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+
+
 def _warn_of(
     pipe: VideoPipeline, rows: Sequence[Row], source: Observed, request: dict[str, Any], total: int
 ) -> list[str]:
@@ -154,6 +167,7 @@ def _described(
         "Steps": options.steps or pipe.spec.default_steps,
         "Solver": options.solver,
         "Guidance": f"{options.guidance:g}",
+        "Masks": pipe.spec.masks and ("given, where outlined" if options.mask else "drawn by the model"),
         "Balanced over": ", ".join(options.balance) or None,
         "Device": pipe.device.type,
     }

@@ -19,7 +19,7 @@ REFERENCES = {
 def tables(found: Evaluation) -> list[Table]:
     """Those that have rows."""
     usefulness = _usefulness_study if found.usefulness_studies else _usefulness
-    every = (_copies, _realism, _ratios, _effects, _adherence, usefulness, _completion, _steps)
+    every = (_copies, _realism, _ratios, _effects, _adherence, usefulness, _masks, _completion, _steps)
     return [table for build in every if (table := build(found)).rows]
 
 
@@ -139,6 +139,24 @@ def _usefulness(found: Evaluation) -> Table:
         "A predictor's score on real held-out clips. The generator may have seen more real clips than it did."
     )
     return Table("usefulness", "Usefulness", legend, header, rows)
+
+
+def _masks(found: Evaluation) -> Table:
+    rows: list[list[Cell]] = []
+    legend = ""
+    if study := found.segmentation:
+        rows = [
+            ["real", study.real_pairs, Number(study.real, ".3f")],
+            ["synthetic", study.synthetic_pairs, Number(study.synthetic, ".3f")],
+            ["both", study.real_pairs + study.synthetic_pairs, Number(study.both, ".3f")],
+            ["both - real", None, Number(study.gain, ".3f")],
+        ]
+        legend = (
+            f"A small U-Net, trained for {study.steps:,} updates on frames with their masks, and tested on "
+            f"{study.test_clips:,} held-out clips of {study.test_patients:,} patients, whom the 95% intervals "
+            f"resample. The model's own segmenter, which drew the synthetic masks, has {study.model.value:.3f}."
+        )
+    return Table("segmentation", "Segmentation", legend, ["trained on", "pairs", "Dice"], rows)
 
 
 def _completion(found: Evaluation) -> Table:

@@ -6,14 +6,15 @@ from onetake.evaluation.copy_findings import copy_sentences
 from onetake.evaluation.intervals import FEWEST_PATIENTS
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.summary import labels, realism
-from onetake.evaluation.summary.finding import Finding, Gravity
+from onetake.evaluation.summary.finding import Finding, Gravity, with_interval
 
 ENOUGH_CLIPS = 100
+USABLE_DICE, ENOUGH_OF_REAL = 0.5, 0.9
 
 
 def summarise(found: Evaluation) -> list[str]:
     """The gravest finding comes first, and good news after every doubt."""
-    parts = (_copies, realism.findings, labels.findings, _completion, _caveats, _speed)
+    parts = (_copies, realism.findings, labels.findings, _segmentation, _completion, _caveats, _speed)
     findings = [finding for part in parts for finding in part(found)]
     return [sentence for _, sentence in sorted(findings, key=lambda finding: finding[0])]
 
@@ -25,6 +26,28 @@ def _copies(found: Evaluation) -> Iterator[Finding]:
             yield gravity, sentence
     elif found.model_digest or found.reference:
         yield Gravity.PRIVACY, "Whether generated clips are copies is unknown: they could not be screened."
+
+
+def _segmentation(found: Evaluation) -> Iterator[Finding]:
+    if not (study := found.segmentation):
+        return
+    real, synthetic = study.real.value, study.synthetic.value
+    figures = (
+        f"On held-out patients, a segmenter has Dice {with_interval(study.synthetic)} after training on "
+        f"synthetic pairs, and {with_interval(study.real)} on real ones."
+    )
+    if real < USABLE_DICE:
+        yield Gravity.DOUBT, f"{figures} It learned too little to judge the masks by."
+        return
+    is_good = synthetic >= ENOUGH_OF_REAL * real
+    yield Gravity.GOOD if is_good else Gravity.WEAKNESS, f"{figures} That is {synthetic / real:.0%} of it."
+    gravity, verdict = Gravity.DOUBT, "is not shown to help"
+    if study.gain.low > 0:
+        gravity, verdict = Gravity.GOOD, "helps"
+    elif study.gain.high < 0:
+        gravity, verdict = Gravity.WEAKNESS, "harms"
+    change = with_interval(study.gain, ".3f")
+    yield gravity, f"Adding synthetic pairs to the real ones {verdict}: Dice changes by {change}."
 
 
 def _completion(found: Evaluation) -> Iterator[Finding]:

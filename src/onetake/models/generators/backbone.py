@@ -27,6 +27,8 @@ class Backbone(Network):
     NAME: ClassVar[str]
     """Its value of the setting `model.type`."""
     LABELS: ClassVar[tuple[str, ...]] = ("condition",)
+    TAKES_MASKS: ClassVar[bool] = False
+    """If so, it has `add_mask_input`, and its `forward` the keyword `mask`."""
     recompute_activations = False
 
     @classmethod
@@ -35,6 +37,10 @@ class Backbone(Network):
 
     def settings(self) -> dict[str, Any]:
         """The `model` settings, besides `type`, from which `build` makes this network again."""
+        raise NotImplementedError
+
+    def add_mask_input(self, channels: int) -> None:
+        """For `mask`, (B, channels, T, H, W). The network's config must then hold `mask_channels`."""
         raise NotImplementedError
 
     @classmethod

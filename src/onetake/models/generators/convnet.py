@@ -122,6 +122,7 @@ class VideoConvNet(Backbone):
     NAME = "convnet"
     HIDDEN = ("blocks", "fold", "unfold", "down", "up", "position")
     ADAPTED = ("blocks", "fold", "unfold", "down", "up")
+    TAKES_MASKS = True
 
     @register_to_config
     def __init__(
@@ -132,6 +133,7 @@ class VideoConvNet(Backbone):
         width: int,
         depth: int,
         modes: int,
+        mask_channels: int = 0,
     ) -> None:
         super().__init__()
         self.layout = ObservedLayout.of_channels(latent_channels, observed_channels)
@@ -160,6 +162,14 @@ class VideoConvNet(Backbone):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
         nn.init.constant_(self.trust.bias, 0.8)
+        if mask_channels:
+            self.add_mask_input(mask_channels)
+
+    def add_mask_input(self, channels: int) -> None:
+        self.register_to_config(mask_channels=channels)
+        self.mask_in = Linear(channels, self.frame_in.out_features, bias=False)
+        nn.init.zeros_(self.mask_in.weight)  # so that masks added in fine-tuning leave the model as it was
+        self.LABELS = (*self.LABELS, "mask_in")  # type: ignore[misc]
 
     @classmethod
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
@@ -179,6 +189,7 @@ class VideoConvNet(Backbone):
         observed: Tensor | None = None,
         valid: Tensor | None = None,
         guidance: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> Tensor:
         batch, _, length, height, width = z.shape
         present = z.new_ones(batch, length, dtype=torch.bool) if valid is None else valid
@@ -196,6 +207,8 @@ class VideoConvNet(Backbone):
             with torch.autocast(z.device.type, enabled=False):
                 estimate, flags = (each.movedim(1, -1) for each in self.layout.interpolate(observed, valid))
             frames = add_constant(frames, self.observed_in(torch.cat([estimate, flags], dim=-1)))
+        if mask is not None:
+            frames = add_constant(frames, self.mask_in(mask.movedim(1, -1)))
         basis = basis.to(frames.dtype)
         blocks = iter(self.blocks)
         before, coarse, after, per_frame = ([next(blocks) for _ in range(count)] for count in self._counts)

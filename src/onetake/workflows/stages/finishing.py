@@ -224,7 +224,7 @@ def finish(run: Run, products: Products) -> None:
     if not (steps or config.minutes):
         steps = min(-(-(config.train.steps or 1) // 10), MOST_DEFAULT_STEPS)
     finished = Loop(task, learner, run.budget(steps), run).train().to(run.devices.device)
-    products.pipe = VideoPipeline(finished.generator, pipe.tokenizer, pipe.spec)
+    products.pipe = VideoPipeline(finished.generator, pipe.tokenizer, pipe.spec, pipe.segmenter)
 
 
 def _pretrained_view(run: Run, name: str, is_needed: bool) -> nn.Module | None:

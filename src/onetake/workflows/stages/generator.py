@@ -20,8 +20,10 @@ from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
+from onetake.media.overlay import overlay
 from onetake.models.compiling import Compiled
 from onetake.models.generators import Backbone, build_generator
+from onetake.models.segmenter import Segmenter
 from onetake.pipeline import VideoPipeline
 from onetake.run.clips import seen_by_initial
 from onetake.run.opening import Run
@@ -59,6 +61,7 @@ class GeneratorTask:
         self.settings = settings if products.watch else settings.model_copy(update={"keep": "last"})
         self.examples = Examples(spec, run.latents, config.data.sample_posterior)
         self.devices, self.destination = run.devices, run.folder / "model"
+        self.segmenter = products.segmenter
         self.flow, self.watch = build_flow(spec.flow), products.watch
         # A finished model stays in place until finishing has a new one.
         self.publishes = not (config.finishing.time_share and has_checkpoint(run.folder, "finishing"))
@@ -117,17 +120,19 @@ class GeneratorTask:
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
         if self.tokenizer is None:
             return None
-        clips = self._pipeline(network)(PREVIEW_CLIPS, seed=self.config.seed).frames
-        assert clips is not None
-        return tile(list(clips), PREVIEW_CLIPS // 2), self.spec.fps
+        made = self._pipeline(network, self.segmenter)(PREVIEW_CLIPS, seed=self.config.seed)
+        assert made.frames is not None
+        overlaid = [] if made.masks is None else overlay(made.frames, made.masks)
+        return tile([*made.frames, *overlaid], PREVIEW_CLIPS // 2), self.spec.fps
 
     def publish(self, network: nn.Module) -> None:
         if self.publishes:
+            pipe = VideoPipeline(self._generator(network), self.tokenizer, self.spec, self.segmenter)
             with atomic_folder(self.destination) as partial:
-                VideoPipeline(self._generator(network), self.tokenizer, self.spec).save_pretrained(partial)
+                pipe.save_pretrained(partial)
 
-    def _pipeline(self, network: nn.Module) -> VideoPipeline:
-        return VideoPipeline(self._generator(network), self.tokenizer, self.spec.without_observed())
+    def _pipeline(self, network: nn.Module, segmenter: Segmenter | None = None) -> VideoPipeline:
+        return VideoPipeline(self._generator(network), self.tokenizer, self.spec.without_observed(), segmenter)
 
     def _generator(self, trained: Any) -> Backbone:
         return trained
@@ -141,6 +146,8 @@ def fit_generator(run: Run, products: Products) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         network = build_generator(config.model, config.flow, spec.input_shape)
+        if spec.mask_channels:
+            network.add_mask_input(spec.mask_channels)
         spec.builder.check_taken_by(network)
         for chosen in (spec.clusters, spec.phases):
             if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
@@ -152,7 +159,7 @@ def fit_generator(run: Run, products: Products) -> None:
     learning = sum(weight.numel() for weight in learner.weights.values())
     say(f"Training {learning:,} parameters of the generator.")
     loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.finishing.time_share), run)
-    products.pipe = VideoPipeline(loop.train().to(run.devices.device), task.tokenizer, spec)
+    products.pipe = VideoPipeline(loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter)
     if (
         config.minutes and loop.position.step < FEWEST_UPDATES
     ):  # reading and encoding can leave almost no time

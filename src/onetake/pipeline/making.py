@@ -1,0 +1,122 @@
+"""From a checked request to clips: batch by batch, and window by window."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from onetake.conditioning.masks import Masks
+from onetake.conditioning.observed import Stills
+from onetake.data.labels import Label
+from onetake.data.randomness import normal, rng_at
+from onetake.errors import ConfigError
+from onetake.flows.batch import Network
+from onetake.models.pixels import to_pictures
+from onetake.models.segmenter import Segmenter
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline.completion import decode_with_observed
+from onetake.pipeline.given_masks import with_given
+from onetake.pipeline.limits import finite
+from onetake.pipeline.output import VideoOutput
+from onetake.pipeline.sampling import Sampler
+from onetake.system.hardware import autocast
+
+ACCELERATOR_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Order:
+    """What all the clips of a call share."""
+
+    seed: int
+    frames: int
+    size: tuple[int, int]
+    pictures: Mapping[int, Tensor] = field(default_factory=dict)  # observed, each (C, 1, H, W)
+    masks: Tensor | None = None  # from `fitted_masks`
+    further: Mapping[str, Any] = field(default_factory=dict)  # the other conditions, by name
+
+
+@dataclass(frozen=True)
+class Maker:
+    generator: Network
+    tokenizer: Tokenizer | None
+    segmenter: Segmenter | None
+    sampler: Sampler
+    device: torch.device
+    dtype: torch.dtype
+    order: Order
+
+    def __call__(self, conditions: list[dict[str, Label]], indices: Sequence[int]) -> VideoOutput:
+        # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
+        batch, spec = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, self.sampler.spec
+        pieces, drawn = [], []
+        for start in range(0, len(indices), batch):
+            rngs = [rng_at(self.order.seed, "noise", index) for index in indices[start : start + batch]]
+            clips = finite(self._generate(rngs, conditions[start : start + batch]))
+            pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
+            if self.segmenter:
+                drawn.append(self.segmenter.segment(clips).cpu().numpy())
+        result, masks = np.concatenate(pieces), None
+        if not self.tokenizer:
+            return VideoOutput(None, torch.from_numpy(result), conditions, spec.fps, list(indices))
+        if drawn and spec.masks:
+            masks = with_given(np.concatenate(drawn), self.order.masks, spec.masks.numbers)
+        return VideoOutput(result, None, conditions, spec.fps, list(indices), masks)
+
+    def _generate(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]]) -> Tensor:
+        """Each window is shown the end of the one before, and fades in over it."""
+        spec, order, frames = self.sampler.spec, self.order, self.order.frames
+        overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
+        if frames > spec.window and not (overlap and spec.observe.share):
+            raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
+        encoded = torch.tensor([spec.labels.encode(row) for row in labels], device=self.device).float()
+        cells = [-(-side // self._cell) for side in order.size]
+        clips, start = torch.empty(0), 0
+        while True:
+            # A length that it was trained on, cut afterwards.
+            length = next((known for known in spec.lengths if known >= frames - start), spec.window)
+            wanted, faded = min(length, frames - start), overlap if start else 0
+            shown = {i: clips[:, :, start + i : start + i + 1] for i in range(faded)}
+            shown |= {
+                i - start: each.expand(len(rngs), *each.shape)
+                for i, each in order.pictures.items()
+                if 0 <= i - start < length
+            }
+            shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
+            noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
+            window = self.window(noise, length, shown, encoded, start)[:, :, :wanted]
+            if not start:
+                clips = window.new_empty(*window.shape[:2], frames, *window.shape[3:])
+            ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
+            clips[:, :, start : start + faded].lerp_(window[:, :, :faded], ramp)
+            clips[:, :, start + faded : start + wanted] = window[:, :, faded:]
+            if start + wanted == frames:
+                return clips
+            start += wanted - overlap
+
+    def window(
+        self, noise: Tensor, frames: int, shown: Mapping[int, Tensor], labels: Tensor, start: int = 0
+    ) -> Tensor:
+        """Noise to pixels, or to latents without a tokenizer. Shown frames are (B, C, 1, H, W)."""
+        tokenizer, order = self.tokenizer, self.order
+        given = {**order.further, "labels": labels}
+        if order.masks is not None:
+            height, width = (-side % self._cell for side in order.size)
+            given[Masks.NAME] = F.pad(order.masks[start : start + frames], (0, width, 0, height), "replicate")
+        stills = [tokenizer.encode(frame) if tokenizer else frame for frame in shown.values()]
+        observed = Stills(list(shown), torch.cat(stills, dim=2)) if shown else None
+        with autocast(self.device, self.dtype):
+            latents = self.sampler(self.generator, noise, frames, observed, **given)
+        if not tokenizer:
+            return latents
+        if shown and self.sampler.spec.observe.exact:
+            return decode_with_observed(tokenizer, latents, noise, frames, shown)
+        return tokenizer.decode(latents, frames, order.size, noise)
+
+    @property
+    def _cell(self) -> int:
+        return self.tokenizer.grid.space_factor if self.tokenizer else 1

@@ -1,0 +1,219 @@
+"""The stages that read the masks, and learn to draw them from the frames that have one.
+
+The segmenter then outlines every frame of every clip, so that all of them teach the generator to fit a given mask.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onetake.conditioning.masks import Masks
+from onetake.data.batches import RepeatingBatchPlan, spread_evenly
+from onetake.data.buckets import Shape
+from onetake.data.catalog import Catalog
+from onetake.data.latent_cache import LatentClip, view_of
+from onetake.data.mask_pairs import MaskPairs
+from onetake.data.pair_augment import augmented_pair
+from onetake.data.randomness import normal, rng_at
+from onetake.data.windows import WindowedClip, cache_key
+from onetake.data.wording import counted
+from onetake.errors import DataError
+from onetake.evaluation.report import Curve
+from onetake.media import tile
+from onetake.media.overlay import overlay
+from onetake.models.generators.backbone import find_backbone
+from onetake.models.pixels import to_unit_range
+from onetake.models.segmenter import Segmenter, dice, segmentation_loss
+from onetake.models.weights import weights_digest
+from onetake.run.folder import cache_folder
+from onetake.run.opening import Run
+from onetake.run.stage import Products, Stage
+from onetake.system.progress import bar, say
+from onetake.training.checkpoints import has_checkpoint
+from onetake.training.learner import Learner
+from onetake.training.loop import Loop
+from onetake.training.task import Batch, to_device
+from onetake.training.tuning import transfer_weights
+
+logger = logging.getLogger(__name__)
+
+MOST_DEFAULT_STEPS = 4000
+VALIDATION_CLIPS, PREVIEW_CLIPS = 64, 4
+RECONSTRUCTED_SHARE = 0.25  # of the rows: generated clips come out of the tokenizer, and look like it
+
+
+class SegmenterTask:
+    name = "segmenter"
+    memory_settings = "Raise masks.train.accumulate, or start a run with a lower masks.train.batch_size."
+
+    def __init__(
+        self, run: Run, products: Products, pairs: MaskPairs, clips: Sequence[WindowedClip], values: list[int]
+    ) -> None:
+        assert products.tokenizer is not None
+        self.settings, self.seed, self.device = run.config.masks.train, run.config.seed, run.devices.device
+        self.tokenizer, self.pairs, self.values = products.tokenizer, pairs, values
+        self.clips = [clip for clip in clips if clip.entry.split == "train"]
+        self.held_out = spread_evenly([clip for clip in clips if clip.entry.split == "val"], VALIDATION_CLIPS)
+        shapes = [Shape(1, *clip.size) for clip in self.clips]
+        self.plan = RepeatingBatchPlan(shapes, self.settings.batch_size, self.seed)
+
+    def rows(self, step: int) -> int:
+        return len(self.plan.batch(step))
+
+    def load(self, step: int, rows: range) -> Batch:
+        members, grid, loaded = self.plan.batch(step), self.tokenizer.grid, defaultdict(list)
+        for row in rows:
+            rng, clip = rng_at(self.seed, self.name, step, row), self.clips[members[row]]
+            pictures, classes = self.pairs.classes(clip, self.values)
+            frame, cells = int(rng.integers(len(pictures))), [side // grid.space_factor for side in clip.size]
+            picture, shares = augmented_pair(pictures[frame], classes[frame], len(self.values), rng)
+            loaded["pictures"].append(picture)
+            loaded["shares"].append(shares)
+            loaded["noise"].append(torch.from_numpy(normal(rng, grid.latent_channels, 1, *cells)))
+            loaded["reconstructed"].append(torch.tensor(rng.random() < RECONSTRUCTED_SHARE))
+        return {name: torch.stack(each) for name, each in loaded.items()}
+
+    def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
+        rows, batch = batch["reconstructed"].nonzero()[:, 0].to(self.device), to_device(batch, self.device)
+        pictures = batch["pictures"]
+        if len(rows):
+            latents = self.tokenizer.encode(pictures[rows, :, None])
+            decoded = self.tokenizer.decode(latents, 1, noise=batch["noise"][rows])
+            pictures = pictures.index_copy(0, rows, decoded[:, :, 0].float())
+        loss = segmentation_loss(learner.wrapped(pictures), batch["shares"])
+        return {"objective": loss, "loss": loss}
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        scores = [dice(*self._outlined(network, clip)[1:]) for clip in self.held_out]
+        return {"val_loss": 1 - float(np.mean(scores))} if scores else {}
+
+    def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
+        """The given masks above, and the drawn ones below."""
+        clips = self.held_out or self.clips
+        shown = spread_evenly([clip for clip in clips if clip.size == clips[0].size], PREVIEW_CLIPS)
+        found = [self._outlined(network, clip) for clip in shown]
+        return tile([overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found], len(found)), None
+
+    def publish(self, network: nn.Module) -> None:
+        """The generator's stage stores it, as a part of the model."""
+
+    def _outlined(self, network: Any, clip: WindowedClip) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The outlined frames (N, H, W, C), the network's classes, and the given ones."""
+        pictures, classes = self.pairs.classes(clip, self.values)
+        return pictures.movedim(1, -1).numpy(), network.outline(pictures), classes.numpy()
+
+
+def read_masks(run: Run, products: Products) -> None:
+    """Before anything is trained, so that a bad mask costs no time."""
+    config, begun = run.config, run.record.spec
+    if not config.masks.time_share:
+        return
+    if lost := [str(c.entry.mask) for c in products.clips if c.entry.mask and not c.entry.mask_file]:
+        logger.warning("%s Their clips train without.", counted("mask", "excluded or unreadable", lost))
+    clips, masks = [clip for clip in products.clips if clip.entry.mask_file], begun and begun.masks
+    if not (masks or clips):
+        return
+    if not masks and has_checkpoint(run.folder, "generator"):
+        logger.warning(
+            "This run began without masks, and goes on without. To use them, give another --out and --init %s.",
+            run.folder,
+        )
+        return
+    pairs = _pairs(run)
+    run.devices.on_first(lambda: pairs.fill(clips, config.data))
+    counts = {clip.entry.name: len(pairs.read(clip)[0]) for clip in clips}
+    clips = [clip for clip in clips if counts[clip.entry.name]]
+    if not (training := [clip for clip in clips if clip.entry.split == "train"]):
+        raise DataError(
+            "No training clip has a mask with anything drawn in it. Check them with `onetake inspect`, and "
+            "store small class numbers as mkv, PNG or NIfTI, which a lossy video loses. Or start a run "
+            "without masks: --set masks.time_share=0."
+        )
+    share = config.masks.share if find_backbone(config.model).TAKES_MASKS else 0
+    masks = masks or Masks(values=pairs.find_values(training), share=share)
+    for clip in clips:  # an unknown class is refused now, and not when its clip's turn comes
+        pairs.classes(clip, masks.values)
+    colours = ", ".join(f"#{value:06x}" for value in masks.values)
+    say(
+        f"Learning the classes {', '.join(map(str, masks.numbers))}"
+        f"{f' (stored as {colours})' * (masks.numbers != masks.values)} from "
+        f"{sum(counts[clip.entry.name] for clip in training):,} outlined frames of {len(training):,} clips."
+    )
+    products.masks, products.outlined = masks, clips
+
+
+def _pairs(run: Run) -> MaskPairs:
+    return MaskPairs(cache_folder(run.config.cache, run.folder) / "masks")
+
+
+def fit_segmenter(run: Run, products: Products) -> None:
+    config, devices, masks = run.config, run.devices, products.masks
+    assert products.spec is not None
+    if not masks:
+        return
+    products.spec = run.record.spec = products.spec.model_copy(update={"masks": masks})
+    run.save_record()
+    task = SegmenterTask(run, products, _pairs(run), products.outlined, masks.values)
+    learner = Learner(_first_network(run, masks), task.settings, devices, sharded=False)
+    steps = task.settings.steps or (None if config.minutes else min(config.train.steps or 1, MOST_DEFAULT_STEPS))
+    trained: Any = Loop(task, learner, run.budget(steps, config.masks.time_share), run).train()
+    products.segmenter = trained.to(devices.device)
+    if masks.share:
+        products.latents = _outline_all(run, products, trained)
+
+
+def _first_network(run: Run, masks: Masks) -> Segmenter:
+    config = run.config
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config.seed)
+        network = Segmenter.for_size(config.data.channels, len(masks.values), config.masks.width, config.data.size)
+    initial = None if has_checkpoint(run.folder, SegmenterTask.name) else run.initial()
+    if initial and initial.segmenter and initial.spec.masks and initial.spec.masks.values == masks.values:
+        say(f"Segmenter from {config.init}. {transfer_weights(initial.segmenter, network)}")
+    return network
+
+
+def _outline_all(run: Run, products: Products, segmenter: Segmenter) -> list[LatentClip]:
+    """Cache the masks of each entry's frames beside its latents."""
+    digest, devices = weights_digest(segmenter.state_dict()), run.devices
+    coded = [replace(c, mask_keys=tuple(cache_key(key, digest) for key in c.keys)) for c in products.latents]
+    own = list(zip(products.clips, coded, strict=True))[devices.rank :: devices.count]
+    present = run.latents.intact(key for _, each in own for key in each.mask_keys)
+    missing = [(c, view, key) for c, each in own for view, key in enumerate(each.mask_keys) if key not in present]
+    with bar("Outlining") as advance, devices.autocast():
+        for done, (clip, view, key) in enumerate(missing, start=1):
+            pixels, starts = view_of(clip, view, run.frames, run.config.data)
+            classes = segmenter.segment(to_unit_range(pixels.to(devices.device))[None])[0]
+            run.latents.write(key, {"classes": classes.cpu(), "starts": torch.tensor(starts)})
+            advance(done, len(missing))
+    devices.total(len(missing))  # waits for the other processes' entries
+    return coded
+
+
+def _plan(run: Run) -> str:
+    entries = run.data.entries if isinstance(run.data, Catalog) else []
+    if not (count := sum(bool(entry.mask_file) for entry in entries)):
+        return ""
+    if not run.config.masks.time_share:
+        return "off, so the masks are not used"
+    return f"learns from the masks of {count:,} clips; a clip's blank frames count as not outlined"
+
+
+def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [f"Its masks match the held-out clips' own at Dice {1 - rows[-1]['val_loss']:.2f}."]
+
+
+MASKS = Stage("masks", read_masks)
+SEGMENTER = Stage(
+    SegmenterTask.name,
+    fit_segmenter,
+    _plan,
+    [Curve("1 - Dice", {"val_loss": "held out"}, "log", "How far drawn masks are from given ones. It should fall.")],
+    _summary,
+)
