@@ -35,9 +35,13 @@ class SampleOptions(ImportOptions):
     balance: list[str] = field(default_factory=list)
     """A column whose values each get equally many independent clips. Repeat it for several."""
     from_: Path | None = None
-    """A clip to complete."""
+    """A clip to complete, or with --strength to edit."""
     keep: str | None = None
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
+    strength: float | None = None
+    """Edit the whole --from clip, from 0 (keep it) to 1 (ignore it). Try 0.5."""
+    loop: bool = False
+    """Make each clip's end run into its start."""
     mask: Path | None = None
     """A file of class masks that the clips must fit. Its blank frames are left to the model."""
     no_copies: bool = False

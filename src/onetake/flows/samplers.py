@@ -31,14 +31,15 @@ def heun(u: Velocity, z: Tensor, t: float, step: float) -> Tensor:
 SOLVERS = {solver.__name__: solver for solver in (jump, euler, midpoint, heun)}
 
 
-def integrate(u: Velocity, noise: Tensor, steps: int, solver: str) -> Tensor:
+def integrate(u: Velocity, noise: Tensor, steps: int, solver: str, start: float = 1) -> Tensor:
+    """From t = `start`, where the flow is at `noise`, to t = 0."""
     if solver not in SOLVERS:
         raise ConfigError(f"Unknown solver '{solver}'. {known_names(solver, SOLVERS)}")
     if steps < 1:
         raise ConfigError(f"steps must be at least 1, not {steps}.")
     z = noise
     for index in range(steps):
-        z = SOLVERS[solver](u, z, 1 - index / steps, 1 / steps)
+        z = SOLVERS[solver](u, z, start * (1 - index / steps), start / steps)
     return z
 
 

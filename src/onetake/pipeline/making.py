@@ -18,7 +18,9 @@ from onetake.flows.batch import Network
 from onetake.models.pixels import to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline import loops
 from onetake.pipeline.completion import decode_with_observed
+from onetake.pipeline.edits import Edit, decode_with_detail, window_of
 from onetake.pipeline.given_masks import with_given
 from onetake.pipeline.limits import finite
 from onetake.pipeline.output import VideoOutput
@@ -38,6 +40,8 @@ class Order:
     pictures: Mapping[int, Tensor] = field(default_factory=dict)  # observed, each (C, 1, H, W)
     masks: Tensor | None = None  # from `fitted_masks`
     further: Mapping[str, Any] = field(default_factory=dict)  # the other conditions, by name
+    edit: Edit | None = None
+    loop: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Maker:
         pieces, drawn = [], []
         for start in range(0, len(indices), batch):
             rngs = [rng_at(self.order.seed, "noise", index) for index in indices[start : start + batch]]
-            clips = finite(self._generate(rngs, conditions[start : start + batch]))
+            clips = finite(self._clips(rngs, conditions[start : start + batch]))
             pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
             if self.segmenter:
                 drawn.append(self.segmenter.segment(clips).cpu().numpy())
@@ -67,9 +71,16 @@ class Maker:
             masks = with_given(np.concatenate(drawn), self.order.masks, spec.masks.numbers)
         return VideoOutput(result, None, conditions, spec.fps, list(indices), masks)
 
-    def _generate(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]]) -> Tensor:
+    def _clips(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]]) -> Tensor:
+        order, frames = self.order, self.order.frames
+        if order.loop and not order.edit:
+            frames = loops.frames_to_make(frames, self.sampler.spec.window)
+        clips = self._generate(rngs, labels, frames)
+        return torch.stack([loops.closed(clip, order.frames) for clip in finite(clips)]) if order.loop else clips
+
+    def _generate(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]], frames: int) -> Tensor:
         """Each window is shown the end of the one before, and fades in over it."""
-        spec, order, frames = self.sampler.spec, self.order, self.order.frames
+        spec, order = self.sampler.spec, self.order
         overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
         if frames > spec.window and not (overlap and spec.observe.share):
             raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
@@ -109,10 +120,18 @@ class Maker:
             given[Masks.NAME] = F.pad(order.masks[start : start + frames], (0, width, 0, height), "replicate")
         stills = [tokenizer.encode(frame) if tokenizer else frame for frame in shown.values()]
         observed = Stills(list(shown), torch.cat(stills, dim=2)) if shown else None
+        edit = source = None
+        if order.edit and tokenizer:
+            source = window_of(order.edit.source, start, frames).expand(len(noise), -1, -1, -1, -1)
+            if not order.edit.strength:
+                return source
+            edit = Edit(tokenizer.encode(source[:1]), order.edit.strength)
         with autocast(self.device, self.dtype):
-            latents = self.sampler(self.generator, noise, frames, observed, **given)
+            latents = self.sampler(self.generator, noise, frames, observed, edit, **given)
         if not tokenizer:
             return latents
+        if edit and source is not None:
+            return decode_with_detail(tokenizer, latents, noise, source[:1], *edit)
         if shown and self.sampler.spec.observe.exact:
             return decode_with_observed(tokenizer, latents, noise, frames, shown)
         return tokenizer.decode(latents, frames, order.size, noise)

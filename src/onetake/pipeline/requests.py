@@ -25,7 +25,7 @@ class Observed:
     observed: dict[int, np.ndarray]
     frames: int | None
     fps: float | None = None
-    pictures: Sequence[np.ndarray] = ()  # the whole clip that they are from
+    pictures: Sequence[np.ndarray] = ()  # the whole clip that they are from, or that is edited
 
 
 def parse_conditions(assignments: Sequence[str]) -> list[dict[str, str | float]]:
@@ -79,6 +79,10 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
     (source, info), keep = find_clip(options.from_), options.keep or "first"
     clip = read_whole(source, cut_to_scan(source, info) if spec.auto_crop else info)
     pictures = _cropped(clip.frames, spec.crop)
+    if options.strength is not None:
+        if options.keep:
+            raise ConfigError("--keep completes a clip, and --strength edits all of it. Leave one out.")
+        return Observed({}, options.frames or len(pictures), clip.fps, list(pictures))
     if keep.startswith("every"):
         frames = options.frames or len(pictures)
         indices = parse_keep(keep, min(frames, len(pictures)))

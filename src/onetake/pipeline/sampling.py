@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from onetake.conditioning import Request
@@ -11,6 +12,7 @@ from onetake.errors import ConfigError, known_names
 from onetake.flows.batch import Network
 from onetake.flows.objectives import build_flow
 from onetake.flows.samplers import integrate
+from onetake.pipeline.edits import Edit, starting_point
 from onetake.pipeline.spec import ModelSpec
 
 
@@ -36,19 +38,28 @@ class Sampler:
         return cls(spec, flow.DEFAULT_STEPS if steps is None else steps, solver or flow.SOLVERS[0], guidance)
 
     def __call__(
-        self, network: Network, noise: Tensor, frames: int, observed: Stills | None, **given: Any
+        self, network: Network, noise: Tensor, frames: int, observed: Stills | None, edit: Edit | None = None, **given: Any
     ) -> Tensor:
         """Unit noise (B, C, T', H, W) to latents. `given` holds the other conditions by name."""
         spec, flow, builder = self.spec, build_flow(self.spec.flow), self.spec.builder
         if observed:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
         values = builder.of_request(Request(noise, frames, given, spec.layout, spec.labels.category_counts))
+        z, t = noise * spec.flow.noise_std, 1.0
+        if edit:
+            source = spec.standardise(edit.source)
+            z, t = starting_point(source, z, edit.strength)
+            if spec.phases:  # the motion keeps its timing
+                phase = values[spec.phases.NAME]
+                values[spec.phases.NAME] = phase.where(phase.isnan(), spec.phases.of_latents(source[0].cpu()))
+            if spec.clusters:  # one that was drawn could contradict the source
+                values[spec.clusters.NAME] = torch.full_like(values[spec.clusters.NAME], torch.nan)
         inputs, unconditional = builder.inputs(values)
         if self.guidance == 1:
             u = flow.field(network, inputs)
         else:
             u = flow.guided_field(network, inputs, unconditional, self.guidance)
-        latents = integrate(u, noise * spec.flow.noise_std, self.steps, self.solver)
+        latents = integrate(u, z, self.steps, self.solver, t)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])

@@ -23,6 +23,8 @@ from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
 from onetake.pipeline.dataset import SyntheticClips
 from onetake.pipeline.limits import check_area, check_counts
+from onetake.pipeline.edits import DEFAULT_STRENGTH, Edit, checked_source
+from onetake.pipeline.loops import FEWEST_FRAMES
 from onetake.pipeline.making import Maker, Order
 from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.output import Make, Screen, VideoOutput
@@ -83,13 +85,16 @@ class VideoPipeline(DiffusionPipeline):
         balance: str | Sequence[str] = (),
         no_copies: bool = False,
         mask: np.ndarray | None = None,
+        source: np.ndarray | None = None,
+        strength: float | None = None,
+        loop: bool = False,
         **further: Any,
     ) -> VideoOutput:
         """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
 
         conditions: labels for all clips, or a list with one mapping per clip. None as a value means
-            unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`
-            or `mask`.
+            unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`,
+            `mask` or `source`.
         frames: by default the trained window. Longer clips continue from their own last frames.
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
@@ -97,13 +102,20 @@ class VideoPipeline(DiffusionPipeline):
         balance: columns whose values each get equally many clips.
         no_copies: make a clip again while it looks like a training clip, or like `observed`.
         mask: uint8 (T, H, W) class numbers that the clips must fit. Blank frames are left to the model.
+        source, strength: a uint8 (T, H, W, C) clip to edit, from 0 (keep it) to 1 (ignore it). By default 0.5.
+        loop: each clip's end runs into its start.
         further: the model's other conditions, by name.
         """
         sampler = Sampler.checked(self.spec, steps, solver, guidance)
         classes = None if mask is None else checked_masks(mask, self.spec)
+        source = checked_source(source, strength, frames)
+        clips = [each for each in (source, classes) if each is not None]
         if frames is None:
-            frames = self.spec.window if classes is None else len(classes)
-        size = self._checked_size(size, [*(observed or {}).values(), *([] if classes is None else classes)])
+            frames = len(clips[0]) if clips else self.spec.window
+        size = self._checked_size(size, [*(observed or {}).values(), *(each[0] for each in clips)])
+        edit = self._fit_source(source, DEFAULT_STRENGTH if strength is None else strength, size, observed)
+        if loop:
+            self._check_loop(frames, is_timed=bool(observed) or classes is not None)
         per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
         if count is None:
             count = len(indices) if indices is not None else len(per_clip) or 1
@@ -122,7 +134,7 @@ class VideoPipeline(DiffusionPipeline):
         rows = schema.rows_for(per_clip or [shared], balance, count)
         labels = [rows[place % len(rows)] for place in range(count)]
         schema.warn_outside_range(labels)
-        if observed or classes is not None:  # a drawn label could contradict them
+        if observed or edit or classes is not None:  # a drawn label could contradict them
             labels = [dict.fromkeys(schema.names) | given for given in labels]
         drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
         for given, i in zip(labels, indices, strict=True):
@@ -130,9 +142,10 @@ class VideoPipeline(DiffusionPipeline):
         labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
         pictures = self._fit_observed(observed or {}, frames, size)
         masks = None if classes is None else fitted_masks(classes, frames, size)
-        make: Make = self._maker(sampler, Order(int(seed), frames, size, pictures, masks, further))
+        make: Make = self._maker(sampler, Order(int(seed), frames, size, pictures, masks, further, edit, loop))
         if no_copies:
-            make = self._screened(make, [to_pictures(each)[0] for each in pictures.values()])
+            real = [edit.source[0]] if edit else pictures.values()
+            make = self._screened(make, [frame for each in real for frame in to_pictures(each)])
         return make(conditions=labels, indices=indices)
 
     def dataset(
@@ -193,6 +206,29 @@ class VideoPipeline(DiffusionPipeline):
                 else "a cut or distorted scene",
             )
         return size
+
+    def _fit_source(
+        self, source: np.ndarray | None, strength: float, size: tuple[int, int], observed: object
+    ) -> Edit | None:
+        if source is None or strength == 1:
+            return None
+        if not self.tokenizer:
+            raise ConfigError("An edit needs a tokenizer to encode its clip. Give --tokenizer.")
+        if observed:
+            raise ConfigError("An edit changes all of its clip's frames. Leave the observed ones out.")
+        fitted = from_pictures(fit_frames(source, size, self.tokenizer.grid.channels))
+        return Edit(fitted[None].to(self.device), float(strength))
+
+    def _check_loop(self, frames: int, is_timed: bool) -> None:
+        if not self.tokenizer:
+            raise ConfigError("A loop is closed in pixels, and this model has no tokenizer. Give --tokenizer.")
+        if frames < FEWEST_FRAMES:
+            raise ConfigError(f"A loop needs at least {FEWEST_FRAMES} frames, and this clip has {frames}.")
+        if is_timed:
+            raise ConfigError(
+                "A loop moves its frames in time, so it cannot hold observed frames or fit a mask. "
+                "Leave one out, or edit the clip with --strength."
+            )
 
     def _fit_observed(
         self, observed: Mapping[int, np.ndarray], frames: int, size: tuple[int, int]

@@ -69,7 +69,8 @@ def file_name(order: Order) -> str:
     parts = [f"{safe(name)}-{safe(value)}" for name, value in order.stated]
     while len("_".join(parts).encode()) > MAX_NAME_BYTES:
         parts.pop(len(parts) // 2)  # the first labels and the seed stay longest
-    return "_".join(["completed" if order.source else "clip", *parts]) + ".mp4"
+    kind = "edited" if "source" in order.keywords else "completed" if order.source else "clip"
+    return "_".join([kind, *parts]) + ".mp4"
 
 
 def _encoded(frames: np.ndarray, fps: float | None, scratch: Path) -> str:

@@ -10,11 +10,14 @@ from statistics import median
 from typing import Any
 
 import gradio as gr
+import numpy as np
 
 from onetake.conditioning.labels import LabelColumn
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError, OnetakeError
 from onetake.pipeline import ModelSpec
+from onetake.pipeline.edits import DEFAULT_STRENGTH
+from onetake.pipeline.loops import FEWEST_FRAMES
 from onetake.pipeline.requests import Observed, read_given_masks, read_observed
 from onetake.playground.gate import MAX_UPLOAD
 
@@ -27,6 +30,7 @@ KEEP_CHOICES = {
     "Every 2nd frame": "every:2",
     "Every 4th frame": "every:4",
 }
+EDIT = "None: edit the whole clip"
 
 
 @dataclass
@@ -84,6 +88,16 @@ def length(spec: ModelSpec) -> Iterator[Control]:
     yield Control([slider], apply)
 
 
+def loop(spec: ModelSpec) -> Iterator[Control]:
+    def apply(order: Order, is_ticked: bool | None) -> None:
+        if is_ticked:
+            order.keywords["loop"] = True
+            order.stated.append(("loop", "yes"))
+
+    if spec.window >= FEWEST_FRAMES:
+        yield Control([gr.Checkbox(False, label="Loop")], apply)
+
+
 def seed(spec: ModelSpec) -> Iterator[Control]:
     hint = "The same seed gives the same clip."
     with gr.Row(elem_id="seed"):
@@ -101,24 +115,32 @@ def seed(spec: ModelSpec) -> Iterator[Control]:
 def completion(spec: ModelSpec) -> Iterator[Control]:
     if not spec.observe.share or spec.window == 1:
         return
-    with gr.Accordion("Complete a clip of your own", elem_id="completion"):
+    with gr.Accordion("Complete or edit a clip of your own", elem_id="completion"):
         upload = gr.File(label=f"Video or DICOM, up to {MAX_UPLOAD // 2**20} MB", height=150)
         keep = gr.Dropdown(
-            list(KEEP_CHOICES),
+            [*KEEP_CHOICES, EDIT],
             value=next(iter(KEEP_CHOICES)),
             label="Frames to keep",
             info="The model makes the rest. You can also type frame numbers, such as 0, 4, 8.",
             allow_custom_value=True,
         )
+        hint = "For an edit: 0 keeps your clip, and 1 ignores it."
+        slider = gr.Slider(0, 1, DEFAULT_STRENGTH, step=0.05, label="Strength", info=hint, buttons=[])
     read = lru_cache(maxsize=1)(partial(_read_upload, spec))  # so that a slider does not wait for decoding
 
-    def apply(order: Order, file: Path | None, typed: str | None) -> None:
-        if file:
+    def apply(order: Order, file: Path | None, typed: str | None, strength: float | None) -> None:
+        if file and typed == EDIT:
+            order.source = read(file, typed, order.keywords["frames"])
+            pictures = order.source.pictures[: order.keywords["frames"]]
+            _take_length(order, len(pictures), "upload")
+            order.keywords |= {"source": np.stack(pictures), "strength": _allowed(strength, slider, order)}
+            order.stated.append(("strength", _written(order.keywords["strength"])))
+        elif file:
             order.source = read(file, (typed or "").strip(), order.keywords["frames"])
             order.keywords["observed"] = order.source.observed
             order.stated.append(("real frames", str(len(order.source.observed))))
 
-    yield Control([upload, keep], apply)
+    yield Control([upload, keep, slider], apply)
 
 
 def masks(spec: ModelSpec) -> Iterator[Control]:
@@ -150,7 +172,7 @@ def masks(spec: ModelSpec) -> Iterator[Control]:
     yield Control([upload], apply)
 
 
-CONTROLS = (labels, guidance, length, seed, masks, completion)  # from the top of the page down
+CONTROLS = (labels, guidance, length, loop, seed, completion, masks)  # from the top of the page down
 
 
 def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
@@ -223,6 +245,8 @@ def _naming_upload(file: Path, typed: str = "") -> Iterator[None]:
 
 def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observed:
     with _naming_upload(file, typed):
+        if typed == EDIT:
+            return read_observed(SampleOptions(from_=file, strength=DEFAULT_STRENGTH), spec)
         source = read_observed(
             SampleOptions(from_=file, keep=KEEP_CHOICES.get(typed, typed), frames=frames), spec
         )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from onetake.run.findings import public_evaluation
 from onetake.run.screening import RunScreen
 from onetake.system.progress import bar, say
 from onetake.workflows.load import load
+from onetake.workflows.sample_edits import has_comparisons, write_comparisons
 from onetake.workflows.sample_folder import SampleFolder
 from onetake.workflows.sample_journal import Row
 
@@ -72,7 +74,9 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     pictures, digest = [(i, picture.tobytes()) for i, picture in source.observed.items()], model_digest(pipe)
     balance = [options.balance] * bool(options.balance)
     # What the first release did not have counts only where it is used, so that its folders still continue.
-    later: dict[str, Any] = {name: value for name, value in {"mask": mask}.items() if value is not None}
+    edited = np.stack(source.pictures) if source.pictures and not source.observed else None
+    later: dict[str, Any] = {"mask": mask, "source": edited, "strength": options.strength, "loop": options.loop or None}
+    later = {name: value for name, value in later.items() if value is not None}
     asked = (request, sweep, pictures, options.format, options.no_copies, digest, *balance)
     fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()))
     request |= later
@@ -87,7 +91,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         per_call = CLIPS_PER_CALL if siblings == 1 else siblings
         for start in range(0, total, per_call):
             numbers = range(start, min(start + per_call, total))
-            if not folder.has(numbers):
+            if not (folder.has(numbers) and (edited is None or has_comparisons(out, numbers))):
                 conditions = [rows[number % len(rows)] for number in numbers]
                 yield numbers, make(conditions=conditions, indices=[n // siblings for n in numbers])
 
@@ -97,6 +101,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         if noise_column:
             columns = [row | {noise_column: i} for row, i in zip(columns, made.indices, strict=True)]
         folder.write(numbers, made, columns, source.fps or made.fps)
+        if edited is not None and made.frames is not None:
+            write_comparisons(out, numbers, edited, made.frames, source.fps or made.fps)
         return numbers.stop
 
     evaluation = public_evaluation(Path(model).expanduser(), pipe)
@@ -106,6 +112,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         "noise_column": noise_column,
         "siblings": siblings,
         "is_observed": bool(source.observed),
+        "is_edited": edited is not None,
         "findings": evaluation.summary if evaluation else [],
         "label_warnings": warnings,
     }
@@ -125,7 +132,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
 
 
 def _content(value: object) -> object:
-    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+    return (value.shape, sha256(value.tobytes()).digest()) if isinstance(value, np.ndarray) else value
 
 
 def _warn_of(
@@ -134,6 +141,8 @@ def _warn_of(
     """Returns what the card must say too: which of the labels that were asked for have no effect."""
     if source.observed:
         logger.warning("These clips hold frames of the --from clip, so they show its patient or subject.")
+    elif source.pictures:
+        logger.warning("These clips are edits of the --from clip, so they show its patient or subject.")
     for name in pipe.spec.labels.private_names:
         logger.warning(
             "The column '%s' of labels.csv may name real people. Remove it before you share.", name
@@ -167,6 +176,8 @@ def _described(
         "Steps": options.steps or pipe.spec.default_steps,
         "Solver": options.solver,
         "Guidance": f"{options.guidance:g}",
+        "Strength of the edit": options.strength,
+        "Loops": "yes" if options.loop else None,
         "Masks": pipe.spec.masks and ("given, where outlined" if options.mask else "drawn by the model"),
         "Balanced over": ", ".join(options.balance) or None,
         "Device": pipe.device.type,
