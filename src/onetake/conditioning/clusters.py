@@ -72,7 +72,7 @@ class Clusters(Condition):
         return {self.COLUMN: self.most}
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
-        is_shown = _is_shown(example.layout, {name: value[None] for name, value in earlier.items()})
+        is_shown = are_shown(example.layout, {name: value[None] for name, value in earlier.items()})
         return torch.tensor([torch.nan if is_shown else float(self._number(example))])
 
     def _number(self, example: Example) -> int:
@@ -80,7 +80,7 @@ class Clusters(Condition):
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         picked = self.pick(request.noise, earlier[LabelSchema.NAME], request.categories)
-        return picked.masked_fill(_is_shown(request.layout, earlier), torch.nan)[:, None]
+        return picked.masked_fill(are_shown(request.layout, earlier), torch.nan)[:, None]
 
     def pick(self, noise: Tensor, labels: Tensor, category_counts: Sequence[int]) -> Tensor:
         """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
@@ -141,7 +141,7 @@ def assign_clusters(
     return dict(zip(keys, np.where(known >= 0, known, nearest).tolist(), strict=True))
 
 
-def _is_shown(layout: ObservedLayout, values: Values) -> Tensor:
+def are_shown(layout: ObservedLayout, values: Values) -> Tensor:
     """(B,): whether a row is given frames or masks."""
     is_shown = layout.shown(values[ObservedFrames.NAME]).flatten(1).any(1)
     return is_shown | Masks.are_given(values[Masks.NAME]) if Masks.NAME in values else is_shown

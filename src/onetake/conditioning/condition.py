@@ -54,7 +54,10 @@ class Condition(Settings):
 
     @property
     def label_columns(self) -> dict[str, int]:
-        """If it joins the backbone's `labels`: each column's name, with its categories or 0 for a number."""
+        """If it joins the backbone's `labels`: each column's name, with its categories or 0 for a number.
+
+        -n is a vector of n numbers.
+        """
         return {}
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:

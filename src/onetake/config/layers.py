@@ -17,6 +17,7 @@ DATA_FLAGS = {each.name: f"data.{each.name}" for each in fields(DataOptions)}
 FLAGS = {
     **DATA_FLAGS,
     "condition": "data.condition",
+    "caption": "data.caption",
     "size": "data.size",
     "frames": "data.frames",
     "fps": "data.fps",

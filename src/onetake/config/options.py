@@ -39,6 +39,8 @@ class DataOptions:
 class TrainOptions(DataOptions):
     condition: list[str] = field(default_factory=list)
     """A column that steers the generator. Repeat it for several."""
+    caption: str | None = None
+    """A column of free text, for --prompt. By default the .txt files beside the clips, if there are any."""
     size: int | None = None
     """Side of a square of the wanted area, in pixels. Aspect ratios are kept."""
     frames: int | None = None

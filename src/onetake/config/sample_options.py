@@ -27,11 +27,13 @@ class SampleOptions(ImportOptions):
     solver: str | None = None
     """jump, euler, midpoint or heun."""
     guidance: float = 1.0
-    """How strongly to follow the labels. 1 is as trained."""
+    """How strongly to follow the labels and the prompt. 1 is as trained."""
     seed: int = 0
     """Clip i depends on the seed and on i."""
     with_: list[str] = field(default_factory=list)
     """COLUMN=VALUE, or COLUMN=FIRST:LAST:N for a sweep. Other labels are drawn as in the training data."""
+    prompt: str | None = None
+    """What the clips should show, for a model that was trained with captions."""
     balance: list[str] = field(default_factory=list)
     """A column whose values each get equally many independent clips. Repeat it for several."""
     from_: Path | None = None

@@ -59,6 +59,8 @@ class DataSettings(Settings):
     """A pattern that takes columns from the paths, such as `patient_{patient}_{site}`."""
     masks: str | None = None
     """A pattern that names each clip's mask, such as `{stem}_gt`."""
+    caption: str | None = None
+    """A column of free text. By default a clip's caption is the `.txt` file of its name, if there is one."""
     condition: list[str] = []
     """Columns of the table that steer the generator."""
     group: str | None = None
@@ -300,6 +302,8 @@ class FinishingSettings(Settings):
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     flow_weight: NonNegativeFloat = 2.0
     """Weight of the generator's own loss, which keeps completion and sampling in several steps."""
+    edit_share: Share = 0.0
+    """Share of its plain rows that edit a training clip to another clip's labels, which teaches edits."""
     train: TrainSettings = TrainSettings()
     """Its training. Without `minutes`, `steps` defaults to a tenth of the generator's, up to 2,000."""
 
@@ -313,6 +317,13 @@ class MaskSettings(Settings):
     """Channels of the segmenter's finest level."""
     train: TrainSettings = TrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 4,000."""
+
+
+class TextSettings(Settings):
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The Hub id of the frozen network that reads captions and prompts."""
+    share: Share = 0.9
+    """Share of the generator's rows that are given their caption. 0 leaves the captions unused."""
 
 
 class RunConfig(Settings):
@@ -356,6 +367,7 @@ class RunConfig(Settings):
     train: TrainSettings = TrainSettings()
     finishing: FinishingSettings = FinishingSettings()
     masks: MaskSettings = MaskSettings()
+    text: TextSettings = TextSettings()
 
     @property
     def trainings(self) -> dict[str, TrainSettings]:

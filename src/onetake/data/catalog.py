@@ -42,6 +42,7 @@ class Entry:
     group: str = ""  # the clips of one stay on one side of a split that is drawn
     mask: str | None = None  # named like a clip
     mask_file: MaskFile | None = None  # None if that mask is excluded or cannot be read
+    caption: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def build_catalog(
     memory = ProbeIndex(index, path if path.is_dir() else path.parent)
     found = gather(path, data, columns, memory.peek)
     label = partial(
-        label_from, sources=found.sources, columns=columns, group=data.group, val_fraction=data.val_fraction
+        label_from, sources=found.sources, columns=columns, group=data.group, val_fraction=data.val_fraction, caption=data.caption
     )
     if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
         label(list(found.named), strict=False)
@@ -94,17 +95,21 @@ def build_catalog(
         for name, mask in masks.items()
         if mask in probed
     }
+    captions = {name: found.captions.get(name, own) for name, own in zip(names, labelling.captions, strict=True)}
     entries = [
         Entry(
             *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
             mask=masks.get(name),
             mask_file=mask_files.get(name),
+            caption=captions[name],
         )
         for name, labels, split, group in rows
     ]
 
     readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
     readings += [f"{len(masks):,} of {len(entries):,} clips have a mask."] * bool(masks)
+    if beside := sum(name in found.captions for name in names):
+        readings.append(f"{beside:,} of {len(entries):,} clips have a caption, in the .txt file of their name.")
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))

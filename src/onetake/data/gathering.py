@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from onetake.config.schema import DataSettings
+from onetake.data.captions import captions_beside
 from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
 from onetake.data.labels.joining import Sources
 from onetake.data.labels.matching import find_table
@@ -33,6 +34,7 @@ class Gathered:
     skipped: list[Skipped]
     sources: Sources  # of labels
     masks: dict[str, str]  # by clip, the file that `data.masks` names
+    captions: dict[str, str]  # by clip, from text files
     readings: list[str]
     notes: list[str]
 
@@ -54,11 +56,13 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     masks = _masks_by_pattern(data.masks, list(named), files)
     named = _with_listed_stills(named, tables.masks | set(masks.values()), root, [])
     sidecars = read_sidecars(root, found.texts) if data.use_layout else []
+    texts = found.texts if data.use_layout and not data.caption else []
+    captions = captions_beside(root, list(named), texts, {sidecar.name for sidecar in sidecars})
     of_frames = {name for name, source in named.items() if source.files and source.path != root}
     sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
     notes += [f"{folder} holds generated clips, which are taken as real ones." for folder in found.samples]
-    return Gathered(named, found.skipped, sources, masks, readings, notes)
+    return Gathered(named, found.skipped, sources, masks, captions, readings, notes)
 
 
 def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
@@ -98,7 +102,7 @@ def _find_tables(
     given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
     if not given and not (data.use_layout and path.is_dir()):
         given = list(filter(None, [find_table(path)]))
-    known = [*(columns or ()), *filter(None, (data.group, data.file_column))]
+    known = [*(columns or ()), *filter(None, (data.group, data.file_column, data.caption))]
     if data.use_layout:
         return link_tables(read_tables(root, given, texts, known), names, files, patients, data.file_column)
     tables = link_tables(read_given(given, known), names, [], {}, data.file_column)

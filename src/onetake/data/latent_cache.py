@@ -32,6 +32,7 @@ class LatentClip:
     frames: int  # pixel frames in each window
     cells: tuple[int, int]  # latent height and width
     mask_keys: tuple[str, ...] = ()  # beside each of `keys`, the entry with its frames' classes
+    text: Tensor | None = field(default=None, compare=False)  # its caption, as the generator is told it
 
 
 class LatentCache(Cache):

@@ -61,6 +61,8 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
     for name, chosen in (("clusters", spec.clusters), ("phases", spec.phases)):
         yield f"{name}.groups", chosen is None or _groups_fit(chosen, len(spec.labels.conditions))
     yield "phases", spec.phases is None or _phases_fit(spec.phases, channels)
+    if text := spec.text:
+        yield "text", len(text.projection) == len(text.offset) > 0 and _has_width(text.projection, len(text.projection[0]))
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
 

@@ -42,8 +42,14 @@ def window_of(video: Tensor, start: int, frames: int) -> Tensor:
 
 
 def starting_point(latents: Tensor, noise: Tensor, strength: float) -> tuple[Tensor, float]:
-    t = strength
-    return torch.lerp(latents, noise, t), t
+    """z and t, from standardised latents (..., C, T, H, W).
+
+    The motion goes first: up to a strength of 0.5 the changes over time fade out, and the mean over time,
+    which holds the anatomy, gets no noise. From there to 1 its noise fades in.
+    """
+    t, still, still_noise = 1 - (1 - strength) ** 2, latents.mean(-3, True), noise.mean(-3, True)
+    moving = max(1 - 2 * strength, 0)
+    return torch.lerp(still.lerp(latents, moving), noise - min(2 - 2 * strength, 1) * still_noise, t), t
 
 
 def decode_with_detail(
@@ -53,8 +59,9 @@ def decode_with_detail(
 
     Drawn speckle makes up the rest of that detail's variance. `coded` are the source's latents.
     """
-    shape, kept = (source.shape[2], (source.shape[3], source.shape[4])), 1 - strength
+    shape, kept = (source.shape[2], (source.shape[3], source.shape[4])), 1 - strength**2
     video = tokenizer.decode(latents, *shape)
     speckle = tokenizer.decode(latents, *shape, noise) - video
     detail = source - tokenizer.decode(coded, *shape)
+    detail = detail.mean(2, keepdim=True).lerp(detail, max(1 - 2 * strength, 0))  # it holds the old motion too
     return (video + kept * detail + (1 - kept**2) ** 0.5 * speckle).clamp(-1, 1)

@@ -30,7 +30,7 @@ class Sampler:
             raise ConfigError(f"A {flow.TITLE} has no solver '{solver}'. {known_names(solver, flow.SOLVERS)}")
         if not 0 < guidance < float("inf"):
             raise ConfigError(f"Guidance must be above 0, not {guidance}. 1 is none.")
-        if guidance != 1 and not ((spec.labels.conditions or spec.further) and spec.flow.label_dropout):
+        if guidance != 1 and not ((spec.labels.conditions or spec.further or spec.text) and spec.flow.label_dropout):
             raise ConfigError(
                 "Guidance needs a model trained with conditions and label dropout. Leave it at 1."
             )

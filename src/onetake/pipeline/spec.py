@@ -13,6 +13,7 @@ from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
 from onetake.conditioning.phases import Phases
+from onetake.conditioning.text import Text
 from onetake.config.migration import AS_IN_VERSION_1
 from onetake.config.schema import FlowSettings, Settings
 from onetake.data.whitening import Whitening
@@ -52,6 +53,7 @@ class ModelSpec(Settings):
     """The side of a pixel in millimetres: the training clips' median, if their headers gave it."""
     masks: Masks | None = None
     """The classes that the model's segmenter draws."""
+    text: Text | None = None
 
     @field_validator("further", mode="before")
     @classmethod
@@ -62,7 +64,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks")
+        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
@@ -85,7 +87,7 @@ class ModelSpec(Settings):
     @property
     def builder(self) -> InputBuilder:
         masks = self.masks if self.mask_channels else None
-        conditions = (self.observe, self.labels, masks, self.clusters, self.phases, *self.further.values())
+        conditions = (self.observe, self.labels, masks, self.clusters, self.phases, *self.further.values(), self.text)
         return InputBuilder([each for each in conditions if each is not None])
 
     @property

@@ -11,6 +11,7 @@ import torch
 from diffusers import DiffusionPipeline, ModelMixin
 from torch import Tensor
 
+from onetake.conditioning.text import Text
 from onetake.config.schema import MAX_SIDE
 from onetake.data.labels import Label
 from onetake.data.randomness import rng_at
@@ -84,6 +85,7 @@ class VideoPipeline(DiffusionPipeline):
         indices: Sequence[int] | None = None,
         balance: str | Sequence[str] = (),
         no_copies: bool = False,
+        prompt: str | None = None,
         mask: np.ndarray | None = None,
         source: np.ndarray | None = None,
         strength: float | None = None,
@@ -94,13 +96,14 @@ class VideoPipeline(DiffusionPipeline):
 
         conditions: labels for all clips, or a list with one mapping per clip. None as a value means
             unknown. Labels left out are drawn as in the training data, or stay unknown beside `observed`,
-            `mask` or `source`.
+            `prompt`, `mask` or `source`.
         frames: by default the trained window. Longer clips continue from their own last frames.
         observed: uint8 (H, W, C) pictures by frame index. They are resized to fit.
         steps, solver: by default one jump for MeanFlow, and 25 Euler steps for a linear flow.
         indices: each clip's i, instead of 0, 1, 2... Repeat one to hold noise and drawn labels fixed.
         balance: columns whose values each get equally many clips.
         no_copies: make a clip again while it looks like a training clip, or like `observed`.
+        prompt: what the clips should show, for a model that was trained with captions.
         mask: uint8 (T, H, W) class numbers that the clips must fit. Blank frames are left to the model.
         source, strength: a uint8 (T, H, W, C) clip to edit, from 0 (keep it) to 1 (ignore it). By default 0.5.
         loop: each clip's end runs into its start.
@@ -134,13 +137,15 @@ class VideoPipeline(DiffusionPipeline):
         rows = schema.rows_for(per_clip or [shared], balance, count)
         labels = [rows[place % len(rows)] for place in range(count)]
         schema.warn_outside_range(labels)
-        if observed or edit or classes is not None:  # a drawn label could contradict them
+        if observed or prompt or edit or classes is not None:  # a drawn label could contradict them
             labels = [dict.fromkeys(schema.names) | given for given in labels]
         drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
         for given, i in zip(labels, indices, strict=True):
             drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
         labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
         pictures = self._fit_observed(observed or {}, frames, size)
+        if prompt is not None:
+            further[Text.NAME] = self._encode_prompt(prompt)
         masks = None if classes is None else fitted_masks(classes, frames, size)
         make: Make = self._maker(sampler, Order(int(seed), frames, size, pictures, masks, further, edit, loop))
         if no_copies:
@@ -206,6 +211,16 @@ class VideoPipeline(DiffusionPipeline):
                 else "a cut or distorted scene",
             )
         return size
+
+    def _encode_prompt(self, prompt: str) -> Tensor:
+        if not self.spec.text:
+            raise ConfigError(
+                "This model was trained without captions, so it takes no prompt. Leave the prompt out, or "
+                "train with --caption COLUMN."
+            )
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise ConfigError(f"A prompt is one text for all the clips, not {prompt!r}. Give words, or leave it out.")
+        return self.spec.text.encode(prompt)
 
     def _fit_source(
         self, source: np.ndarray | None, strength: float, size: tuple[int, int], observed: object

@@ -23,6 +23,7 @@ from onetake.playground.gate import MAX_UPLOAD
 
 MAX_WINDOWS = 4  # the longest clip, in trained windows
 MAX_LINEAR_GUIDANCE = 8.0
+MAX_PROMPT = 1000  # characters
 MAX_SEED = 2**53 - 1  # a browser holds no larger whole number exactly
 KEEP_CHOICES = {
     "The first frame": "first",
@@ -57,9 +58,25 @@ def labels(spec: ModelSpec) -> Iterator[Control]:
         yield Control([component], partial(_apply_label, column, component))
 
 
+def prompt(spec: ModelSpec) -> Iterator[Control]:
+    def apply(order: Order, text: str | None, keeps_labels: bool = False) -> None:
+        if text and text.strip():
+            if not keeps_labels:  # a slider always has a value, which could contradict the words
+                order.keywords.pop("conditions", None)
+                order.stated.clear()
+            order.keywords["prompt"] = text
+            order.stated.append(("prompt", text))
+
+    if spec.text:
+        inputs: list[Any] = [gr.Textbox(label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT)]
+        if spec.labels.conditions:
+            inputs.append(gr.Checkbox(False, label="Use the labels beside the prompt"))
+        yield Control(inputs, apply)
+
+
 def guidance(spec: ModelSpec) -> Iterator[Control]:
     highest = spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
-    if not (spec.labels.conditions and spec.flow.label_dropout) or highest == 1:
+    if not ((spec.labels.conditions or spec.text) and spec.flow.label_dropout) or highest == 1:
         return
     hint = "Higher follows the labels more strictly, with less variety."
     slider = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
@@ -172,7 +189,7 @@ def masks(spec: ModelSpec) -> Iterator[Control]:
     yield Control([upload], apply)
 
 
-CONTROLS = (labels, guidance, length, loop, seed, completion, masks)  # from the top of the page down
+CONTROLS = (labels, prompt, guidance, length, loop, seed, completion, masks)  # from the top of the page down
 
 
 def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:

@@ -76,6 +76,8 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
         "data": data,
         "tokenizer": {"scaled": bool(tokenizer and tokenizer.config.get("scaled", True))},
     }
+    if spec.text:
+        tree["text"] = {"encoder": spec.text.encoder}
     return merge(tree, settings_to_measure_statistics(spec))
 
 

@@ -4,7 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from onetake.conditioning.masks import Masks
+from onetake.conditioning.text import Text
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
@@ -25,6 +28,8 @@ class Products:
     spec: ModelSpec | None = None
     masks: Masks | None = None
     outlined: list[WindowedClip] = field(default_factory=list)  # the clips with a mask that shows something
+    text: Text | None = None
+    captions: dict[str, Tensor] = field(default_factory=dict)  # each one's vector
     segmenter: Segmenter | None = None
     pipe: VideoPipeline | None = None
     watch: Watch | None = None

@@ -33,6 +33,7 @@ class Labelling:
     is_grouped: bool  # by --group, or by rows that name folders or patients
     rates: list[float | None]
     masks: list[str | None]
+    captions: list[str | None]
     patient_columns: dict[str, list[str | None]]  # those that seem to name patients
     readings: list[str]  # how the sources of labels were understood
     notes: list[str]  # what the user should know, though it stops nothing
@@ -69,6 +70,7 @@ def label_from(
     columns: Sequence[str] | None,
     group: str | None,
     val_fraction: float,
+    caption: str | None = None,
     strict: bool = True,
 ) -> Labelling:
     """The labels and splits of the clips `names`, which are posix paths relative to the data folder.
@@ -112,6 +114,7 @@ def label_from(
         bool(group) or any(sheet.groups for sheet in found.sheets),
         rates,
         masks,
+        found.texts(found.find(caption) if caption else []),
         {name: _first_cells(column, len(names)) for name, column in patients.items()},
         joined.readings,
         joined.unused + joined.notes + found.notes,

@@ -13,7 +13,7 @@ from onetake.models.network import Network
 class InputShape(NamedTuple):
     latent_channels: int
     observed_channels: int
-    categories: list[int]  # of each label column; 0 for a number
+    categories: list[int]  # of each label column; 0 for a number, and -n for a vector of n
 
 
 class Backbone(Network):

@@ -49,12 +49,23 @@ class LabelEmbedding(nn.Module):
         return torch.where(value.isnan()[:, None], self.unknown, embedded)
 
 
+class VectorEmbedding(nn.Module):
+    """Numbers (B, n) that are known or unknown together, such as those of a text."""
+
+    def __init__(self, numbers: int, width: int) -> None:
+        super().__init__()
+        self.unknown, self.table = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(numbers, width))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return torch.where(value[:, :1].isnan(), self.unknown, value.nan_to_num() @ self.table)
+
+
 class ConditionEmbedding(nn.Module):
     """The sum of all labels' embeddings and the guidance weight's: (B, L), (B,) to (B, width)."""
 
     def __init__(self, categories: Sequence[int], width: int) -> None:
         super().__init__()
-        self.labels = nn.ModuleList(LabelEmbedding(count, width) for count in categories)
+        self.labels = nn.ModuleList(VectorEmbedding(-count, width) if count < 0 else LabelEmbedding(count, width) for count in categories)
         self.guidance = nn.Parameter(torch.zeros(width))
 
     def randomise(self, column: int) -> None:
@@ -64,8 +75,13 @@ class ConditionEmbedding(nn.Module):
         # The guided velocity is linear in 1 - 1/W, which is 0 without guidance.
         strength = labels.new_zeros(len(labels)) if guidance is None else 1 - 1 / guidance
         total = strength[:, None] * self.guidance
-        for column, embed in enumerate(self.labels):
-            total = total + embed(labels[:, column])
+        column = 0
+        for embed in self.labels:
+            if isinstance(embed, VectorEmbedding):
+                total = total + embed(labels[:, column : column + len(embed.table)])
+                column += len(embed.table)
+            else:
+                total, column = total + embed(labels[:, column]), column + 1
         return total
 
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from onetake.conditioning.builder import LABELS, VALID
 from onetake.conditioning.observed import FirstFrame, pad_in_time
+from onetake.conditioning.text_projection import SHOWN
 from onetake.data.batches import spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.latent_cache import LatentClip
@@ -25,7 +26,7 @@ from onetake.data.randomness import rng_at
 from onetake.errors import ModelError, RunError
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import WATCH_CURVES, watch_summary
-from onetake.flows.batch import FlowBatch
+from onetake.flows.batch import FlowBatch, per_row
 from onetake.flows.samplers import jump
 from onetake.models.generators import Backbone
 from onetake.models.network import Network
@@ -36,6 +37,7 @@ from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.training import views
 from onetake.training.checkpoints import has_checkpoint, remove_checkpoints
+from onetake.training.edit_rows import EDIT_ANCHOR, START, TIME, EditRows
 from onetake.training.examples import Examples
 from onetake.training.label_reader import LabelReader
 from onetake.training.learner import Learner
@@ -85,7 +87,7 @@ class FinishingTask(GeneratorTask):
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
-        self.one_step = self.from_noise
+        self.one_step, self.edits = self.from_noise, EditRows(self.spec, self.clips, run.config.finishing.edit_share)
         if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
             # A frame does not tell the phase of the motion, so one pass from it moves too little.
             first = FirstFrame(share=FIRST_FRAME_SHARE)
@@ -94,6 +96,8 @@ class FinishingTask(GeneratorTask):
     def load(self, step: int, rows: range) -> Batch:
         members, position = self.plan.batch(step), (self.config.seed, self.name, step, ONE_STEP)
         batch = _load(self.one_step, [(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+        if self.config.finishing.edit_share:
+            self.edits.turn_into(batch, [rng_at(*position, "edit", row) for row in rows])
         batch["place"] = torch.tensor([(row, len(members), members[0]) for row in rows])
         return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
 
@@ -104,17 +108,20 @@ class FinishingTask(GeneratorTask):
         settings, device = self.config.finishing, self.devices.device
         own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
         data, draws = self.one_step.on_device(own, self.flow, device)
-        latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
+        z, t = own.get(START, draws.noise).to(device), own.get(TIME, torch.ones_like(draws.t)).to(device)
+        latents = z - per_row(t, z) * self.flow.velocity(generator, z, t, t, data.conditions)
         with torch.no_grad():
             before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
-        anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
+        before = before.where(t[:, None] == 1, _coarse(data.x, data))  # an edit is held to its source
+        weight = torch.where(t == 1, 1, EDIT_ANCHOR)
+        anchor = weight * (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
         matching, distance = self.matcher(shape).losses(clips, labels, gather)
         objective = matching + settings.anchor_weight * anchor
         if self._reads_labels(shape):
-            reading = self.reader(shape).losses(views.swing(clips), labels, gather)
+            reading = self.reader(shape).losses(views.swing(clips), self._read(data), gather)
             objective = objective + settings.label_weight * reading
         if settings.flow_weight:
             trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
@@ -123,11 +130,17 @@ class FinishingTask(GeneratorTask):
         return {"objective": objective, "loss": distance.expand_as(anchor), "anchor": anchor}
 
     def _reads_labels(self, shape: Shape) -> bool:
-        is_wanted = self.config.finishing.label_weight and self.spec.labels.names
+        is_wanted = self.config.finishing.label_weight and (self.spec.labels.names or self.spec.text)
         return bool(is_wanted and self.reader(shape).readers)
 
     def _labels(self, data: FlowBatch) -> Tensor:
         return data.conditions[LABELS][:, : len(self.spec.labels.names)]  # without cluster and phase
+
+    def _read(self, data: FlowBatch) -> Tensor:
+        """What must stay readable: the labels, and the numbers of a text that pictures show best."""
+        if not (text := self.spec.text):
+            return self._labels(data)
+        return torch.cat([self._labels(data), data.conditions[LABELS][:, -len(text.offset) :][:, :SHOWN]], 1)
 
     def _decode(self, latents: Tensor, batch: Batch) -> views.Clips:
         """Row by row, since whitening depends on a clip's mean over time, which padding must not enter."""
@@ -178,8 +191,9 @@ class FinishingTask(GeneratorTask):
             batch = _load(self.from_noise, [(clip, rng) for clip in some])
             data, _ = self.from_noise.on_device(batch, self.flow, self.devices.device)
             features.append(views.swing(self._decode(data.x, batch)))
-            labels.append(self._labels(data))
-        return LabelReader(torch.cat(features), torch.cat(labels), self.spec.labels.category_counts)
+            labels.append(self._read(data))
+        categories = self.spec.labels.category_counts + [0] * SHOWN * bool(self.spec.text)
+        return LabelReader(torch.cat(features), torch.cat(labels), categories)
 
     def _of_shape(self, shape: Shape) -> list[LatentClip]:
         return [clip for clip, each in zip(self.clips, self.shapes, strict=True) if each == shape]

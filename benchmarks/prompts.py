@@ -1,0 +1,67 @@
+"""How often a phantom run with captions gives the size and contraction that a prompt asks for.
+
+    python benchmarks/masks.py write phantom
+    onetake train phantom --out runs/text --caption caption --minutes 10 --set masks.time_share=0
+    python benchmarks/prompts.py runs/text
+
+Each has three grades, which adjoin, so chance gets both right in one clip of nine.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from harness import print_table
+
+import onetake
+from onetake.data.phantom import EF_RANGE, draw_with_masks, measure
+from onetake.data.phantom_captions import grades
+
+# No training caption has one of these sentences, or one of the new words.
+SENTENCES = (
+    "please show a heart that is {size}, whose contraction is {contraction}",
+    "{contraction} systolic function; the chamber is {size}",
+    "findings: {size} cavity and {contraction} pumping action",
+    "a cine loop of one {size} ventricle. Its squeeze seems {contraction}",
+)
+WORDS = {
+    "new sentences": (
+        (("small", "undersized"), ("medium-sized", "normal-sized"), ("large", "dilated")),
+        (("weak", "poor"), ("moderate", "fair"), ("strong", "vigorous")),
+    ),
+    "new sentences and new words": (
+        (("tiny", "miniature"), ("of intermediate size", "regular-sized"), ("huge", "massive")),
+        (("feeble", "impaired"), ("middling", "acceptable"), ("powerful", "energetic")),
+    ),
+}
+
+
+def hits(clips: list[np.ndarray], asked: list[tuple[int, int]]) -> list[str]:
+    found = np.array([grades(each.area, each.ef) for each in map(measure, clips)])
+    right, opposite = found == asked, (np.abs(found - asked) == 2).any(1)
+    return [f"{share:.0%}" for share in (*right.mean(0), right.all(1).mean(), opposite.mean())]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--guidance", type=float, nargs="+", default=[1, 2, 4])
+    options = parser.parse_args()
+    pipe, rng = onetake.load(options.run, device="cpu"), np.random.default_rng(2**32)
+    efs = rng.uniform(*EF_RANGE, 144)
+    real = [draw_with_masks(rng, ef, pipe.spec.window, rng.random()) for ef in efs]
+    true = [grades((masks == 1).sum((1, 2)).max(), ef) for (_, masks), ef in zip(real, efs, strict=True)]
+    rows = [["real clips: the judge's ceiling", "", *hits([clip for clip, _ in real], true)]]
+    for (wording, (sizes, contractions)), guidance in product(WORDS.items(), options.guidance):
+        clips, asked = [], []
+        for seed, (size, contraction, sentence, word) in enumerate(product(range(3), range(3), SENTENCES, (0, 1))):
+            prompt = sentence.format(size=sizes[size][word], contraction=contractions[contraction][word])
+            clips += list(pipe(2, prompt=prompt, guidance=guidance, seed=seed).frames)
+            asked += [(size, contraction)] * 2
+        rows.append([wording, f"{guidance:g}", *hits(clips, asked)])
+    print_table(["wording", "guidance", "size", "contraction", "both", "an opposite grade"], rows)
+
+
+if __name__ == "__main__":
+    main()

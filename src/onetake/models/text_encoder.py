@@ -1,0 +1,68 @@
+"""A frozen text encoder from the Hub, which turns a sentence into one vector."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from onetake.errors import ModelError
+from onetake.models.weights import weights_digest
+
+BATCH, MOST_TOKENS = 64, 256
+
+
+class TextEncoder:
+    """It stays on the CPU in fp32, so that a text has the same vector wherever the generator runs."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        from transformers import AutoModel, AutoTokenizer, logging  # takes seconds to import
+
+        if Path(name).expanduser().exists():
+            raise ModelError(
+                f"The text encoder '{name}' is a folder here, which a model cannot pin. Give its Hub id as "
+                "text.encoder, and work where no folder has that name."
+            )
+        logging.disable_progress_bar()
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # or it prints a table about the heads that are not used
+        try:
+            network = _load(AutoModel.from_pretrained, name, revision=revision, dtype=torch.float32)
+            self.revision: str | None = revision or getattr(network.config, "_commit_hash", None)
+            self.words = _load(AutoTokenizer.from_pretrained, name, revision=self.revision)
+        except Exception as error:  # the Hub client, the config and each format have errors of their own
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise ModelError(
+                f"Cannot load the text encoder '{name}': {reason}. A first use needs the internet."
+            ) from error
+        finally:
+            logging.set_verbosity(verbosity)
+        if network.config.is_encoder_decoder:  # such as T5
+            network = network.get_encoder()
+        self.name, self.network = name, getattr(network, "text_model", network).eval()  # such as CLIP's
+        self.words.pad_token = self.words.pad_token or self.words.eos_token
+        self.digest = weights_digest(
+            # A pooler that the files lack is random, and is never used.
+            {key: value for key, value in self.network.state_dict().items() if not key.startswith("pooler.")}
+        )
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """(N, D): the mean over each text's tokens, at unit length."""
+        vectors, most = [], min(self.words.model_max_length, MOST_TOKENS)
+        for start in range(0, len(texts), BATCH):
+            some = list(texts[start : start + BATCH])
+            tokens = self.words(some, padding=True, truncation=True, max_length=most, return_tensors="pt")
+            states = self.network(input_ids=tokens.input_ids, attention_mask=tokens.attention_mask)[0]
+            vectors.append((states * tokens.attention_mask[..., None]).sum(1))
+        return F.normalize(torch.cat(vectors), dim=1)
+
+
+def _load(load: Callable[..., Any], name: str, **options: Any) -> Any:
+    """A stored copy first, so that a machine without a network waits for no time-out."""
+    try:
+        return load(name, local_files_only=True, trust_remote_code=False, **options)
+    except OSError:
+        return load(name, trust_remote_code=False, **options)
