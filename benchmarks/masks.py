@@ -1,8 +1,8 @@
 """How well a phantom run's masks and clips fit each other, by the phantom's geometry and not by the model.
 
-    python benchmarks/masks.py write phantom [--two-frames]
-    onetake train phantom --out runs/masks --condition ef --minutes 10
-    python benchmarks/masks.py score runs/masks
+python benchmarks/masks.py write phantom [--two-frames]
+onetake train phantom --out runs/masks --condition ef --minutes 10
+python benchmarks/masks.py score runs/masks
 """
 
 import argparse
@@ -75,7 +75,12 @@ def score(run: Path, count: int, picture: Path | None) -> None:
     ]
     print_table(["Dice", *NAMES.values(), "mean"], rows)
     if picture:
-        shown = [made.frames[0], overlay(made.frames[0], made.masks[0]), fitted[0], overlay(fitted[0], true[0])]
+        shown = [
+            made.frames[0],
+            overlay(made.frames[0], made.masks[0]),
+            fitted[0],
+            overlay(fitted[0], true[0]),
+        ]
         write_picture(picture, tile([frame[None] for clip in shown for frame in clip[:16:2]], 8)[0])
 
 

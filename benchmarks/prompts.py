@@ -55,7 +55,9 @@ def main() -> None:
     rows = [["real clips: the judge's ceiling", "", *hits([clip for clip, _ in real], true)]]
     for (wording, (sizes, contractions)), guidance in product(WORDS.items(), options.guidance):
         clips, asked = [], []
-        for seed, (size, contraction, sentence, word) in enumerate(product(range(3), range(3), SENTENCES, (0, 1))):
+        for seed, (size, contraction, sentence, word) in enumerate(
+            product(range(3), range(3), SENTENCES, (0, 1))
+        ):
             prompt = sentence.format(size=sizes[size][word], contraction=contractions[contraction][word])
             clips += list(pipe(2, prompt=prompt, guidance=guidance, seed=seed).frames)
             asked += [(size, contraction)] * 2

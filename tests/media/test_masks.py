@@ -33,7 +33,9 @@ def test_a_deep_nifti_mask_is_not_windowed_and_lies_as_its_clip_does(tmp_path):
 
 
 def test_a_colour_is_one_value(tmp_path):
-    Image.fromarray(np.uint8([[0, 0, 0], [255, 0, 0], [0, 0, 0], [0, 0, 9]])[CLASSES[1]]).save(tmp_path / "m.png")
+    Image.fromarray(np.uint8([[0, 0, 0], [255, 0, 0], [0, 0, 0], [0, 0, 9]])[CLASSES[1]]).save(
+        tmp_path / "m.png"
+    )
     assert np.unique(read(tmp_path / "m.png")).tolist() == [0, 9, 0xFF0000]
 
 

@@ -10,7 +10,9 @@ from onetake.pipeline.loops import closed
 def circling(period, frames):
     """A spot that goes round a circle, (1, T, 24, 24)."""
     angles, (y, x) = 2 * np.pi * np.arange(frames)[:, None, None] / period, np.mgrid[:24, :24] - 11.5
-    return torch.tensor(np.exp(-((y - 5 * np.sin(angles)) ** 2 + (x - 5 * np.cos(angles)) ** 2) / 18))[None].float()
+    return torch.tensor(np.exp(-((y - 5 * np.sin(angles)) ** 2 + (x - 5 * np.cos(angles)) ** 2) / 18))[
+        None
+    ].float()
 
 
 def turns(clip):

@@ -158,7 +158,11 @@ def submit(client, *, frames=9, file=None, keep="The first frame"):
     file = file and {"path": str(file), "meta": {"_type": "gradio.FileData"}}
     tab, events = uuid.uuid4().hex, client.get("config").json()["dependencies"]
     index = next(event["id"] for event in events if event["backend_fn"] and event["inputs"])
-    request = {"data": [50, "A", 1, frames, False, 0, file, keep, 0.5], "fn_index": index, "session_hash": tab}
+    request = {
+        "data": [50, "A", 1, frames, False, 0, file, keep, 0.5],
+        "fn_index": index,
+        "session_hash": tab,
+    }
     if (status := client.post("gradio_api/queue/join", json=request).status_code) != 200:
         return status
     lines = client.get("gradio_api/queue/data", params={"session_hash": tab}).text.splitlines()

@@ -26,7 +26,9 @@ def source(clips):
 @pytest.mark.parametrize("frames", [2, 9, 14])
 def test_strength_runs_from_the_clip_itself_to_a_new_one(pipe, source, frames):
     edited = [pipe(source=source[:frames], strength=each).frames[0] for each in (0, 0.2, 0.7, 1)]
-    distances = [np.abs(each - fit_frames(source[:frames], (32, 32), 1).astype(int)).mean() for each in edited]
+    distances = [
+        np.abs(each - fit_frames(source[:frames], (32, 32), 1).astype(int)).mean() for each in edited
+    ]
     assert 0 == distances[0] < distances[1] < distances[2]
     assert np.array_equal(edited[3], pipe(frames=frames).frames[0])
 
@@ -66,12 +68,16 @@ def test_the_command_writes_each_edit_beside_its_source(tiny_run, pipe, clips, s
     options = SampleOptions(from_=clips / "07.mp4", strength=0.4, with_=["ef=30"], format="npy", count=2)
     files = sample(tiny_run, tmp_path, options)
     assert np.array_equal(
-        onetake.read_video(files[0]).frames, pipe(source=source, strength=0.4, conditions={"ef": 30}).frames[0]
+        onetake.read_video(files[0]).frames,
+        pipe(source=source, strength=0.4, conditions={"ef": 30}).frames[0],
     )
     (pair := tmp_path / "edits" / "edit-0001.mp4").unlink()
     sample(tiny_run, tmp_path, options)
     shown = onetake.read_video(pair).frames.astype(int)
-    assert shown.shape[:3] == (14, 32, 66) and np.abs(shown[:, :, :32] - fit_frames(source, (32, 32), 1)).mean() < 4
+    assert (
+        shown.shape[:3] == (14, 32, 66)
+        and np.abs(shown[:, :, :32] - fit_frames(source, (32, 32), 1)).mean() < 4
+    )
     assert len(build_catalog(tmp_path).entries) == 2
     assert "edits of a real clip" in (tmp_path / "README.md").read_text()
     with pytest.raises(ConfigError, match="Leave one out"):
@@ -92,6 +98,9 @@ def test_the_playground_edits_an_upload_and_loops_it(pipe, clips, tmp_path):
 def test_finishing_holds_its_edits_to_their_sources(clips, tiny_run, tmp_path):
     """At its first update the generator is its own anchor, so only an edit can be away from that."""
     keywords = {"condition": "ef", "preset": "tiny", "steps": 1, "tokenizer": str(tiny_run), "device": "cpu"}
-    runs = (onetake.train(clips, tmp_path / str(each), set={"finishing.edit_share": each}, **keywords) for each in (0, 1))
+    runs = (
+        onetake.train(clips, tmp_path / str(each), set={"finishing.edit_share": each}, **keywords)
+        for each in (0, 1)
+    )
     plain, edits = (logged(run, "anchor", "finishing")[1] for run in runs)
     assert plain == pytest.approx(0, abs=1e-3) and edits > 0.1

@@ -12,8 +12,8 @@ from onetake.conditioning.masks import HIDDEN, Masks
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, DataError, ModelError
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.media import write_video
 from onetake.models.segmenter import dice
 from onetake.workflows.sample import sample
@@ -21,7 +21,12 @@ from tests.training.harness import model_weights
 
 SIDE, FRAMES, DISC, CORE = 16, 5, 2, 7
 QUICK = {"preset": "tiny", "device": "cpu", "condition": "level", "tokenizer_steps": 2}
-SETTINGS = {"precision": "fp32", "flow.max_guidance": 1, "tokenizer.space_factor": 4, "finishing.train.steps": 2}
+SETTINGS = {
+    "precision": "fp32",
+    "flow.max_guidance": 1,
+    "tokenizer.space_factor": 4,
+    "finishing.train.steps": 2,
+}
 
 
 def drifting_disc(rng):

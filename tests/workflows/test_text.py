@@ -85,7 +85,9 @@ def test_an_export_pins_the_encoder_and_holds_no_caption(run, tmp_path):
 
 
 def test_fine_tuning_on_text_files_keeps_what_the_numbers_mean(run, data, tmp_path):
-    tuned = onetake.train(data, tmp_path, init=str(run), steps=1, preset="tiny", set={"finishing.time_share": 0})
+    tuned = onetake.train(
+        data, tmp_path, init=str(run), steps=1, preset="tiny", set={"finishing.time_share": 0}
+    )
     pipe = onetake.load(tuned)
     assert pipe.spec.text == onetake.load(run).spec.text
     assert pipe(4, prompt="bright").frames.mean() - pipe(4, prompt="dark").frames.mean() > 60
@@ -99,7 +101,9 @@ def test_the_playground_lets_a_prompt_decide_the_labels(run, tmp_path):
     pipe = onetake.load(run, device="cpu")
     with gr.Blocks():
         controls = [*labels(pipe.spec), *prompt(pipe.spec)]
-    stated = [answer(pipe, controls, ["A", *each], tmp_path)["stated"] for each in (("", 0), ("dim", 0), ("dim", 1))]
+    stated = [
+        answer(pipe, controls, ["A", *each], tmp_path)["stated"] for each in (("", 0), ("dim", 0), ("dim", 1))
+    ]
     assert stated == [[("site", "A")], [("prompt", "dim")], [("site", "A"), ("prompt", "dim")]]
 
 

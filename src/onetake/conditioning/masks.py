@@ -73,8 +73,12 @@ class Masks(Condition):
         if classes is None:
             return torch.zeros(self.channels(factor), length, rows, columns)
         # The first frame has the last slot of the first latent, as among the observed frames.
-        slots = F.pad(classes, (0, 0, 0, 0, factor - 1, (length - 1) * factor + 1 - len(classes)), value=HIDDEN)
-        planes = (slots[:, None] == torch.arange(1, len(self.values), dtype=torch.uint8)[:, None, None]).float()
+        slots = F.pad(
+            classes, (0, 0, 0, 0, factor - 1, (length - 1) * factor + 1 - len(classes)), value=HIDDEN
+        )
+        planes = (
+            slots[:, None] == torch.arange(1, len(self.values), dtype=torch.uint8)[:, None, None]
+        ).float()
         shares = F.adaptive_avg_pool2d(planes, (rows * SUBCELLS, columns * SUBCELLS))
         flags = (slots[:, :1, :1] != HIDDEN).float()[:, None].expand(-1, 1, rows, columns)
         channels = torch.cat([F.pixel_unshuffle(shares, SUBCELLS), flags], dim=1)

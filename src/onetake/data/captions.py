@@ -19,7 +19,9 @@ def captions_beside(
     files = {name.lower(): name for name in texts if name not in sidecars}
     found = {}
     for clip in clips:
-        name = files.get(f"{without_extension(clip)}.txt".lower()) or files.get(f"{file_of(clip)}.txt".lower())
+        name = files.get(f"{without_extension(clip)}.txt".lower()) or files.get(
+            f"{file_of(clip)}.txt".lower()
+        )
         with suppress(OSError, ValueError):
             if name and (root / name).stat().st_size <= _MAX_BYTES:
                 text = " ".join(decoded((root / name).read_bytes())[0].split())

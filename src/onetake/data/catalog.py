@@ -71,7 +71,12 @@ def build_catalog(
     memory = ProbeIndex(index, path if path.is_dir() else path.parent)
     found = gather(path, data, columns, memory.peek)
     label = partial(
-        label_from, sources=found.sources, columns=columns, group=data.group, val_fraction=data.val_fraction, caption=data.caption
+        label_from,
+        sources=found.sources,
+        columns=columns,
+        group=data.group,
+        val_fraction=data.val_fraction,
+        caption=data.caption,
     )
     if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
         label(list(found.named), strict=False)
@@ -95,7 +100,9 @@ def build_catalog(
         for name, mask in masks.items()
         if mask in probed
     }
-    captions = {name: found.captions.get(name, own) for name, own in zip(names, labelling.captions, strict=True)}
+    captions = {
+        name: found.captions.get(name, own) for name, own in zip(names, labelling.captions, strict=True)
+    }
     entries = [
         Entry(
             *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
@@ -109,7 +116,9 @@ def build_catalog(
     readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
     readings += [f"{len(masks):,} of {len(entries):,} clips have a mask."] * bool(masks)
     if beside := sum(name in found.captions for name in names):
-        readings.append(f"{beside:,} of {len(entries):,} clips have a caption, in the .txt file of their name.")
+        readings.append(
+            f"{beside:,} of {len(entries):,} clips have a caption, in the .txt file of their name."
+        )
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))

@@ -128,7 +128,9 @@ def plan_latents(clips: Sequence[WindowedClip], tokenizer: Tokenizer, data: Data
     return planned
 
 
-def view_of(clip: WindowedClip, view: int, frames: FrameCache, data: DataSettings) -> tuple[Tensor, list[int]]:
+def view_of(
+    clip: WindowedClip, view: int, frames: FrameCache, data: DataSettings
+) -> tuple[Tensor, list[int]]:
     """The stored frames, uint8 (C, T, H, W), and where each window starts. View 0 is the clip itself."""
     pixels, starts = frames.read(clip), [clip.offset(i) for i in range(len(clip.starts))]
     return _augmented(pixels, starts, clip, view, data) if view else (pixels, starts)

@@ -48,5 +48,7 @@ def draw_caption(rng: np.random.Generator, area: float, ef: float) -> str:
     size, contraction = grades(area, ef)
     (adjective, adverb), (noun, verb) = rng.choice(_CONTRACTIONS[contraction]), rng.choice(_MOTIONS)
     words = {"size": rng.choice(_SIZES[size]), "organ": rng.choice(_ORGANS)}
-    sentence = rng.choice(_SENTENCES).format(**words, adjective=adjective, adverb=adverb, noun=noun, verb=verb)
+    sentence = rng.choice(_SENTENCES).format(
+        **words, adjective=adjective, adverb=adverb, noun=noun, verb=verb
+    )
     return re.sub(r"\ba (?=[aeiou])", "an ", sentence)

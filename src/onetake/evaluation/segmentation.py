@@ -56,7 +56,8 @@ def study_segmentation(found: Evaluation, pipe: VideoPipeline, real: RealClips) 
     arms = {"real": [given], "synthetic": [made], "both": [given, made]}
     steps = STEPS_PER_COUNT * count
     resampled = {
-        name: scores(_trained(sets, len(values), steps, found.seed, pipe.device)) for name, sets in arms.items()
+        name: scores(_trained(sets, len(values), steps, found.seed, pipe.device))
+        for name, sets in arms.items()
     }
     resampled["gain"] = resampled["both"] - resampled["real"]  # on the same resamples, so it is paired
     resampled["model"] = scores(pipe.segmenter)

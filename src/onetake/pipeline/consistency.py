@@ -41,7 +41,10 @@ def check_masks(
     fits = generator.config.get("mask_channels", 0) == spec.mask_channels
     if spec.masks:
         shape = (tokenizer and tokenizer.grid.channels, len(spec.masks.values))
-        fits &= isinstance(segmenter, Segmenter) and shape == (segmenter.config["channels"], segmenter.config["classes"])
+        fits &= isinstance(segmenter, Segmenter) and shape == (
+            segmenter.config["channels"],
+            segmenter.config["classes"],
+        )
     if not fits:
         raise ModelError(f"{path} is damaged, or describes other masks than its networks have. {COPY_AGAIN}")
 
@@ -62,7 +65,11 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
         yield f"{name}.groups", chosen is None or _groups_fit(chosen, len(spec.labels.conditions))
     yield "phases", spec.phases is None or _phases_fit(spec.phases, channels)
     if text := spec.text:
-        yield "text", len(text.projection) == len(text.offset) > 0 and _has_width(text.projection, len(text.projection[0]))
+        yield (
+            "text",
+            len(text.projection) == len(text.offset) > 0
+            and _has_width(text.projection, len(text.projection[0])),
+        )
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
 

@@ -17,11 +17,15 @@ class Edit(NamedTuple):
     strength: float
 
 
-def checked_source(source: np.ndarray | None, strength: float | None, frames: int | None) -> np.ndarray | None:
+def checked_source(
+    source: np.ndarray | None, strength: float | None, frames: int | None
+) -> np.ndarray | None:
     """The frames to edit, uint8 (T, H, W, C)."""
     if source is None:
         if strength is not None:
-            raise ConfigError("A strength is that of an edit. Give the clip to edit as --from, or as source=.")
+            raise ConfigError(
+                "A strength is that of an edit. Give the clip to edit as --from, or as source=."
+            )
         return None
     if strength is not None and not 0 <= strength <= 1:
         raise ConfigError(f"The strength runs from 0, which keeps the clip, to 1. It cannot be {strength}.")
@@ -30,7 +34,9 @@ def checked_source(source: np.ndarray | None, strength: float | None, frames: in
     if clip.dtype != np.uint8 or clip.shape[3:] not in ((1,), (3,)) or not clip.size:
         raise ConfigError(f"The source must be uint8 (T, H, W, 1 or 3), not {source.dtype} {source.shape}.")
     if frames is not None and frames > len(clip):
-        raise ConfigError(f"The clip to edit has {len(clip)} frames, not {frames}. Leave the frame count out.")
+        raise ConfigError(
+            f"The clip to edit has {len(clip)} frames, not {frames}. Leave the frame count out."
+        )
     return clip[:frames]
 
 
@@ -63,5 +69,7 @@ def decode_with_detail(
     video = tokenizer.decode(latents, *shape)
     speckle = tokenizer.decode(latents, *shape, noise) - video
     detail = source - tokenizer.decode(coded, *shape)
-    detail = detail.mean(2, keepdim=True).lerp(detail, max(1 - 2 * strength, 0))  # it holds the old motion too
+    detail = detail.mean(2, keepdim=True).lerp(
+        detail, max(1 - 2 * strength, 0)
+    )  # it holds the old motion too
     return (video + kept * detail + (1 - kept**2) ** 0.5 * speckle).clamp(-1, 1)

@@ -62,7 +62,10 @@ def load_network(folder: Path) -> Any:
     # diffusers' own save_pretrained on one of our networks writes no version, and is of the first.
     check_version(config.get("_format_version", 1), MODEL_FORMAT_VERSION, str(folder))
     if (kind := stored_class(config)) is None:
-        name, known = str(config.get("_class_name")), [*OTHER_NETWORKS, *(each.__name__ for each in BACKBONES)]
+        name, known = (
+            str(config.get("_class_name")),
+            [*OTHER_NETWORKS, *(each.__name__ for each in BACKBONES)],
+        )
         raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, known)}")
     # Format 1 stored EchoLVFM's two arguments with every U-Net.
     unused = () if config.get("echolvfm") else ("echolvfm", "valid_channel")
@@ -162,7 +165,9 @@ def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled:
     ):
         if (folder / "config.json").is_file() and stored_class(read_json(folder / "config.json")):
             if not isinstance(tokenizer := load_network(folder), Tokenizer):
-                raise ModelError(f"{folder} holds a generator or a segmenter. Give the model's folder, or its tokenizer's.")
+                raise ModelError(
+                    f"{folder} holds a generator or a segmenter. Give the model's folder, or its tokenizer's."
+                )
             return tokenizer
     if find_model(path) or (path / "checkpoints").is_dir():
         raise ModelError(

@@ -76,9 +76,13 @@ class Maker:
         if order.loop and not order.edit:
             frames = loops.frames_to_make(frames, self.sampler.spec.window)
         clips = self._generate(rngs, labels, frames)
-        return torch.stack([loops.closed(clip, order.frames) for clip in finite(clips)]) if order.loop else clips
+        return (
+            torch.stack([loops.closed(clip, order.frames) for clip in finite(clips)]) if order.loop else clips
+        )
 
-    def _generate(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]], frames: int) -> Tensor:
+    def _generate(
+        self, rngs: list[np.random.Generator], labels: list[dict[str, Label]], frames: int
+    ) -> Tensor:
         """Each window is shown the end of the one before, and fades in over it."""
         spec, order = self.sampler.spec, self.order
         overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)

@@ -63,7 +63,11 @@ def write_graph(pipe: VideoPipeline, folder: Path, steps: int | None) -> GraphNo
     try:
         with torch.no_grad(), _quiet_exporter():
             program: Any = torch.onnx.export(
-                _Graph(pipe, sampler).eval(), (), kwargs=example, output_names=[port.name for port in outputs], verbose=False
+                _Graph(pipe, sampler).eval(),
+                (),
+                kwargs=example,
+                output_names=[port.name for port in outputs],
+                verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]

@@ -105,7 +105,9 @@ def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | No
     levels = masks.numbers if values.max() <= max(masks.numbers) else masks.values
     blurred = is_lossy(source)
     if blurred and (info.channels == 3 or np.diff(levels).min() <= CODEC_BLUR):
-        raise DataError(f"Lossy compression blurs the classes of {options.mask}. Store it as mkv, PNG or NIfTI.")
+        raise DataError(
+            f"Lossy compression blurs the classes of {options.mask}. Store it as mkv, PNG or NIfTI."
+        )
     numbers = np.array(masks.numbers, np.uint8)[to_classes(values, levels, str(options.mask), blurred)]
     if spec.auto_crop and options.from_:  # only its clip shows where the scan is
         scan = cut_to_scan(*find_clip(options.from_))

@@ -30,7 +30,9 @@ class Sampler:
             raise ConfigError(f"A {flow.TITLE} has no solver '{solver}'. {known_names(solver, flow.SOLVERS)}")
         if not 0 < guidance < float("inf"):
             raise ConfigError(f"Guidance must be above 0, not {guidance}. 1 is none.")
-        if guidance != 1 and not ((spec.labels.conditions or spec.further or spec.text) and spec.flow.label_dropout):
+        if guidance != 1 and not (
+            (spec.labels.conditions or spec.further or spec.text) and spec.flow.label_dropout
+        ):
             raise ConfigError(
                 "Guidance needs a model trained with conditions and label dropout. Leave it at 1."
             )
@@ -38,7 +40,13 @@ class Sampler:
         return cls(spec, flow.DEFAULT_STEPS if steps is None else steps, solver or flow.SOLVERS[0], guidance)
 
     def __call__(
-        self, network: Network, noise: Tensor, frames: int, observed: Stills | None, edit: Edit | None = None, **given: Any
+        self,
+        network: Network,
+        noise: Tensor,
+        frames: int,
+        observed: Stills | None,
+        edit: Edit | None = None,
+        **given: Any,
     ) -> Tensor:
         """Unit noise (B, C, T', H, W) to latents. `given` holds the other conditions by name."""
         spec, flow, builder = self.spec, build_flow(self.spec.flow), self.spec.builder

@@ -34,12 +34,20 @@ def check_weight_format(safe_serialization: bool, variant: str | None) -> None:
         logger.warning("Weights are always stored as safetensors, so that loading them runs no code.")
 
 
-def write_model(path: Path, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec, segmenter: Segmenter | None) -> None:
+def write_model(
+    path: Path,
+    generator: ModelMixin,
+    tokenizer: Tokenizer | None,
+    spec: ModelSpec,
+    segmenter: Segmenter | None,
+) -> None:
     """Replace an earlier model in `path`, and leave other files alone."""
     networks = {"generator": generator, "tokenizer": tokenizer}
     if spec.masks:
         if not segmenter:
-            raise ConfigError("This model has masks, and was built without its segmenter. Give it as segmenter=.")
+            raise ConfigError(
+                "This model has masks, and was built without its segmenter. Give it as segmenter=."
+            )
         networks["segmenter"] = segmenter
     _check_replaceable(path, [name for name, network in networks.items() if network])
     clear_leftovers(path)

@@ -23,11 +23,11 @@ from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import saving
 from onetake.pipeline.dataset import SyntheticClips
-from onetake.pipeline.limits import check_area, check_counts
 from onetake.pipeline.edits import DEFAULT_STRENGTH, Edit, checked_source
+from onetake.pipeline.given_masks import checked_masks, fitted_masks
+from onetake.pipeline.limits import check_area, check_counts
 from onetake.pipeline.loops import FEWEST_FRAMES
 from onetake.pipeline.making import Maker, Order
-from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.output import Make, Screen, VideoOutput
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
@@ -41,7 +41,13 @@ PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf1
 class VideoPipeline(DiffusionPipeline):
     _optional_components = ("tokenizer", "segmenter")
 
-    def __init__(self, generator: ModelMixin, tokenizer: Tokenizer | None, spec: ModelSpec, segmenter: Segmenter | None = None) -> None:
+    def __init__(
+        self,
+        generator: ModelMixin,
+        tokenizer: Tokenizer | None,
+        spec: ModelSpec,
+        segmenter: Segmenter | None = None,
+    ) -> None:
         super().__init__()
         self.register_modules(generator=generator, tokenizer=tokenizer, segmenter=segmenter)
         self.spec = spec
@@ -147,7 +153,9 @@ class VideoPipeline(DiffusionPipeline):
         if prompt is not None:
             further[Text.NAME] = self._encode_prompt(prompt)
         masks = None if classes is None else fitted_masks(classes, frames, size)
-        make: Make = self._maker(sampler, Order(int(seed), frames, size, pictures, masks, further, edit, loop))
+        make: Make = self._maker(
+            sampler, Order(int(seed), frames, size, pictures, masks, further, edit, loop)
+        )
         if no_copies:
             real = [edit.source[0]] if edit else pictures.values()
             make = self._screened(make, [frame for each in real for frame in to_pictures(each)])
@@ -185,9 +193,7 @@ class VideoPipeline(DiffusionPipeline):
         self._screen = self._screen or self.open_screen(self)
         return self._screen(make, observed)
 
-    def _checked_size(
-        self, size: tuple[int, int] | None, given: Sequence[np.ndarray]
-    ) -> tuple[int, int]:
+    def _checked_size(self, size: tuple[int, int] | None, given: Sequence[np.ndarray]) -> tuple[int, int]:
         """By default the trained size nearest in shape to the first of the `given` pictures."""
         if size is None:
             shape = np.shape(given[0]) if given else ()
@@ -219,7 +225,9 @@ class VideoPipeline(DiffusionPipeline):
                 "train with --caption COLUMN."
             )
         if not isinstance(prompt, str) or not prompt.strip():
-            raise ConfigError(f"A prompt is one text for all the clips, not {prompt!r}. Give words, or leave it out.")
+            raise ConfigError(
+                f"A prompt is one text for all the clips, not {prompt!r}. Give words, or leave it out."
+            )
         return self.spec.text.encode(prompt)
 
     def _fit_source(
@@ -236,7 +244,9 @@ class VideoPipeline(DiffusionPipeline):
 
     def _check_loop(self, frames: int, is_timed: bool) -> None:
         if not self.tokenizer:
-            raise ConfigError("A loop is closed in pixels, and this model has no tokenizer. Give --tokenizer.")
+            raise ConfigError(
+                "A loop is closed in pixels, and this model has no tokenizer. Give --tokenizer."
+            )
         if frames < FEWEST_FRAMES:
             raise ConfigError(f"A loop needs at least {FEWEST_FRAMES} frames, and this clip has {frames}.")
         if is_timed:

@@ -68,7 +68,9 @@ def prompt(spec: ModelSpec) -> Iterator[Control]:
             order.stated.append(("prompt", text))
 
     if spec.text:
-        inputs: list[Any] = [gr.Textbox(label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT)]
+        inputs: list[Any] = [
+            gr.Textbox(label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT)
+        ]
         if spec.labels.conditions:
             inputs.append(gr.Checkbox(False, label="Use the labels beside the prompt"))
         yield Control(inputs, apply)
@@ -182,7 +184,9 @@ def masks(spec: ModelSpec) -> Iterator[Control]:
         if file:
             order.keywords["mask"] = mask = read(file)
             if len(mask) > MAX_WINDOWS * spec.window:
-                raise ConfigError(f"A mask may have {MAX_WINDOWS * spec.window} frames here. Use `onetake sample`.")
+                raise ConfigError(
+                    f"A mask may have {MAX_WINDOWS * spec.window} frames here. Use `onetake sample`."
+                )
             _take_length(order, len(mask), "mask")
             order.stated.append(("masks", "given"))
 

@@ -49,7 +49,16 @@ logger = logging.getLogger(__name__)
 NAMED_SKIPS = 20
 SECONDS_FOR_REPORT = 4
 PROMPT_GUIDANCE = 4.0  # a model with captions learns guidance up to at least this
-_FOR_VIDEOS = ("include", "exclude", "joined_labels", "file_column", "from_path", "masks", "caption", "auto_crop")
+_FOR_VIDEOS = (
+    "include",
+    "exclude",
+    "joined_labels",
+    "file_column",
+    "from_path",
+    "masks",
+    "caption",
+    "auto_crop",
+)
 
 Data = Catalog | LatentFolder
 Initial = Callable[[], VideoPipeline | None]
@@ -120,7 +129,11 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
             layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
             layers.derive(merge(_settings_from_data(found, layers.data), inherited))
             if layers["text.share"] and any(isinstance(each, Entry) and each.caption for each in clips):
-                layers.derive({"flow": {"max_guidance": max(layers["flow.max_guidance"], PROMPT_GUIDANCE)}} if layers["flow.label_dropout"] else {})
+                layers.derive(
+                    {"flow": {"max_guidance": max(layers["flow.max_guidance"], PROMPT_GUIDANCE)}}
+                    if layers["flow.label_dropout"]
+                    else {}
+                )
             elif not (layers.data.condition or layers["model.conditions"]):
                 layers.derive({"flow": {"max_guidance": 1.0}})
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)

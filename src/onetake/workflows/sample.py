@@ -75,7 +75,13 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     balance = [options.balance] * bool(options.balance)
     # What the first release did not have counts only where it is used, so that its folders still continue.
     edited = np.stack(source.pictures) if source.pictures and not source.observed else None
-    later: dict[str, Any] = {"prompt": options.prompt, "mask": mask, "source": edited, "strength": options.strength, "loop": options.loop or None}
+    later: dict[str, Any] = {
+        "prompt": options.prompt,
+        "mask": mask,
+        "source": edited,
+        "strength": options.strength,
+        "loop": options.loop or None,
+    }
     later = {name: value for name, value in later.items() if value is not None}
     asked = (request, sweep, pictures, options.format, options.no_copies, digest, *balance)
     fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()))
@@ -99,7 +105,9 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         numbers, made = batch
         columns = [_as_written(labels, pipe) for labels in made.conditions]
         if options.prompt:
-            columns = [row | {_unused_name("caption", pipe.spec.labels.names): options.prompt} for row in columns]
+            columns = [
+                row | {_unused_name("caption", pipe.spec.labels.names): options.prompt} for row in columns
+            ]
         if noise_column:
             columns = [row | {noise_column: i} for row, i in zip(columns, made.indices, strict=True)]
         folder.write(numbers, made, columns, source.fps or made.fps)

@@ -65,7 +65,10 @@ class ConditionEmbedding(nn.Module):
 
     def __init__(self, categories: Sequence[int], width: int) -> None:
         super().__init__()
-        self.labels = nn.ModuleList(VectorEmbedding(-count, width) if count < 0 else LabelEmbedding(count, width) for count in categories)
+        self.labels = nn.ModuleList(
+            VectorEmbedding(-count, width) if count < 0 else LabelEmbedding(count, width)
+            for count in categories
+        )
         self.guidance = nn.Parameter(torch.zeros(width))
 
     def randomise(self, column: int) -> None:

@@ -87,7 +87,10 @@ class FinishingTask(GeneratorTask):
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
-        self.one_step, self.edits = self.from_noise, EditRows(self.spec, self.clips, run.config.finishing.edit_share)
+        self.one_step, self.edits = (
+            self.from_noise,
+            EditRows(self.spec, self.clips, run.config.finishing.edit_share),
+        )
         if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
             # A frame does not tell the phase of the motion, so one pass from it moves too little.
             first = FirstFrame(share=FIRST_FRAME_SHARE)
@@ -114,7 +117,11 @@ class FinishingTask(GeneratorTask):
             before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
         before = before.where(t[:, None] == 1, _coarse(data.x, data))  # an edit is held to its source
         weight = torch.where(t == 1, 1, EDIT_ANCHOR)
-        anchor = weight * (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
+        anchor = (
+            weight
+            * (_coarse(latents, data) - before).square().mean(1)
+            / before.square().mean(1).clamp(min=0.1)
+        )
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))

@@ -132,7 +132,9 @@ class GeneratorTask:
                 pipe.save_pretrained(partial)
 
     def _pipeline(self, network: nn.Module, segmenter: Segmenter | None = None) -> VideoPipeline:
-        return VideoPipeline(self._generator(network), self.tokenizer, self.spec.without_observed(), segmenter)
+        return VideoPipeline(
+            self._generator(network), self.tokenizer, self.spec.without_observed(), segmenter
+        )
 
     def _generator(self, trained: Any) -> Backbone:
         return trained
@@ -159,7 +161,9 @@ def fit_generator(run: Run, products: Products) -> None:
     learning = sum(weight.numel() for weight in learner.weights.values())
     say(f"Training {learning:,} parameters of the generator.")
     loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.finishing.time_share), run)
-    products.pipe = VideoPipeline(loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter)
+    products.pipe = VideoPipeline(
+        loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter
+    )
     if (
         config.minutes and loop.position.step < FEWEST_UPDATES
     ):  # reading and encoding can leave almost no time

@@ -98,7 +98,9 @@ class SegmenterTask:
         clips = self.held_out or self.clips
         shown = spread_evenly([clip for clip in clips if clip.size == clips[0].size], PREVIEW_CLIPS)
         found = [self._outlined(network, clip) for clip in shown]
-        return tile([overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found], len(found)), None
+        return tile(
+            [overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found], len(found)
+        ), None
 
     def publish(self, network: nn.Module) -> None:
         """The generator's stage stores it, as a part of the model."""
@@ -161,7 +163,9 @@ def fit_segmenter(run: Run, products: Products) -> None:
     run.save_record()
     task = SegmenterTask(run, products, _pairs(run), products.outlined, masks.values)
     learner = Learner(_first_network(run, masks), task.settings, devices, sharded=False)
-    steps = task.settings.steps or (None if config.minutes else min(config.train.steps or 1, MOST_DEFAULT_STEPS))
+    steps = task.settings.steps or (
+        None if config.minutes else min(config.train.steps or 1, MOST_DEFAULT_STEPS)
+    )
     trained: Any = Loop(task, learner, run.budget(steps, config.masks.time_share), run).train()
     products.segmenter = trained.to(devices.device)
     if masks.share:
@@ -172,7 +176,9 @@ def _first_network(run: Run, masks: Masks) -> Segmenter:
     config = run.config
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        network = Segmenter.for_size(config.data.channels, len(masks.values), config.masks.width, config.data.size)
+        network = Segmenter.for_size(
+            config.data.channels, len(masks.values), config.masks.width, config.data.size
+        )
     initial = None if has_checkpoint(run.folder, SegmenterTask.name) else run.initial()
     if initial and initial.segmenter and initial.spec.masks and initial.spec.masks.values == masks.values:
         say(f"Segmenter from {config.init}. {transfer_weights(initial.segmenter, network)}")
@@ -185,7 +191,9 @@ def _outline_all(run: Run, products: Products, segmenter: Segmenter) -> list[Lat
     coded = [replace(c, mask_keys=tuple(cache_key(key, digest) for key in c.keys)) for c in products.latents]
     own = list(zip(products.clips, coded, strict=True))[devices.rank :: devices.count]
     present = run.latents.intact(key for _, each in own for key in each.mask_keys)
-    missing = [(c, view, key) for c, each in own for view, key in enumerate(each.mask_keys) if key not in present]
+    missing = [
+        (c, view, key) for c, each in own for view, key in enumerate(each.mask_keys) if key not in present
+    ]
     with bar("Outlining") as advance, devices.autocast():
         for done, (clip, view, key) in enumerate(missing, start=1):
             pixels, starts = view_of(clip, view, run.frames, run.config.data)
@@ -214,6 +222,13 @@ SEGMENTER = Stage(
     SegmenterTask.name,
     fit_segmenter,
     _plan,
-    [Curve("1 - Dice", {"val_loss": "held out"}, "log", "How far drawn masks are from given ones. It should fall.")],
+    [
+        Curve(
+            "1 - Dice",
+            {"val_loss": "held out"},
+            "log",
+            "How far drawn masks are from given ones. It should fall.",
+        )
+    ],
     _summary,
 )

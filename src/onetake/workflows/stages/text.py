@@ -90,7 +90,9 @@ def project_captions(run: Run, products: Products) -> None:
 def _fitted(run: Run, products: Products, vectors: Sequence[Tensor | None]) -> dict[str, list]:
     assert products.spec is not None
     pairs = zip(products.latents, vectors, strict=True)
-    known = spread_evenly([(c, each) for c, each in pairs if each is not None and c.split == "train"], FITTED_CLIPS)
+    known = spread_evenly(
+        [(c, each) for c, each in pairs if each is not None and c.split == "train"], FITTED_CLIPS
+    )
     windows = (run.latents.window(clip, 0, clip.windows // 2)[0] for clip, _ in known)
     summaries = torch.stack([summary(products.spec.standardise(each)) for each in windows])
     projection, offset = fit_projection(torch.stack([vector for _, vector in known]), summaries)
