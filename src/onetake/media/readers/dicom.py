@@ -15,7 +15,7 @@ from pydicom.pixels import apply_color_lut, iter_pixels
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from onetake.media.clip import Source, Volume
-from onetake.media.readers import Contents, dicom_video
+from onetake.media.readers import Contents, dicom_jpeg, dicom_video
 from onetake.media.readers.dicom_headers import (
     Frame,
     digest,
@@ -29,6 +29,8 @@ from onetake.media.readers.dicom_headers import (
 )
 from onetake.media.readers.stack import Stack, in_millimetres, inverted, positive
 from onetake.media.series import divide, in_time, is_sweep
+
+dicom_jpeg.register()
 
 # These devices store a clip as one file, so a file of one frame is usually a still.
 _TAKES_STILLS = {"US", "IVUS", "XA", "RF", "CR", "DX", "MG", "ES", "XC", "OP", "GM"}
