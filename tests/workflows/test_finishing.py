@@ -88,20 +88,6 @@ def test_a_setting_of_the_transformer_alone_chooses_it(clips, tmp_path):
     assert yaml.safe_load((run / "config.yaml").read_text())["model"]["type"] == "transformer"
 
 
-@pytest.mark.parametrize(
-    ("given", "channels"),
-    [
-        ({}, 8),
-        ({"data.channels": 3}, 16),
-        ({"tokenizer.space_factor": 16}, 16),
-        ({"tokenizer.latent_channels": 5}, 5),
-    ],
-)
-def test_grey_clips_get_a_smaller_latent_on_the_default_grid(clips, tmp_path, given, channels):
-    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", set=given)
-    assert onetake.load_tokenizer(tmp_path).grid.latent_channels == channels
-
-
 @pytest.mark.parametrize(("frames", "shown"), [(9, [3]), (9, [0, 4, 8]), (20, [1, 2, 12, 19])])
 def test_observed_frames_come_back_as_they_were_given(tiny_run, frames, shown):
     pictures = np.random.default_rng(0).integers(256, size=(frames, 32, 32, 1), dtype=np.uint8)

@@ -163,7 +163,7 @@ class TokenizerSettings(Settings):
     space_factor: Literal[4, 8, 16] = 8
     """Compression of each side."""
     latent_channels: Count = 16
-    """Numbers per latent cell. The `cpu` preset takes 8 for grey clips, unless a compression is given."""
+    """Numbers per latent cell. Unless this or a factor is given, the `cpu` preset measures what is needed."""
     width: int = Field(default=96, ge=16, le=MOST, multiple_of=16)
     """Channels at the latent level. Each finer level has half as many."""
     depth: int = Field(default=2, ge=0, le=MOST_BLOCKS)

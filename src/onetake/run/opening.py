@@ -139,7 +139,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)
         if config is None:
             layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
-            layers.derive(settings.implied_settings(layers, tokenizer, isinstance(found, LatentFolder)))
+            entries = found.entries if isinstance(found, Catalog) else None
+            layers.derive(settings.implied_settings(layers, tokenizer, entries))
             config = layers.settle()
         config = _runnable(config, devices)
         if config.init_checkpoint is not None and not generator:

@@ -13,6 +13,7 @@ from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
 from onetake.config.stored import checked_whole, naming_damage
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
 from onetake.data.buckets import size_that_gives
+from onetake.data.catalog import Entry
 from onetake.data.windows import common_rate
 from onetake.echolvfm.imported import settings_to_measure_statistics
 from onetake.errors import ConfigError
@@ -21,10 +22,10 @@ from onetake.models.tokenizers.base import Tokenizer
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline import VideoPipeline
+from onetake.run.compression import choose_compression
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
-GREY_LATENT_CHANNELS = 8  # a small generator cannot learn the detail in more, and draws blotches instead
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -87,17 +88,20 @@ def settings_from_tokenizer(tokenizer: Tokenizer) -> Tree:
     return {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape | kind}
 
 
-def implied_settings(layers: Layers, tokenizer: Tokenizer | None, is_latents: bool) -> Tree:
-    """Defaults that follow from other choices."""
+def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Sequence[Entry] | None) -> Tree:
+    """Defaults that follow from other choices. A folder of latents has no `entries`."""
     implied: Tree = {}
     given = dict(leaves(layers.given)).keys()
     if not layers["init"] and {"model.patch", "model.grain"} & given:
         implied["model.type"] = "transformer"  # no other backbone has them
-    has_own_grid = {"tokenizer.time_factor", "tokenizer.space_factor"} & given
-    if layers["preset"] == "cpu" and layers.data.channels == 1 and not has_own_grid:
-        implied["tokenizer.latent_channels"] = GREY_LATENT_CHANNELS
+    has_own_grid = {
+        f"tokenizer.{name}" for name in ("time_factor", "space_factor", "latent_channels")
+    } & given
+    if layers["preset"] == "cpu" and entries and not (tokenizer or has_own_grid):
+        side, channels = choose_compression(entries, layers.data)
+        implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
     if (
-        is_latents
+        entries is None
         or layers["flow.type"] != "mean"
         or layers["observe.share"] == 1  # such a model never makes a clip from noise alone
         or layers["train.lora_rank"]  # finishing would move the weights that these keep fixed

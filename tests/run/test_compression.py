@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import onetake
+from onetake.config.schema import DataSettings
+from onetake.data.catalog import build_catalog
+from onetake.run.compression import choose_compression, linear_code_errors
+
+
+def clips_of_rank(folder, rank, size, noise=0):
+    """Each 8x8 block mixes `rank` fixed patterns. The noise is new in every frame."""
+    rng = np.random.default_rng(0)
+    patterns = np.linalg.qr(rng.normal(size=(64, rank)))[0].T.reshape(rank, 8, 8)
+    for index in range(6):
+        weights = rng.normal(0, 240 / rank**0.5, (size // 8, size // 8, rank))
+        picture = np.einsum("hwk,kpq->hpwq", weights, patterns).reshape(size, size)
+        clip = 128 + picture + rng.normal(0, noise, (17, size, size))
+        np.save(folder / f"{index}.npy", clip.clip(0, 255).astype(np.uint8))
+    return folder
+
+
+def chosen(folder, size):
+    return choose_compression(build_catalog(folder).entries, DataSettings(size=size, channels=1))
+
+
+def test_the_error_is_the_variance_that_is_left_out():
+    spreads = np.arange(4, 0, -1)
+    blocks = np.concatenate([np.diag(spreads), -np.diag(spreads)]).reshape(8, 2, 2, 1)
+    left = [(spreads[kept:] ** 2 / 4).sum() / 4 for kept in range(4)]
+    assert linear_code_errors(list(blocks), 2) == pytest.approx(left)
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "expected"),
+    [(7, 64, (8, 8)), (15, 64, (8, 16)), (60, 64, (8, 32)), (2, 64, (8, 8)), (2, 128, (16, 12))],
+)
+def test_the_latent_is_the_smallest_that_holds_the_pictures(tmp_path, rank, size, expected):
+    assert chosen(clips_of_rank(tmp_path, rank, size), size) == expected
+
+
+def test_speckle_that_changes_with_every_frame_asks_for_no_more(tmp_path):
+    assert chosen(clips_of_rank(tmp_path, 7, 64, noise=15), 64) == (8, 8)
+
+
+@pytest.mark.parametrize(
+    ("given", "channels"),
+    [({}, 24), ({"tokenizer.space_factor": 16}, 16), ({"tokenizer.latent_channels": 5}, 5)],
+)
+def test_training_measures_unless_a_compression_is_given(tmp_path_factory, tmp_path, given, channels):
+    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 23, 64)
+    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", set=given)
+    assert onetake.load_tokenizer(tmp_path).grid.latent_channels == channels
