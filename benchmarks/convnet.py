@@ -9,14 +9,13 @@ from onetake.flows.batch import FlowBatch
 from onetake.flows.objectives import build_flow
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.observed import ObservedLayout
-from onetake.run.settings import GREY_LATENT_CHANNELS
 from onetake.training.devices import Devices
 from onetake.training.learner import Learner
 
 
 def main() -> None:
     options, config = parse_arguments(__doc__), checked(preset("cpu"))
-    devices, channels = Devices(str(options.device), "auto"), GREY_LATENT_CHANNELS
+    devices, channels = Devices(str(options.device), "auto"), 8  # latent channels, as for ultrasound
     torch.manual_seed(0)
     shape = InputShape(channels, ObservedLayout(channels, config.tokenizer.time_factor).channels, [0])
     learner = Learner(build_generator(config.model, config.flow, shape), config.train, devices, sharded=False)

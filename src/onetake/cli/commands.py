@@ -9,6 +9,7 @@ from onetake import __version__
 from onetake.cli import share, training
 from onetake.cli.evaluate import evaluate
 from onetake.cli.sample import sample
+from onetake.cli.startup import loading_torch
 from onetake.cli.study import study
 
 app = App(
@@ -30,8 +31,9 @@ def demo(*, out: Path = Path("onetake-demo"), minutes: float = 5.0, device: str 
         device: cpu, cuda, cuda:1, mps. By default the best there is.
     """
     started = time.monotonic()
-    from onetake.training.budget import Clock
-    from onetake.workflows.demo import demo
+    with loading_torch():
+        from onetake.training.budget import Clock
+        from onetake.workflows.demo import demo
 
     print(demo(out, minutes, Clock(started), device))
 

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from onetake.cli.startup import loading_torch
+
 
 def evaluate(
     run: list[Path],
@@ -33,10 +35,11 @@ def evaluate(
         device: cpu, cuda, cuda:1, mps. By default the best there is.
         as_json: Print JSON: one evaluation, or a list of several.
     """
-    from onetake.evaluation.showing import side_by_side
-    from onetake.evaluation.showing.table import as_text
-    from onetake.evaluation.showing.tables import tables
-    from onetake.workflows.evaluate import evaluate, models_asked
+    with loading_torch():
+        from onetake.evaluation.showing import side_by_side
+        from onetake.evaluation.showing.table import as_text
+        from onetake.evaluation.showing.tables import tables
+        from onetake.workflows.evaluate import evaluate, models_asked
 
     asked = checkpoint or None
     results = evaluate(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from onetake.cli.startup import loading_torch
 from onetake.config.sample_options import SampleOptions
 
 
@@ -17,7 +18,8 @@ def sample(
         model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.
         out: A new or empty folder.
     """
-    from onetake.workflows.sample import sample
+    with loading_torch():
+        from onetake.workflows.sample import sample
 
     files = sample(model, out, options or SampleOptions())
     print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from onetake.cli.startup import loading_torch
 from onetake.config.sample_options import ImportOptions
 from onetake.system.extras import require
 
@@ -32,7 +33,8 @@ def export(
         steps: The ONNX graph's steps. By default 1 for MeanFlow and 25 for a linear flow.
         publish: A column whose categories keep their names, though they may tell who a clip is of.
     """
-    from onetake.workflows.export import export
+    with loading_torch():
+        from onetake.workflows.export import export
 
     folder = export(
         model, out, format=format, steps=steps, publish=publish, **vars(options or ImportOptions())
@@ -58,8 +60,9 @@ def serve(
         device: cpu, cuda, cuda:1, mps. By default the best there is.
     """
     require("playground")
-    from onetake.playground import serving
-    from onetake.workflows.load import load
+    with loading_torch():
+        from onetake.playground import serving
+        from onetake.workflows.load import load
 
     pipe = load(model, device=device, **vars(options or ImportOptions()))
     name = Path(model).resolve().name if Path(model).expanduser().exists() else model  # no path on the page

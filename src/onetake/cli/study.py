@@ -6,6 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from onetake.cli.startup import loading_torch
+
 
 def study(
     folder: Annotated[Path, Parameter(name="RUN_OR_STUDY")],
@@ -31,10 +33,11 @@ def study(
         device: cpu, cuda, cuda:1, mps. By default the best there is.
         as_json: Print JSON.
     """
-    from onetake.evaluation.readers.files import KEY_FILE
-    from onetake.evaluation.readers.scoring import score_tables
-    from onetake.evaluation.showing.table import as_text
-    from onetake.workflows.study import study
+    with loading_torch():
+        from onetake.evaluation.readers.files import KEY_FILE
+        from onetake.evaluation.readers.scoring import score_tables
+        from onetake.evaluation.showing.table import as_text
+        from onetake.workflows.study import study
 
     made = study(
         folder, out=out, count=count, answers=answers, checkpoint=checkpoint, seed=seed, device=device

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from onetake.cli.startup import loading_torch
 from onetake.config.options import DataOptions, TrainOptions
 from onetake.system.progress import bar, is_main_process
 
@@ -46,8 +47,9 @@ def train(data: Path, /, *, out: Path, options: Training = None) -> None:
         out: The run's folder.
     """
     started = time.monotonic()
-    from onetake.training.budget import Clock
-    from onetake.workflows.train import run_training
+    with loading_torch():
+        from onetake.training.budget import Clock
+        from onetake.workflows.train import run_training
 
     run = run_training(data, out, options or TrainOptions(), Clock(started))
     if is_main_process():
@@ -62,8 +64,9 @@ def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> No
         out: The run's folder.
     """
     started = time.monotonic()
-    from onetake.training.budget import Clock
-    from onetake.workflows.train import run_tokenizer_training
+    with loading_torch():
+        from onetake.training.budget import Clock
+        from onetake.workflows.train import run_tokenizer_training
 
     run = run_tokenizer_training(data, out, options or TrainOptions(), Clock(started))
     if is_main_process():

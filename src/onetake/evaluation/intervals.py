@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads `stats` on first use, so that `sample` does not wait for it
 from pydantic import BaseModel
-from scipy import stats
 
 RESAMPLES = 1000
 FEWEST_PATIENTS = 3  # resampling fewer shows next to no variation
@@ -51,14 +51,14 @@ def percentile_interval(values: np.ndarray, units: int) -> Estimate | None:
     value, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
     if units < 2 or not np.isfinite(value) or not len(resampled):
         return None
-    tail = stats.norm.sf(np.sqrt(units / (units - 1)) * stats.t.ppf(0.975, units - 1))
+    tail = scipy.stats.norm.sf(np.sqrt(units / (units - 1)) * scipy.stats.t.ppf(0.975, units - 1))
     low, high = np.quantile(resampled, [tail, 1 - tail])
     return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
 def proportion(hits: int, trials: int, level: float = 0.95) -> Estimate:
     """With the exact (Clopper-Pearson) interval."""
-    low, high = stats.binomtest(hits, trials).proportion_ci(level)
+    low, high = scipy.stats.binomtest(hits, trials).proportion_ci(level)
     return Estimate(value=hits / trials, low=low, high=high)
 
 

@@ -1,0 +1,27 @@
+"""What a command sets up in its process before torch loads. A Python call leaves its host's process alone."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# How often an idle thread of torch polls for work before it sleeps. With GNU's default of 300,000 it holds
+# a core for milliseconds, while the thread that it waits for has lost its own to another program.
+SPIN_COUNT = 10_000
+
+
+@contextmanager
+def loading_torch() -> Iterator[None]:
+    """Around a command's imports. Their many objects last, so the garbage collector need not scan them."""
+    if "torch" in sys.modules:
+        yield
+        return
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
