@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench check-gpu
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/python benchmarks/commands.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/convnet.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/unet.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/transformer.py $(BENCH_ARGS)
+
+check-gpu: install
+	PYTHON=$(BIN)/python scripts/check_gpu.sh $(CLIPS)

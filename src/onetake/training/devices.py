@@ -38,8 +38,7 @@ class Devices:
         if self.count > 1 and not dist.is_initialized():
             dist.init_process_group(dist.get_default_backend_for_device(self.device), timeout=TIMEOUT)
         self.dtype = compute_dtype(precision, self.device)
-        if self.device.type == "cuda":
-            allow_tf32(self.dtype == torch.bfloat16)
+        allow_tf32(self.device.type == "cuda" and self.dtype == torch.bfloat16)
         if self.device.type == "cpu":
             keep_freed_memory()
 
