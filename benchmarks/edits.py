@@ -1,4 +1,4 @@
-"""How well a phantom run with the label `ef` edits fresh clips and closes loops, by the phantom's geometry."""
+"""How well a phantom run with the label `ef` edits fresh clips and closes loops, by their geometry."""
 
 import argparse
 from pathlib import Path

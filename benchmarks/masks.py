@@ -22,7 +22,7 @@ WALL_LEVEL = (phantom.TISSUE + phantom.WALL) / 2
 
 
 def read_geometry(clip: np.ndarray) -> np.ndarray:
-    """Classes (T, H, W) from brightness alone: the dark region at the centre, and the bright ring around it."""
+    """Classes (T, H, W) from brightness alone: the dark centre, and the bright ring around it."""
     masks = np.zeros(clip.shape[:3], np.uint8)
     for frame, mask in zip(clip[..., 0] / 255, masks, strict=True):
         chamber = _central(frame < (phantom.BLOOD + phantom.WALL) / 2)

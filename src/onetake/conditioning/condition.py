@@ -73,7 +73,7 @@ class Condition(Settings):
         return value
 
     def tells_labels(self, value: Tensor) -> bool:
-        """Whether this row's value implies labels. Such a row often loses them, as a request may lack them."""
+        """Whether this row's value implies labels. Such rows often lose them, as requests do."""
         return False
 
     def dropped(self, values: Tensor) -> Tensor | None:

@@ -18,9 +18,8 @@ RIDGES = (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1)  # as shares of the largest squar
 
 def summary(latents: Tensor) -> Tensor:
     """(C, T, H, W) to (2, C x SIDE x SIDE): the mean and the spread over time."""
-    return F.adaptive_avg_pool2d(torch.stack([latents.mean(1), latents.std(1, correction=0)]), SIDE).flatten(
-        1
-    )
+    pictures = torch.stack([latents.mean(1), latents.std(1, correction=0)])
+    return F.adaptive_avg_pool2d(pictures, SIDE).flatten(1)
 
 
 def fit_projection(vectors: Tensor, summaries: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,9 +19,8 @@ def captions_beside(
     files = {name.lower(): name for name in texts if name not in sidecars}
     found = {}
     for clip in clips:
-        name = files.get(f"{without_extension(clip)}.txt".lower()) or files.get(
-            f"{file_of(clip)}.txt".lower()
-        )
+        stem, whole = without_extension(clip).lower(), file_of(clip).lower()
+        name = files.get(f"{stem}.txt") or files.get(f"{whole}.txt")
         with suppress(OSError, ValueError):
             if name and (root / name).stat().st_size <= _MAX_BYTES:
                 text = " ".join(decoded((root / name).read_bytes())[0].split())

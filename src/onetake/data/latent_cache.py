@@ -14,10 +14,9 @@ from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizers.base import Tokenizer
+from onetake.models.tokenizers.base import PIXELS_PER_PASS, Tokenizer
 from onetake.system.progress import bar
 
-PIXELS_PER_PASS = 2**22
 MAX_VIEW_ZOOM = 1.15
 
 
@@ -137,17 +136,19 @@ def view_of(
 
 
 def _encoded(tokenizer: Tokenizer, pixels: Tensor, starts: list[int], frames: int) -> dict[str, Tensor]:
-    def encode(pieces: Sequence[Tensor]) -> Tensor:
-        step = max(1, PIXELS_PER_PASS // pieces[0].numel())
-        batches = (torch.stack(list(pieces[i : i + step])) for i in range(0, len(pieces), step))
-        return torch.cat(
-            [tokenizer.encode(to_unit_range(b.to(tokenizer.device))).half().cpu() for b in batches]
-        )
-
-    entry = {"starts": torch.tensor(starts), "stills": encode(pixels.split(1, dim=1))[:, :, 0].movedim(0, 1)}
-    if tokenizer.grid.time_factor > 1:
-        entry["latents"] = encode([pixels[:, start : start + frames] for start in starts])
-    return entry
+    """A few windows at a time, which bounds the memory. Together they cover all the stored frames."""
+    count = max(1, PIXELS_PER_PASS // pixels[:, :frames].numel())
+    stills, windows = torch.empty(0), []
+    for some in (starts[i : i + count] for i in range(0, len(starts), count)):
+        span = slice(min(some), max(some) + frames)
+        video = to_unit_range(pixels[:, span].to(tokenizer.device))
+        alone, together = tokenizer.encode_windows(video, [start - span.start for start in some], frames)
+        if not windows:
+            stills = torch.zeros(len(alone), pixels.shape[1], *alone.shape[2:], dtype=torch.float16)
+        stills[:, span] = alone.half().cpu()
+        windows.append(together.half().cpu())
+    entry = {"starts": torch.tensor(starts), "stills": stills}
+    return entry | ({"latents": torch.cat(windows)} if tokenizer.grid.time_factor > 1 else {})
 
 
 def _augmented(

@@ -13,7 +13,7 @@ MAX_TURN, MAX_ZOOM, MAX_SHIFT, MAX_GAMMA = 0.25, 0.15, 0.1, 0.3  # radians, log,
 def augmented_pair(
     picture: Tensor, classes: Tensor, count: int, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """uint8 (C, H, W) and (H, W) to a picture in [-1, 1], and each class's share of each pixel (count, H, W)."""
+    """uint8 (C, H, W) and (H, W) to a picture in [-1, 1], and the classes' shares (count, H, W)."""
     turn, zoom, x, y, gamma = rng.uniform(-1, 1, 5) * (MAX_TURN, MAX_ZOOM, MAX_SHIFT, MAX_SHIFT, MAX_GAMMA)
     (height, width), cos, sin = classes.shape, np.cos(turn) * np.exp(zoom), np.sin(turn) * np.exp(zoom)
     matrix = torch.tensor([[[cos, -sin * height / width, x], [sin * width / height, cos, y]]]).float()

@@ -1,4 +1,4 @@
-"""Train one small segmenter on real pairs, on synthetic ones and on both, and test each on held-out patients."""
+"""Train a small segmenter on real pairs, on synthetic ones and on both, and test on held-out patients."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ def study_segmentation(found: Evaluation, pipe: VideoPipeline, real: RealClips) 
     test = outlined(held_out_clips(real))
     if not training or len(set(patients_of(test))) < FEWEST_PATIENTS:
         found.notes.append(
-            f"The segmentation study needs masks of training clips and of {FEWEST_PATIENTS} held-out patients."
+            f"The segmentation study needs masks in training, and of {FEWEST_PATIENTS} held-out patients."
         )
         return
     given = [pair for clip in training for pair in zip(*cache.classes(clip, values), strict=True)]

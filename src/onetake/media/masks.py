@@ -34,7 +34,7 @@ def read_mask(source: Source, info: ClipInfo) -> Iterator[np.ndarray]:
             if pixels.min() < 0 or (pixels.dtype.kind == "f" and (pixels % 1).any()):
                 raise DataError("a mask holds whole numbers from 0, and this one does not; round its values")
             values = pixels.astype(np.int32)
-            yield values[..., 0] if info.channels == 1 else values @ np.int32([2**16, 2**8, 1])
+            yield values[..., 0] if info.channels == 1 else values @ np.array([2**16, 2**8, 1], np.int32)
 
 
 def to_classes(values: np.ndarray, levels: Sequence[int], name: str, blurred: bool = False) -> np.ndarray:

@@ -56,7 +56,8 @@ class Segmenter(Network):
         for down in self.down:
             levels.append(down(levels[-1]))
         x = levels.pop()
-        for narrow, block in reversed(list(self.up)):  # type: ignore[misc]
+        for level in reversed(list(self.up)):
+            narrow, block = level.children()
             x = block(levels.pop() + F.interpolate(narrow(x), scale_factor=2))
         return F.pixel_shuffle(self.pixels_out(x), 2)[:, :, :height, :width].float()
 

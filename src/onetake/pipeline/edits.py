@@ -69,7 +69,6 @@ def decode_with_detail(
     video = tokenizer.decode(latents, *shape)
     speckle = tokenizer.decode(latents, *shape, noise) - video
     detail = source - tokenizer.decode(coded, *shape)
-    detail = detail.mean(2, keepdim=True).lerp(
-        detail, max(1 - 2 * strength, 0)
-    )  # it holds the old motion too
+    # The detail holds the old motion too, which must fade as it does in the latents.
+    detail = detail.mean(2, keepdim=True).lerp(detail, max(1 - 2 * strength, 0))
     return (video + kept * detail + (1 - kept**2) ** 0.5 * speckle).clamp(-1, 1)

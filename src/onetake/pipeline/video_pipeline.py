@@ -111,7 +111,8 @@ class VideoPipeline(DiffusionPipeline):
         no_copies: make a clip again while it looks like a training clip, or like `observed`.
         prompt: what the clips should show, for a model that was trained with captions.
         mask: uint8 (T, H, W) class numbers that the clips must fit. Blank frames are left to the model.
-        source, strength: a uint8 (T, H, W, C) clip to edit, from 0 (keep it) to 1 (ignore it). By default 0.5.
+        source, strength: a uint8 (T, H, W, C) clip to edit, from 0 (keep it) to 1 (ignore it).
+            The strength is 0.5 by default.
         loop: each clip's end runs into its start.
         further: the model's other conditions, by name.
         """

@@ -129,11 +129,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
             layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
             layers.derive(merge(_settings_from_data(found, layers.data), inherited))
             if layers["text.share"] and any(isinstance(each, Entry) and each.caption for each in clips):
-                layers.derive(
-                    {"flow": {"max_guidance": max(layers["flow.max_guidance"], PROMPT_GUIDANCE)}}
-                    if layers["flow.label_dropout"]
-                    else {}
-                )
+                if layers["flow.label_dropout"] and layers["flow.max_guidance"] < PROMPT_GUIDANCE:
+                    layers.derive({"flow": {"max_guidance": PROMPT_GUIDANCE}})
             elif not (layers.data.condition or layers["model.conditions"]):
                 layers.derive({"flow": {"max_guidance": 1.0}})
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)

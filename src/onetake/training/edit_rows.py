@@ -35,7 +35,7 @@ class EditRows:
         for row, (rng, is_shown) in enumerate(zip(rngs, are_shown(spec.layout, values), strict=True)):
             if is_shown or rng.random() >= self.share:
                 continue
-            other = self.clips[rng.integers(len(self.clips))]
+            other = self.clips[int(rng.integers(len(self.clips)))]
             if not values[LABELS][row].isnan().all():
                 values[LABELS][row] = torch.tensor(spec.labels.encode(other.labels))
             if spec.text and spec.text.tells_labels(values[spec.text.NAME][row]):

@@ -36,6 +36,17 @@ def test_each_length_from_1_to_18_and_any_size_round_trips(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("starts", "frames"), [([0, 5, 9], 9), ([7, 0], 11), ([3], 1)])
+def test_windows_encoded_together_are_those_encoded_alone(kind, starts, frames):
+    tokenizer, clip = vae(*kind), video(kind[0], 18, 19, 35)[:1]
+    stills, windows = tokenizer.encode_windows(clip[0], starts, frames)
+    alone = torch.cat([tokenizer.encode(frame) for frame in clip.split(1, dim=2)], dim=2)[0]
+    torch.testing.assert_close(stills, alone, rtol=1e-4, atol=1e-4)
+    each = torch.cat([tokenizer.encode(clip[:, :, start : start + frames]) for start in starts])
+    torch.testing.assert_close(windows, each, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_later_frames_never_change_earlier_latents_nor_later_latents_earlier_frames(kind):
     tokenizer, clip = vae(*kind), video(kind[0], 17)
     other = torch.cat([clip[:, :, :9], -clip[:, :, 9:]], dim=2)

@@ -153,8 +153,9 @@ def _masks(found: Evaluation) -> Table:
         ]
         legend = (
             f"A small U-Net, trained for {study.steps:,} updates on frames with their masks, and tested on "
-            f"{study.test_clips:,} held-out clips of {study.test_patients:,} patients, whom the 95% intervals "
-            f"resample. The model's own segmenter, which drew the synthetic masks, has {study.model.value:.3f}."
+            f"{study.test_clips:,} held-out clips of {study.test_patients:,} patients, whom the 95% "
+            "intervals resample. The model's own segmenter, which drew the synthetic masks, has "
+            f"{study.model.value:.3f}."
         )
     return Table("segmentation", "Segmentation", legend, ["trained on", "pairs", "Dice"], rows)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor
 from onetake.errors import DataError, ModelError
 from onetake.models.network import Network
 from onetake.models.weights import weights_digest
+
+PIXELS_PER_PASS = 2**22
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,19 @@ class Tokenizer(Network):
             )
         factor = self.grid.space_factor
         return self._in_tiles(self._encode, repeat_edges(video, (1, factor, factor)), factor, 1)
+
+    def encode_windows(self, video: Tensor, starts: Sequence[int], frames: int) -> tuple[Tensor, Tensor]:
+        """(C, T, H, W) to each frame encoded alone (C', T, H', W'), and each window (N, C', T', H', W')."""
+
+        def encode(pieces: Sequence[Tensor]) -> Tensor:
+            step = max(1, PIXELS_PER_PASS // pieces[0].numel())
+            batches = (torch.stack(list(pieces[i : i + step])) for i in range(0, len(pieces), step))
+            return torch.cat([self.encode(batch) for batch in batches])
+
+        stills = encode(video.split(1, dim=1))[:, :, 0].movedim(0, 1)
+        if self.grid.time_factor == 1:
+            return stills, torch.stack([stills[:, start : start + frames] for start in starts])
+        return stills, encode([video[:, start : start + frames] for start in starts])
 
     @torch.no_grad()
     def decode(

@@ -6,6 +6,7 @@ That makes the linear code a lapped transform (Tran, Liang and Tu 2003).
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from diffusers.configuration_utils import register_to_config
 from einops import rearrange
 from torch import Tensor, nn
 
-from onetake.models.tokenizers.base import LatentGrid, Tokenizer
+from onetake.models.tokenizers.base import LatentGrid, Tokenizer, repeat_edges
 from onetake.models.tokenizers.speckle import REACH, Speckle
 from onetake.models.tokenizers.vae import (
     PATCH,
@@ -94,6 +95,23 @@ class Encoder(nn.Module):
         with torch.autocast(blocks.device.type, enabled=False):
             return self.linear(blocks) + residual
 
+    def of_windows(self, blocks: Tensor, slots: Tensor) -> Tensor:
+        """As `forward`, from single frames' blocks (T, H', W', C, pixels), for latents made of these frames.
+
+        `slots` is (N, T', time factor). A still fills all slots with one frame: given as (N, 1, 1), it
+        meets the sum of the slots' weights, which saves most of the first layers' work.
+        """
+        stage, (channels, pixels) = self.stages[0], blocks.shape[-2:]
+        weight = torch.cat([stage.project.weight, self.linear.weight]).unflatten(1, (channels, -1, pixels))
+        weight = weight.sum(2, keepdim=True) if slots.shape[2] == 1 else weight
+        both = torch.cat([stage.project.bias, self.linear.bias])
+        for slot, frames in enumerate(slots.unbind(2)):
+            both = both + F.linear(blocks[frames].flatten(-2), weight[:, :, slot].flatten(1))
+        x, linear = both.split([stage.project.out_features, self.linear.out_features], dim=-1)
+        for block in stage.blocks:
+            x = block(x, {})
+        return linear + self.out(x)
+
 
 class Decoder(nn.Module):
     def __init__(self, grid: LatentGrid, width: int, depth: int, fine_depth: int) -> None:
@@ -146,6 +164,22 @@ class LappedVAE(CausalVAE):
         features = self.decoder(latents, {})
         speckle = self.decoder.speckle(features, noise.movedim(1, -1), {})[:, :, self.grid.time_factor - 1 :]
         return Reconstruction(self._without_speckle(latents, features, True), divergence, speckle)
+
+    @torch.no_grad()
+    def encode_windows(self, video: Tensor, starts: Sequence[int], frames: int) -> tuple[Tensor, Tensor]:
+        """Each frame is filtered and cut into blocks once, for its still and for all windows that hold it."""
+        grid, side = self.grid, self.grid.space_factor
+        if grid.time_factor == 1 or max(video.shape[2:]) > self.tile_side:
+            return super().encode_windows(video, starts, frames)
+        filtered = across_edges(repeat_edges(video[None], (1, side, side))[0], self.edges[0])
+        blocks = rearrange(filtered, "c t (h p) (w q) -> t h w c (p q)", p=side, q=side)
+        offsets = torch.arange(1 - grid.time_factor, grid.padded_frames(frames)).clamp(0, frames - 1)
+        slots = torch.tensor(starts)[:, None, None] + offsets.view(-1, grid.time_factor)
+        stills, windows = (
+            self.encoder.of_windows(blocks, each.to(video.device))
+            for each in (torch.arange(len(blocks))[:, None, None], slots)
+        )
+        return stills[:, 0].movedim(-1, 0), windows.movedim(-1, 1)
 
     def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:
         """The noise travels through tiles and chunks as further channels."""

@@ -122,7 +122,7 @@ class GeneratorTask:
             return None
         made = self._pipeline(network, self.segmenter)(PREVIEW_CLIPS, seed=self.config.seed)
         assert made.frames is not None
-        overlaid = [] if made.masks is None else overlay(made.frames, made.masks)
+        overlaid = [] if made.masks is None else list(overlay(made.frames, made.masks))
         return tile([*made.frames, *overlaid], PREVIEW_CLIPS // 2), self.spec.fps
 
     def publish(self, network: nn.Module) -> None:

@@ -1,6 +1,6 @@
 """The stages that read the masks, and learn to draw them from the frames that have one.
 
-The segmenter then outlines every frame of every clip, so that all of them teach the generator to fit a given mask.
+The segmenter then outlines every frame of every clip, so that all teach the generator to fit a given mask.
 """
 
 import logging
@@ -123,7 +123,8 @@ def read_masks(run: Run, products: Products) -> None:
         return
     if not masks and has_checkpoint(run.folder, "generator"):
         logger.warning(
-            "This run began without masks, and goes on without. To use them, give another --out and --init %s.",
+            "This run began without masks, and goes on without. "
+            "To use them, give another --out and --init %s.",
             run.folder,
         )
         return

@@ -34,13 +34,15 @@ def embed_captions(run: Run, products: Products) -> None:
         return
     if not text and has_checkpoint(run.folder, "generator"):
         logger.warning(
-            "This run began without captions, and goes on without. To use them, give another --out and --init %s.",
+            "This run began without captions, and goes on without. "
+            "To use them, give another --out and --init %s.",
             run.folder,
         )
         return
     if not any(clip.entry.caption for clip in products.clips if clip.entry.split == "train"):
         raise DataError(
-            "No training clip has a caption. Fill in the --caption column, or put a .txt file beside each clip."
+            "No training clip has a caption. "
+            "Fill in the --caption column, or put a .txt file beside each clip."
         )
     text = text or _inherited(run) or run.devices.on_first(lambda: _pinned(run))
     cache, key = Cache(cache_folder(config.cache, run.folder) / "text"), cache_key(text.digest, captions)
