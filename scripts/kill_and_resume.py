@@ -26,8 +26,10 @@ from typing import Any
 STAGES = {
     "build_catalog": "reading",
     "decode_clips": "decoding",
+    "read_masks": "masks",
     "obtain_tokenizer": "tokenizer",
     "_encode_clips": "encoding",
+    "fit_segmenter": "segmenter",
     "fit_generator": "generator",
     "finish": "finishing",
     "report_run": "report",
@@ -162,12 +164,15 @@ def draw_clips(folder: Path) -> None:
     import numpy as np
 
     from onetake.data.labels.tables import write_table
-    from onetake.data.phantom import draw_clip
+    from onetake.data.phantom import draw_with_masks
     from onetake.media import write_video
 
     rows = [{"path": f"{i}.mp4", "ef": 20 + 5 * i, "split": "train" if i % 4 else "val"} for i in range(10)]
     for index, row in enumerate(rows):
-        write_video(folder / row["path"], draw_clip(np.random.default_rng(index), row["ef"], 5 + index), 16)
+        frames, masks = draw_with_masks(np.random.default_rng(index), row["ef"], 5 + index)
+        write_video(folder / row["path"], frames, 16)
+        row["mask"] = f"{index}_gt.npy"
+        np.save(folder / row["mask"], masks)
     write_table(folder / "labels.csv", rows)
 
 

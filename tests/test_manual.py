@@ -11,6 +11,7 @@ import pytest
 
 import onetake
 from onetake.cli import main
+from onetake.data.phantom import write_phantom
 from scripts import write_settings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -50,6 +51,8 @@ def test_examples_run(page, clips, tiny_run, tmp_path, monkeypatch, request):
     shutil.copytree(clips, "clips")
     if "--out runs/echo" not in "".join(code for _, code in examples(page)):
         shutil.copytree(tiny_run, "runs/echo")
+    if any("onetake-demo/clips" in code for _, code in examples(page)):
+        write_phantom(Path("onetake-demo/clips"), 10)
     train, evaluate, names = onetake.train, onetake.evaluate, {}
     quick = {"minutes": None, "steps": 2, "preset": "tiny"}
     monkeypatch.setattr(onetake, "train", lambda *paths, **options: train(*paths, **options | quick))

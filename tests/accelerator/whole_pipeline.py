@@ -1,6 +1,7 @@
 """Every verb on the stand-in accelerator. Prints the operators that ran there, as JSON."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,10 +16,15 @@ from onetake.system.hardware import pick_device
 from onetake.workflows.sample import sample
 
 clips, folder = map(Path, sys.argv[1:3])
+clips = shutil.copytree(clips, folder / "clips")
+for path in sorted(clips.glob("*.mp4")):
+    frames = onetake.read_video(path).frames
+    np.save(mask_file := path.with_name(f"{path.stem}_gt.npy"), np.uint8(frames[..., 0] > 160))
+    path.with_suffix(".txt").write_text(f"a {'short' if len(frames) < 10 else 'long'} clip")
 run, network = folder / "run", folder / "dinov2"
 config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=4)
 transformers.Dinov2Model(config).save_pretrained(network)
-options = {"preset": "tiny", "condition": ["ef", "view"]}
+options = {"preset": "tiny", "condition": ["ef", "view"], "masks": "{stem}_gt"}
 quiet = {"workers": 0, "train.previews": 0, "tokenizer.train.previews": 0}
 
 # Without its kernels the device is listed and cannot compute, as a V100 is under pip's default torch.
@@ -33,10 +39,13 @@ with stand_in.Constructors(), stand_in.Factories():
     made = pipe(2, frames=12, steps=2, guidance=2).frames
     sample(run, folder / "samples", SampleOptions(from_=clips / "06.mp4", keep="every:4"))
     sample(run, folder / "screened", SampleOptions(no_copies=True, checkpoint="last"))
+    sample(run, folder / "fitted", SampleOptions(mask=mask_file, prompt=pipe.spec.text and "a long clip"))
+    pipe(source=frames, strength=0.4, conditions={"ef": 30}, loop=True)
     onetake.evaluate(run, count=2, features=network)
     onetake.export(run, folder / "export")
     for backbone in ("transformer", "unet"):
         settings = quiet | {"model.type": backbone, "finishing.time_share": 0, "tokenizer.type": "haar"}
+        settings |= {"masks.time_share": 0, "text.share": 0}
         settings |= {"tokenizer.perceptual_weight": 0.1, "tokenizer.perceptual_model": str(network)}
         onetake.train(clips, folder / backbone, steps=1, set=settings, **options)
 

@@ -39,7 +39,10 @@ def stop(data, run, stage, operation, number, *arguments):
 
 
 def test_a_kill_in_every_stage_changes_nothing(clips, reference, tmp_path):
-    kills = list(broken(clips, tmp_path / "run", list(STAGES.values()), reference[1], random.Random(1)))
+    stages = [
+        stage for stage in STAGES.values() if stage not in ("masks", "segmenter")
+    ]  # these have no masks
+    kills = list(broken(clips, tmp_path / "run", stages, reference[1], random.Random(1)))
     assert differences(tmp_path / "run", reference[0]) == [], kills
 
 

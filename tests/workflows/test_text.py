@@ -107,6 +107,18 @@ def test_the_playground_lets_a_prompt_decide_the_labels(run, tmp_path):
     assert stated == [[("site", "A")], [("prompt", "dim")], [("site", "A"), ("prompt", "dim")]]
 
 
+def test_without_the_encoder_only_captions_that_were_asked_for_stop_a_run(
+    data, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / TextSettings().encoder).mkdir(parents=True)  # a folder of that name hides the Hub's model
+    open_encoder.cache_clear()
+    with pytest.raises(ModelError, match="text encoder"):
+        onetake.train(data, "asked", caption="report", **QUICK)
+    run = onetake.train(data, "found", steps=1, set={"finishing.time_share": 0}, **QUICK)
+    assert onetake.load(run).spec.text is None and "without the captions" in caplog.text
+
+
 def test_mistakes_name_their_cure(run, data, tiny_run, tmp_path):
     with pytest.raises(ConfigError, match="--caption"):
         onetake.load(tiny_run)(prompt="a heart")

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from onetake.conditioning.text import Text, open_encoder
 from onetake.conditioning.text_projection import fit_projection, summary
+from onetake.config.schema import TextSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.cache import Cache
 from onetake.data.catalog import Catalog
 from onetake.data.windows import cache_key
-from onetake.errors import DataError
+from onetake.errors import DataError, ModelError
 from onetake.run.folder import cache_folder
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
@@ -44,7 +45,8 @@ def embed_captions(run: Run, products: Products) -> None:
             "No training clip has a caption. "
             "Fill in the --caption column, or put a .txt file beside each clip."
         )
-    text = text or _inherited(run) or run.devices.on_first(lambda: _pinned(run))
+    if not (text := text or _inherited(run) or run.devices.on_first(lambda: _pinned(run))):
+        return
     cache, key = Cache(cache_folder(config.cache, run.folder) / "text"), cache_key(text.digest, captions)
 
     def fill() -> None:
@@ -65,10 +67,16 @@ def _inherited(run: Run) -> Text | None:
     return text.model_copy(update={"share": run.config.text.share}) if text and is_same else None
 
 
-def _pinned(run: Run) -> Text:
-    """Without a projection yet."""
+def _pinned(run: Run) -> Text | None:
+    """Without a projection yet. Text files that merely lie beside the clips must not stop an offline run."""
     settings = run.config.text
-    encoder = open_encoder(settings.encoder, None)
+    try:
+        encoder = open_encoder(settings.encoder, None)
+    except ModelError as error:
+        if run.config.data.caption or settings.encoder != TextSettings().encoder:
+            raise
+        logger.warning("%s Training goes on without the captions in the .txt files.", error)
+        return None
     pin = {"encoder": encoder.name, "revision": encoder.revision, "digest": encoder.digest}
     return Text.model_validate(pin | {"share": settings.share, "projection": [], "offset": []})
 
