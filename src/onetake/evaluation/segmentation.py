@@ -89,9 +89,8 @@ def _trained(
         torch.manual_seed(seed)
         network = Segmenter.for_size(channels, classes, WIDTH, min(size)).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, betas=(0.9, 0.95))
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, LEARNING_RATE, total_steps=steps, pct_start=0.1, cycle_momentum=False
-    )
+    warmup = steps // 10 + 1
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: min((i + 1) / warmup, 1 - i / steps))
     for step in range(steps):
         rng, rows = rng_at(seed, "segmentation", step), []
         for row in range(BATCH):
