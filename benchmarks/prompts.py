@@ -37,8 +37,12 @@ WORDS = {
 }
 
 
-def hits(clips: list[np.ndarray], asked: list[tuple[int, int]]) -> list[str]:
-    found = np.array([grades(each.area, each.ef) for each in map(measure, clips)])
+def measured(clips: list[np.ndarray]) -> np.ndarray:
+    return np.array([(each.area, each.ef) for each in map(measure, clips)])
+
+
+def hits(clips: list[np.ndarray], asked: list[tuple[int, int]], bias: np.ndarray) -> list[str]:
+    found = np.array([grades(*each) for each in measured(clips) - bias])
     right, opposite = found == asked, (np.abs(found - asked) == 2).any(1)
     return [f"{share:.0%}" for share in (*right.mean(0), right.all(1).mean(), opposite.mean())]
 
@@ -50,9 +54,12 @@ def main() -> None:
     options = parser.parse_args()
     pipe, rng = onetake.load(options.run, device="cpu"), np.random.default_rng(2**32)
     efs = rng.uniform(*EF_RANGE, 144)
-    real = [draw_with_masks(rng, ef, pipe.spec.window, rng.random()) for ef in efs]
-    true = [grades((masks == 1).sum((1, 2)).max(), ef) for (_, masks), ef in zip(real, efs, strict=True)]
-    rows = [["real clips: the judge's ceiling", "", *hits([clip for clip, _ in real], true)]]
+    real, masks = map(
+        list, zip(*(draw_with_masks(rng, ef, pipe.spec.window, rng.random()) for ef in efs), strict=True)
+    )
+    true = np.column_stack([np.sum(np.equal(masks, 1), (2, 3)).max(1), efs])
+    bias = (measured(real) - true).mean(0)  # the judge draws the chamber's edge inside the mask's
+    rows = [["real clips: the judge's ceiling", "", *hits(real, [grades(*each) for each in true], bias)]]
     for (wording, (sizes, contractions)), guidance in product(WORDS.items(), options.guidance):
         clips, asked = [], []
         for seed, (size, contraction, sentence, word) in enumerate(
@@ -61,7 +68,7 @@ def main() -> None:
             prompt = sentence.format(size=sizes[size][word], contraction=contractions[contraction][word])
             clips += list(pipe(2, prompt=prompt, guidance=guidance, seed=seed).frames)
             asked += [(size, contraction)] * 2
-        rows.append([wording, f"{guidance:g}", *hits(clips, asked)])
+        rows.append([wording, f"{guidance:g}", *hits(clips, asked, bias)])
     print_table(["wording", "guidance", "size", "contraction", "both", "an opposite grade"], rows)
 
 

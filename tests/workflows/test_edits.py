@@ -1,15 +1,12 @@
 import numpy as np
 import pytest
-import torch
 
 import onetake
 from onetake.config.sample_options import SampleOptions
 from onetake.data.catalog import build_catalog
 from onetake.errors import ConfigError
 from onetake.media import fit_frames
-from onetake.pipeline.edits import starting_point
 from onetake.workflows.sample import sample
-from tests.training.harness import logged
 
 
 @pytest.fixture(scope="module")
@@ -38,14 +35,6 @@ def test_an_edit_is_one_pass_and_draws_no_label(pipe, source):
     with pipe.generator.register_forward_hook(lambda *_: passes.append(1)):
         made = pipe(source=source[:9], conditions={"ef": 30}, loop=True)
     assert len(passes) == 1 and made.conditions == [{"ef": 30, "view": None}]
-
-
-def test_at_half_strength_the_motion_is_all_noise_and_the_anatomy_has_none():
-    latents, noise = torch.randn(2, 3, 5, 4, 4).unbind()
-    z, t = starting_point(latents, noise, 0.5)
-    torch.testing.assert_close(z.mean(1), (1 - t) * latents.mean(1))
-    torch.testing.assert_close(z.diff(dim=1), t * noise.diff(dim=1))
-    torch.testing.assert_close(starting_point(latents, noise, 1), (noise, 1))
 
 
 @pytest.mark.parametrize(
@@ -93,14 +82,3 @@ def test_the_playground_edits_an_upload_and_loops_it(pipe, clips, tmp_path):
         controls = [*length(pipe.spec), *loop(pipe.spec), *completion(pipe.spec)]
     shown = answer(pipe, controls, [9, True, clips / "00.mp4", EDIT, 0.3], tmp_path)
     assert shown["name"] == "edited_frames-7_loop-yes_strength-0.3.mp4" and shown["source"]
-
-
-def test_finishing_holds_its_edits_to_their_sources(clips, tiny_run, tmp_path):
-    """At its first update the generator is its own anchor, so only an edit can be away from that."""
-    keywords = {"condition": "ef", "preset": "tiny", "steps": 1, "tokenizer": str(tiny_run), "device": "cpu"}
-    runs = (
-        onetake.train(clips, tmp_path / str(each), set={"finishing.edit_share": each}, **keywords)
-        for each in (0, 1)
-    )
-    plain, edits = (logged(run, "anchor", "finishing")[1] for run in runs)
-    assert plain == pytest.approx(0, abs=1e-3) and edits > 0.1

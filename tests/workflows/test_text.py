@@ -2,7 +2,11 @@
 
 import csv
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,6 +48,19 @@ def data(tmp_path_factory):
 def run(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("text") / "run"
     return onetake.train(data, out, caption="report", condition="site", steps=70, set=SETTINGS, **QUICK)
+
+
+def test_a_first_use_downloads_the_vocabulary_and_pins_a_commit(data, tmp_path):
+    program = (
+        "from onetake.models.text_encoder import TextEncoder\n"
+        f"encoder = TextEncoder('{TextSettings().encoder}')\n"
+        "print(encoder.revision, *encoder.words.tokenize('a small heart'))"
+    )
+    empty = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    shown = subprocess.run(
+        [sys.executable, "-c", program], env=empty, capture_output=True, text=True, check=True
+    )
+    assert re.fullmatch(r"[0-9a-f]{40} a small heart\n", shown.stdout)
 
 
 def test_a_column_and_text_files_give_the_same_captions(data, tmp_path):

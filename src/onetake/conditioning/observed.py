@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
+from onetake.conditioning.rest import RestFrame
 from onetake.config.schema import ObserveSettings
 from onetake.models.generators.observed import ObservedLayout
 
@@ -27,8 +28,11 @@ class ObservedFrames(Condition, ObserveSettings):
     """Sampling is given standardised `Stills`."""
 
     NAME: ClassVar[str] = "observed"
+    rest: RestFrame | None = None
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
+        if self.share and self.rest and example.clip.frames > 1 and rng.random() < self.rest.share:
+            return self.rest.of_example(example, rng)
         shown = self._draw(example.clip.frames, rng)
         stills = example.stills(shown) if shown else example.latents[:, :0]
         return example.layout.pack(example.clip.frames, shown, stills)

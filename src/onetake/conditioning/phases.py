@@ -14,16 +14,16 @@ from typing import ClassVar, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
 from onetake.conditioning.clusters import MIN_CLIPS_PER_CLUSTER, Clusters
-from onetake.conditioning.condition import Example
+from onetake.conditioning.condition import Example, Values
+from onetake.conditioning.observed import ObservedFrames
+from onetake.conditioning.patterns import changes, strongest_patterns
 
-SIDE, MOMENTS = 8, 9  # patterns and courses are resampled to these sizes, so that any shape has one
+MOMENTS = 9  # courses are resampled to this length, so that any window has one
 PATTERNS = 2  # a latent spans several frames, so one pattern holds their level and one their slope
-POWER_ITERATIONS = 50
 
 
 class Phases(Clusters):
@@ -36,11 +36,7 @@ class Phases(Clusters):
     @classmethod
     def typical_of(cls, windows: Sequence[Tensor], most: int) -> Self:
         """From standardised latents (C, T, H, W). It has no groups yet."""
-        changes = torch.cat([_changes(window) for window in windows])
-        basis = changes[changes.norm(dim=1).argsort(stable=True)[-PATTERNS:]].T
-        for _ in range(POWER_ITERATIONS):  # towards the first principal components
-            basis = torch.linalg.qr(changes.T @ (changes @ basis)).Q
-        patterns = basis.T.double().numpy().round(4)
+        patterns = strongest_patterns(windows, PATTERNS)
         distinct = np.unique(np.stack([_course(window, patterns) for window in windows]), axis=0)
         count = max(1, min(most, len(distinct) // MIN_CLIPS_PER_CLUSTER))
         with warnings.catch_warnings(action="ignore"):  # a phase that ends up empty is just never picked
@@ -50,19 +46,19 @@ class Phases(Clusters):
     def of_latents(self, latents: Tensor) -> int:
         return int(np.square(_course(latents, np.array(self.patterns)) - self.courses).sum(1).argmin())
 
+    def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
+        if example.layout.shows_rest(earlier[ObservedFrames.NAME]):  # an edit keeps its clip's timing
+            return torch.tensor([float(self._number(example))])
+        return super().of_example(example, earlier, rng)
+
     def _number(self, example: Example) -> int:
         if self.NAME not in example.derived:
             example.derived[self.NAME] = self.of_latents(example.latents)
         return example.derived[self.NAME]
 
 
-def _changes(latents: Tensor) -> Tensor:
-    """(T, C x SIDE x SIDE): each frame less the mean over time."""
-    return F.adaptive_avg_pool2d(latents - latents.mean(1, keepdim=True), SIDE).transpose(0, 1).flatten(1)
-
-
 def _course(latents: Tensor, patterns: np.ndarray) -> np.ndarray:
     frames = np.arange(latents.shape[1])
     moments = np.linspace(0, frames[-1], MOMENTS)
-    course = np.ravel([np.interp(moments, frames, each) for each in patterns @ _changes(latents).numpy().T])
+    course = np.ravel([np.interp(moments, frames, each) for each in patterns @ changes(latents).numpy().T])
     return course / max(np.linalg.norm(course), 1e-6)

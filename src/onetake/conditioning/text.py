@@ -21,7 +21,7 @@ class Text(Condition):
     NAME: ClassVar[str] = "prompt"
     COLUMN: ClassVar[str] = "(text)"
     encoder: str
-    revision: str | None
+    revision: str
     digest: str
     """Of the encoder's weights."""
     share: Share

@@ -9,7 +9,7 @@ from onetake.config.tree import Tree, merge
 AS_IN_VERSION_1: Tree = {
     "data": {"whitening": 0.0, "use_layout": False},
     "tokenizer": {"type": "haar", "augment": True, "gradient_weight": 0.0, "train": {"keep": "last"}},
-    "model": {"phases": 0},
+    "model": {"phases": 0, "edit_share": 0.0},
     "flow": {"derivative_limit": None},
     "observe": {"exact": False},
     "train": {"keep": "last"},

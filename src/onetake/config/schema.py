@@ -234,6 +234,8 @@ class ModelSettings(Settings):
     """The most clusters of similar clips. Each clip's cluster becomes one more label. 0 is off."""
     phases: CountOrZero = 16
     """The most phases of motion, such as of a heartbeat. Each window's becomes one more label. 0 is off."""
+    edit_share: Share = 0.2
+    """Share of rows that learn [edits](prompts.md#edits), if a label shows in the motion alone. 0 is off."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 
@@ -302,8 +304,6 @@ class FinishingSettings(Settings):
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     flow_weight: NonNegativeFloat = 2.0
     """Weight of the generator's own loss, which keeps completion and sampling in several steps."""
-    edit_share: Share = 0.0
-    """Share of its plain rows that edit a training clip to another clip's labels, which teaches edits."""
     train: TrainSettings = TrainSettings()
     """Its training. Without `minutes`, `steps` defaults to a tenth of the generator's, up to 2,000."""
 

@@ -1,11 +1,13 @@
 """A frozen text encoder from the Hub, which turns a sentence into one vector."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from onetake.errors import ModelError
@@ -18,7 +20,7 @@ class TextEncoder:
     """It stays on the CPU in fp32, so that a text has the same vector wherever the generator runs."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        from transformers import AutoModel, AutoTokenizer, logging  # takes seconds to import
+        from transformers import AutoModel, logging  # takes seconds to import
 
         if Path(name).expanduser().exists():
             raise ModelError(
@@ -29,9 +31,12 @@ class TextEncoder:
         verbosity = logging.get_verbosity()
         logging.set_verbosity_error()  # or it prints a table about the heads that are not used
         try:
-            network = _load(AutoModel.from_pretrained, name, revision=revision, dtype=torch.float32)
-            self.revision: str | None = revision or getattr(network.config, "_commit_hash", None)
-            self.words = _load(AutoTokenizer.from_pretrained, name, revision=self.revision)
+            # The Hub's cache keeps a file in a folder that is named after its commit.
+            config = _load(partial(hf_hub_download, name, "config.json", revision=revision))
+            self.revision = Path(config).parent.name
+            pinned = {"revision": self.revision, "trust_remote_code": False}
+            network = _load(partial(AutoModel.from_pretrained, name, dtype=torch.float32, **pinned))
+            self.words = _load(partial(_tokenizer, name, **pinned))
         except Exception as error:  # the Hub client, the config and each format have errors of their own
             reason = str(error).partition("\n")[0].rstrip(".")
             raise ModelError(
@@ -60,9 +65,19 @@ class TextEncoder:
         return F.normalize(torch.cat(vectors), dim=1)
 
 
-def _load(load: Callable[..., Any], name: str, **options: Any) -> Any:
+def _tokenizer(name: str, **options: Any) -> Any:
+    """Given only a model's config, transformers builds a tokenizer to which every word is unknown."""
+    from transformers import AutoTokenizer
+
+    words = AutoTokenizer.from_pretrained(name, **options)
+    if not set(words.get_vocab()) - set(words.all_special_tokens):
+        raise FileNotFoundError("its vocabulary is missing")
+    return words
+
+
+def _load(load: Callable[..., Any]) -> Any:
     """A stored copy first, so that a machine without a network waits for no time-out."""
     try:
-        return load(name, local_files_only=True, trust_remote_code=False, **options)
+        return load(local_files_only=True)
     except OSError:
-        return load(name, trust_remote_code=False, **options)
+        return load()

@@ -6,7 +6,8 @@ from pathlib import Path
 from onetake.conditioning.clusters import Clusters
 from onetake.conditioning.label_column import LabelColumn
 from onetake.conditioning.labels import LabelSchema
-from onetake.conditioning.phases import MOMENTS, SIDE, Phases
+from onetake.conditioning.patterns import SIDE
+from onetake.conditioning.phases import MOMENTS, Phases
 from onetake.errors import ModelError
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import Backbone
@@ -64,6 +65,8 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
     for name, chosen in (("clusters", spec.clusters), ("phases", spec.phases)):
         yield f"{name}.groups", chosen is None or _groups_fit(chosen, len(spec.labels.conditions))
     yield "phases", spec.phases is None or _phases_fit(spec.phases, channels)
+    if rest := spec.observe.rest:
+        yield "observe.rest", len(rest.pattern) == channels * SIDE**2 and spec.phases is not None
     if text := spec.text:
         yield (
             "text",

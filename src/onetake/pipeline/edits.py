@@ -1,4 +1,8 @@
-"""Edits: the flow starts part of the way from a clip to noise, and jumps from there in one pass."""
+"""Edits: the flow starts part of the way from a clip to noise, and jumps from there in one pass.
+
+A model with a rest frame has reached pure noise at a strength of 0.5, and is shown that frame instead.
+From there to 1 the frame turns into noise too.
+"""
 
 from typing import NamedTuple
 
@@ -15,6 +19,7 @@ DEFAULT_STRENGTH = 0.5
 class Edit(NamedTuple):
     source: Tensor  # (B or 1, C, T, H, W): pixels in an order, and latents for the sampler
     strength: float
+    stills: Tensor | None = None  # for the sampler: each frame encoded alone, (C, T, H, W)
 
 
 def checked_source(
@@ -47,15 +52,14 @@ def window_of(video: Tensor, start: int, frames: int) -> Tensor:
     return video[:, :, places.minimum(there_and_back - places)]
 
 
-def starting_point(latents: Tensor, noise: Tensor, strength: float) -> tuple[Tensor, float]:
-    """z and t, from standardised latents (..., C, T, H, W).
+def starting_point(latents: Tensor, noise: Tensor, strength: float, has_rest: bool) -> tuple[Tensor, float]:
+    """z and t, from standardised latents."""
+    t = 1 - max(1 - (2 if has_rest else 1) * strength, 0) ** 2
+    return torch.lerp(latents, noise, t), t
 
-    The motion goes first: up to a strength of 0.5 the changes over time fade out, and the mean over time,
-    which holds the anatomy, gets no noise. From there to 1 its noise fades in.
-    """
-    t, still, still_noise = 1 - (1 - strength) ** 2, latents.mean(-3, True), noise.mean(-3, True)
-    moving = max(1 - 2 * strength, 0)
-    return torch.lerp(still.lerp(latents, moving), noise - min(2 - 2 * strength, 1) * still_noise, t), t
+
+def rest_noise(strength: float) -> float:
+    return max(2 * strength - 1, 0)
 
 
 def decode_with_detail(

@@ -129,13 +129,14 @@ class Maker:
             source = window_of(order.edit.source, start, frames).expand(len(noise), -1, -1, -1, -1)
             if not order.edit.strength:
                 return source
-            edit = Edit(tokenizer.encode(source[:1]), order.edit.strength)
+            alone, coded = tokenizer.encode_windows(source[0], [0], frames)
+            edit = Edit(coded, order.edit.strength, alone)
         with autocast(self.device, self.dtype):
             latents = self.sampler(self.generator, noise, frames, observed, edit, **given)
         if not tokenizer:
             return latents
         if edit and source is not None:
-            return decode_with_detail(tokenizer, latents, noise, source[:1], *edit)
+            return decode_with_detail(tokenizer, latents, noise, source[:1], edit.source, edit.strength)
         if shown and self.sampler.spec.observe.exact:
             return decode_with_observed(tokenizer, latents, noise, frames, shown)
         return tokenizer.decode(latents, frames, order.size, noise)

@@ -1,18 +1,20 @@
 """One window of latents from noise."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from onetake.conditioning import Request
+from onetake.conditioning.condition import Values
 from onetake.conditioning.observed import Stills
 from onetake.errors import ConfigError, known_names
 from onetake.flows.batch import Network
 from onetake.flows.objectives import build_flow
 from onetake.flows.samplers import integrate
-from onetake.pipeline.edits import Edit, starting_point
+from onetake.pipeline.edits import Edit, rest_noise, starting_point
 from onetake.pipeline.spec import ModelSpec
 
 
@@ -56,12 +58,8 @@ class Sampler:
         z, t = noise * spec.flow.noise_std, 1.0
         if edit:
             source = spec.standardise(edit.source)
-            z, t = starting_point(source, z, edit.strength)
-            if spec.phases:  # the motion keeps its timing
-                phase = values[spec.phases.NAME]
-                values[spec.phases.NAME] = phase.where(phase.isnan(), spec.phases.of_latents(source[0].cpu()))
-            if spec.clusters:  # one that was drawn could contradict the source
-                values[spec.clusters.NAME] = torch.full_like(values[spec.clusters.NAME], torch.nan)
+            z, t = starting_point(source, z, edit.strength, spec.observe.rest is not None)
+            values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
         if self.guidance == 1:
             u = flow.field(network, inputs)
@@ -72,3 +70,20 @@ class Sampler:
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])
         return spec.restore(latents)
+
+    def _kept_by(self, edit: Edit, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
+        """The conditions that an edit takes from its clip, whose standardised latents are `source`."""
+        spec, kept = self.spec, {}
+        if spec.clusters:  # one that was drawn could contradict the clip
+            kept[spec.clusters.NAME] = torch.full_like(values[spec.clusters.NAME], torch.nan)
+        if spec.phases:  # the motion keeps its timing
+            drawn = values[spec.phases.NAME]
+            phase = torch.full_like(drawn, spec.phases.of_latents(source.cpu()))
+            kept[spec.phases.NAME] = phase if spec.observe.rest else drawn.where(drawn.isnan(), phase)
+        if (rest := spec.observe.rest) and (alone := edit.stills) is not None:
+            shown = partial(
+                rest.shown, spec.layout, alone.shape[1], lambda some: spec.standardise(alone[:, some])
+            )
+            mirrored = noise[:, :, :1].flip(1, 3, 4)  # so that the frame's noise is not the flow's
+            kept[spec.observe.NAME] = torch.stack([shown(row, rest_noise(edit.strength)) for row in mirrored])
+        return kept

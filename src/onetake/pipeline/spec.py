@@ -68,6 +68,8 @@ class ModelSpec(Settings):
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
+        if not self.observe.rest:
+            unused["observe"].add("rest")
         columns = self.labels.conditions
         added = (
             {"values", "bin_means", "whole"} if not any(c.values or c.bin_means for c in columns) else set()

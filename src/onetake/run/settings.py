@@ -73,7 +73,7 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
     tree = {
         "model": model | counts,
         "flow": spec.flow.model_dump(),
-        "observe": spec.observe.model_dump(),
+        "observe": spec.observe.model_dump(exclude={"rest"}),
         "data": data,
         "tokenizer": {"scaled": bool(tokenizer and tokenizer.config.get("scaled", True))},
     }

@@ -22,7 +22,7 @@ class LabelReader:
     """From the features (N, cues, D) of distinct real clips and their encoded labels (N, L)."""
 
     def __init__(self, features: Tensor, labels: Tensor, categories: Sequence[int]) -> None:
-        self.categories, targets = categories, _targets(labels, categories)
+        self.categories, targets = categories, as_targets(labels, categories)
         cues: list[slice | int] = [slice(None)]
         regressions = [Regression(features.flatten(1), targets)]
         if regressions[0].real_errors.isfinite().any():
@@ -40,7 +40,7 @@ class LabelReader:
 
     def losses(self, features: Tensor, labels: Tensor, gather: Gather) -> Tensor:
         """(rows,). Its gradient is that of log(the batch's error), and fades at real clips' error."""
-        targets, total = _targets(labels, self.categories), features.new_zeros(len(features))
+        targets, total = as_targets(labels, self.categories), features.new_zeros(len(features))
         for cue, regression, share in self.readers:
             errors = (regression(features[:, cue].flatten(1)) - targets).nan_to_num().square()
             mean = gather(errors)[0].mean(0).clamp(min=1e-8)
@@ -49,7 +49,10 @@ class LabelReader:
 
 
 class Regression:
-    """Kernel ridge regression. `real_errors` are leave-one-out, and infinite for a target it cannot read."""
+    """Kernel ridge regression. `real_errors` are leave-one-out, and infinite for a target it cannot read.
+
+    `explained` is each target's leave-one-out R², and at least 0.
+    """
 
     def __init__(self, features: Tensor, targets: Tensor) -> None:
         self.features, self.centre = features, features.mean(0)
@@ -59,6 +62,7 @@ class Regression:
             self.scale = KERNEL_WIDTH * typical * spread
             kernel, targets = self._kernel(features).cpu().double(), targets.cpu().double()
         weights, real_errors = torch.zeros_like(targets), targets.new_full(targets.shape[1:], torch.inf)
+        self.explained = targets.new_zeros(targets.shape[1])
         for known in targets.isfinite().T.unique(dim=0):  # a category's columns share one inverse
             if known.sum() < FEWEST_CLIPS:
                 continue
@@ -67,7 +71,8 @@ class Regression:
                 target = targets[known, column]
                 weights[known, column] = inverse @ target
                 error = (weights[known, column] / inverse.diagonal()).square().mean()
-                if error < (1 - LEAST_EXPLAINED) * target.var():
+                self.explained[column] = (1 - error / target.var()).clamp(min=0) if target.var() else 0
+                if self.explained[column] > LEAST_EXPLAINED:
                     real_errors[column] = error
         self.weights, self.real_errors = weights.to(features), real_errors.to(features)
 
@@ -80,7 +85,7 @@ class Regression:
         return ((a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * a @ b.T) / -2).exp()
 
 
-def _targets(labels: Tensor, categories: Sequence[int]) -> Tensor:
+def as_targets(labels: Tensor, categories: Sequence[int]) -> Tensor:
     """A column for each number and for each category. An unknown label's are NaN."""
     columns = []
     for label, count in zip(labels.split(1, dim=1), categories, strict=True):

@@ -26,7 +26,7 @@ from onetake.data.randomness import rng_at
 from onetake.errors import ModelError, RunError
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import WATCH_CURVES, watch_summary
-from onetake.flows.batch import FlowBatch, per_row
+from onetake.flows.batch import FlowBatch
 from onetake.flows.samplers import jump
 from onetake.models.generators import Backbone
 from onetake.models.network import Network
@@ -37,7 +37,6 @@ from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.training import views
 from onetake.training.checkpoints import has_checkpoint, remove_checkpoints
-from onetake.training.edit_rows import EDIT_ANCHOR, START, TIME, EditRows
 from onetake.training.examples import Examples
 from onetake.training.label_reader import LabelReader
 from onetake.training.learner import Learner
@@ -50,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 REFERENCE_WINDOWS, FEWEST_REFERENCE_WINDOWS = 768, 32  # in all, and of each shape
 READER_CLIPS = 384
-FIRST_FRAME_SHARE = 0.25
+FIRST_FRAME_SHARE, REST_SHARE = 0.25, 0.25
 MOST_DEFAULT_STEPS = 2000
 ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated in one step
 
@@ -87,20 +86,16 @@ class FinishingTask(GeneratorTask):
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
-        self.one_step, self.edits = (
-            self.from_noise,
-            EditRows(self.spec, self.clips, run.config.finishing.edit_share),
-        )
+        self.one_step = self.from_noise
         if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
             # A frame does not tell the phase of the motion, so one pass from it moves too little.
-            first = FirstFrame(share=FIRST_FRAME_SHARE)
+            rest = self.spec.observe.rest and self.spec.observe.rest.model_copy(update={"share": REST_SHARE})
+            first = FirstFrame(share=FIRST_FRAME_SHARE, rest=rest)
             self.one_step = Examples(plain.model_copy(update={"observe": first}), run.latents, False)
 
     def load(self, step: int, rows: range) -> Batch:
         members, position = self.plan.batch(step), (self.config.seed, self.name, step, ONE_STEP)
         batch = _load(self.one_step, [(self.clips[members[row]], rng_at(*position, row)) for row in rows])
-        if self.config.finishing.edit_share:
-            self.edits.turn_into(batch, [rng_at(*position, "edit", row) for row in rows])
         batch["place"] = torch.tensor([(row, len(members), members[0]) for row in rows])
         return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
 
@@ -111,17 +106,10 @@ class FinishingTask(GeneratorTask):
         settings, device = self.config.finishing, self.devices.device
         own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
         data, draws = self.one_step.on_device(own, self.flow, device)
-        z, t = own.get(START, draws.noise).to(device), own.get(TIME, torch.ones_like(draws.t)).to(device)
-        latents = z - per_row(t, z) * self.flow.velocity(generator, z, t, t, data.conditions)
+        latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
         with torch.no_grad():
             before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
-        before = before.where(t[:, None] == 1, _coarse(data.x, data))  # an edit is held to its source
-        weight = torch.where(t == 1, 1, EDIT_ANCHOR)
-        anchor = (
-            weight
-            * (_coarse(latents, data) - before).square().mean(1)
-            / before.square().mean(1).clamp(min=0.1)
-        )
+        anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
