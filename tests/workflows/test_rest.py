@@ -1,4 +1,4 @@
-"""Discs that shrink by `squeeze` from a size of their own, so that only the largest frame hides that label."""
+"""Discs that shrink by `squeeze` from a size of their own, so that the largest frame hides that label."""
 
 import numpy as np
 import pytest
