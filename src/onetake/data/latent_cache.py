@@ -138,7 +138,8 @@ def view_of(
 def _encoded(tokenizer: Tokenizer, pixels: Tensor, starts: list[int], frames: int) -> dict[str, Tensor]:
     """A few windows at a time, which bounds the memory. Together they cover all the stored frames."""
     count = max(1, PIXELS_PER_PASS // pixels[:, :frames].numel())
-    stills, windows = torch.empty(0), []
+    stills = torch.empty(0)
+    windows: list[Tensor] = []
     for some in (starts[i : i + count] for i in range(0, len(starts), count)):
         span = slice(min(some), max(some) + frames)
         video = to_unit_range(pixels[:, span].to(tokenizer.device))

@@ -102,6 +102,7 @@ class Encoder(nn.Module):
         meets the sum of the slots' weights, which saves most of the first layers' work.
         """
         stage, (channels, pixels) = self.stages[0], blocks.shape[-2:]
+        assert isinstance(stage, Stage)
         weight = torch.cat([stage.project.weight, self.linear.weight]).unflatten(1, (channels, -1, pixels))
         weight = weight.sum(2, keepdim=True) if slots.shape[2] == 1 else weight
         both = torch.cat([stage.project.bias, self.linear.bias])
