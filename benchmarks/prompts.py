@@ -50,7 +50,7 @@ def hits(clips: list[np.ndarray], asked: list[tuple[int, int]], bias: np.ndarray
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--guidance", type=float, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--guidance", type=float, nargs="+", default=[1, 4])
     options = parser.parse_args()
     pipe, rng = onetake.load(options.run, device="cpu"), np.random.default_rng(2**32)
     efs = rng.uniform(*EF_RANGE, 144)

@@ -16,7 +16,7 @@ from pydantic import Field
 from scipy.cluster.vq import kmeans2, vq
 from torch import Tensor
 
-from onetake.conditioning.condition import Condition, Example, Request, Values
+from onetake.conditioning.condition import Condition, Example, Request, Values, low_digits
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
@@ -86,12 +86,9 @@ class Clusters(Condition):
         """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
 
         The Gumbel-max trick draws in proportion to size, and keeps its choice while the same groups
-        cover a moving label. The noise's low digits serve as its uniform numbers, so that a clip stays
-        a function of noise and labels.
+        cover a moving label.
         """
-        places = [(self.FIRST_DIGITS + i) % noise[0].numel() for i in range(len(self.groups))]
-        digits = noise.flatten(1)[:, places] * 1024
-        scores = -(-(digits - digits.floor()).clamp(min=1e-6).log()).log()
+        scores = -(-low_digits(noise, self.FIRST_DIGITS, len(self.groups)).clamp(min=1e-6).log()).log()
         shape, moving = tuple(noise.shape[-2:]), noise.shape[2] > 1
         misfits = np.array([(group.cells != shape) + (moving and not group.moving) for group in self.groups])
         sizes = np.log([group.clips for group in self.groups])

@@ -39,6 +39,13 @@ class Request:
     given: Mapping[str, Any]  # what the caller asked for, by the conditions' names
     layout: ObservedLayout
     categories: list[int]  # of each label; 0 for a number
+    guidance: float = 1
+
+
+def low_digits(noise: Tensor, first: int, count: int) -> Tensor:
+    """(B, count) uniform numbers for a draw, so that a clip stays a function of its noise and conditions."""
+    digits = noise.flatten(1)[:, [(first + i) % noise[0].numel() for i in range(count)]] * 1024
+    return digits - digits.floor()
 
 
 class Condition(Settings):

@@ -322,7 +322,7 @@ class MaskSettings(Settings):
 class TextSettings(Settings):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The Hub id of the frozen network that reads captions and prompts."""
-    share: Share = 0.9
+    share: Share = 0.7
     """Share of the generator's rows that are given their caption. 0 leaves the captions unused."""
 
 

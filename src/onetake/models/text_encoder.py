@@ -1,6 +1,6 @@
-"""A frozen text encoder from the Hub, which turns a sentence into one vector."""
+"""A frozen text encoder from the Hub, which turns a sentence into a vector for each token."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,15 +54,18 @@ class TextEncoder:
         )
 
     @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> Tensor:
-        """(N, D): the mean over each text's tokens, at unit length."""
-        vectors, most = [], min(self.words.model_max_length, MOST_TOKENS)
+    def __call__(self, texts: Sequence[str]) -> Iterator[Tensor]:
+        """Each text's tokens, (L, D)."""
+        most = min(self.words.model_max_length, MOST_TOKENS)
         for start in range(0, len(texts), BATCH):
             some = list(texts[start : start + BATCH])
             tokens = self.words(some, padding=True, truncation=True, max_length=most, return_tensors="pt")
             states = self.network(input_ids=tokens.input_ids, attention_mask=tokens.attention_mask)[0]
-            vectors.append((states * tokens.attention_mask[..., None]).sum(1))
-        return F.normalize(torch.cat(vectors), dim=1)
+            yield from (row[kept] for row, kept in zip(states, tokens.attention_mask.bool(), strict=True))
+
+
+def mean_vector(tokens: Tensor) -> Tensor:
+    return F.normalize(tokens.mean(0), dim=0)
 
 
 def _tokenizer(name: str, **options: Any) -> Any:

@@ -67,12 +67,8 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
     yield "phases", spec.phases is None or _phases_fit(spec.phases, channels)
     if rest := spec.observe.rest:
         yield "observe.rest", len(rest.pattern) == channels * SIDE**2 and spec.phases is not None
-    if text := spec.text:
-        yield (
-            "text",
-            len(text.projection) == len(text.offset) > 0
-            and _has_width(text.projection, len(text.projection[0])),
-        )
+    if spec.text:
+        yield "text.reading", spec.text.reading is not None and spec.text.reading.is_whole
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
 

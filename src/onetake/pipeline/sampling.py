@@ -12,7 +12,7 @@ from onetake.conditioning.condition import Values
 from onetake.conditioning.observed import Stills
 from onetake.errors import ConfigError, known_names
 from onetake.flows.batch import Network
-from onetake.flows.objectives import build_flow
+from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.pipeline.edits import Edit, rest_noise, starting_point
 from onetake.pipeline.spec import ModelSpec
@@ -24,22 +24,30 @@ class Sampler:
     steps: int
     solver: str
     guidance: float
+    network_guidance: float
+    """It differs where a prompt takes a weight that the network has not learned."""
 
     @classmethod
-    def checked(cls, spec: ModelSpec, steps: int | None, solver: str | None, guidance: float) -> "Sampler":
-        flow = build_flow(spec.flow)
+    def checked(
+        cls, spec: ModelSpec, steps: int | None, solver: str | None, guidance: float, prompted: bool = False
+    ) -> "Sampler":
+        flow, of_network = build_flow(spec.flow), guidance
         if solver and solver not in flow.SOLVERS:
             raise ConfigError(f"A {flow.TITLE} has no solver '{solver}'. {known_names(solver, flow.SOLVERS)}")
         if not 0 < guidance < float("inf"):
             raise ConfigError(f"Guidance must be above 0, not {guidance}. 1 is none.")
-        if guidance != 1 and not (
+        if prompted:
+            learned = spec.flow.max_guidance if isinstance(flow, MeanFlow) else guidance
+            of_network = max(1, min(guidance, learned))
+        if of_network != 1 and not (
             (spec.labels.conditions or spec.further or spec.text) and spec.flow.label_dropout
         ):
             raise ConfigError(
                 "Guidance needs a model trained with conditions and label dropout. Leave it at 1."
             )
-        flow.check_guidance(guidance)
-        return cls(spec, flow.DEFAULT_STEPS if steps is None else steps, solver or flow.SOLVERS[0], guidance)
+        flow.check_guidance(of_network)
+        steps = flow.DEFAULT_STEPS if steps is None else steps
+        return cls(spec, steps, solver or flow.SOLVERS[0], guidance, of_network)
 
     def __call__(
         self,
@@ -54,17 +62,18 @@ class Sampler:
         spec, flow, builder = self.spec, build_flow(self.spec.flow), self.spec.builder
         if observed:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
-        values = builder.of_request(Request(noise, frames, given, spec.layout, spec.labels.category_counts))
+        request = Request(noise, frames, given, spec.layout, spec.labels.category_counts, self.guidance)
+        values = builder.of_request(request)
         z, t = noise * spec.flow.noise_std, 1.0
         if edit:
             source = spec.standardise(edit.source)
             z, t = starting_point(source, z, edit.strength, spec.observe.rest is not None)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
-        if self.guidance == 1:
+        if self.network_guidance == 1:
             u = flow.field(network, inputs)
         else:
-            u = flow.guided_field(network, inputs, unconditional, self.guidance)
+            u = flow.guided_field(network, inputs, unconditional, self.network_guidance)
         latents = integrate(u, z, self.steps, self.solver, t)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]

@@ -116,7 +116,7 @@ class VideoPipeline(DiffusionPipeline):
         loop: each clip's end runs into its start.
         further: the model's other conditions, by name.
         """
-        sampler = Sampler.checked(self.spec, steps, solver, guidance)
+        sampler = Sampler.checked(self.spec, steps, solver, guidance, prompt is not None)
         classes = None if mask is None else checked_masks(mask, self.spec)
         source = checked_source(source, strength, frames)
         clips = [each for each in (source, classes) if each is not None]

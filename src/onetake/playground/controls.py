@@ -22,7 +22,7 @@ from onetake.pipeline.requests import Observed, read_given_masks, read_observed
 from onetake.playground.gate import MAX_UPLOAD
 
 MAX_WINDOWS = 4  # the longest clip, in trained windows
-MAX_LINEAR_GUIDANCE = 8.0
+MAX_LINEAR_GUIDANCE, MAX_PROMPT_GUIDANCE = 8.0, 4.0
 MAX_PROMPT = 1000  # characters
 MAX_SEED = 2**53 - 1  # a browser holds no larger whole number exactly
 KEEP_CHOICES = {
@@ -77,14 +77,20 @@ def prompt(spec: ModelSpec) -> Iterator[Control]:
 
 
 def guidance(spec: ModelSpec) -> Iterator[Control]:
-    highest = spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
-    if not ((spec.labels.conditions or spec.text) and spec.flow.label_dropout) or highest == 1:
+    learned = spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
+    if not ((spec.labels.conditions or spec.text) and spec.flow.label_dropout):
         return
-    hint = "Higher follows the labels more strictly, with less variety."
+    if (highest := max(learned, MAX_PROMPT_GUIDANCE if spec.text else 1)) == 1:
+        return
+    hint = f"Higher follows the {'prompt' if spec.text else 'labels'} more strictly, with less variety."
     slider = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
 
     def apply(order: Order, value: float | None) -> None:
-        order.keywords["guidance"] = weight = _allowed(value, slider, order)
+        weight = _allowed(value, slider, order)
+        if weight > learned and "prompt" not in order.keywords:
+            order.notes.append(f"Without a prompt, this model's guidance goes up to {learned:g}.")
+            weight = learned
+        order.keywords["guidance"] = weight
         if weight != 1:
             order.stated.append(("guidance", _written(weight)))
 

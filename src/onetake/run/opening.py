@@ -48,7 +48,6 @@ logger = logging.getLogger(__name__)
 
 NAMED_SKIPS = 20
 SECONDS_FOR_REPORT = 4
-PROMPT_GUIDANCE = 4.0  # a model with captions learns guidance up to at least this
 _FOR_VIDEOS = (
     "include",
     "exclude",
@@ -128,10 +127,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         if is_new:
             layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
             layers.derive(merge(_settings_from_data(found, layers.data), inherited))
-            if layers["text.share"] and any(isinstance(each, Entry) and each.caption for each in clips):
-                if layers["flow.label_dropout"] and layers["flow.max_guidance"] < PROMPT_GUIDANCE:
-                    layers.derive({"flow": {"max_guidance": PROMPT_GUIDANCE}})
-            elif not (layers.data.condition or layers["model.conditions"]):
+            has_text = layers["text.share"] and any(isinstance(c, Entry) and c.caption for c in clips)
+            if not (layers.data.condition or layers["model.conditions"] or has_text):
                 layers.derive({"flow": {"max_guidance": 1.0}})
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)
         if config is None:

@@ -64,7 +64,7 @@ def carried_columns(earlier: ModelSpec, spec: ModelSpec) -> list[str]:
         unrelated.add(earlier.clusters.COLUMN)
     if earlier.phases and not (spec.phases and spec.phases.courses == earlier.phases.courses):
         unrelated.add(earlier.phases.COLUMN)
-    if earlier.text and not (spec.text and spec.text.projection == earlier.text.projection):
+    if earlier.text and not (spec.text and spec.text.reading == earlier.text.reading):
         unrelated.add(earlier.text.COLUMN)
     return ["" if name in unrelated else name for name in earlier.builder.label_columns]
 

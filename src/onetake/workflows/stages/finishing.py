@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from onetake.conditioning.builder import LABELS, VALID
 from onetake.conditioning.observed import FirstFrame, pad_in_time
-from onetake.conditioning.text_projection import SHOWN
+from onetake.conditioning.text_reading import MEASURES, OTHERS
 from onetake.data.batches import spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.latent_cache import LatentClip
@@ -132,10 +132,9 @@ class FinishingTask(GeneratorTask):
         return data.conditions[LABELS][:, : len(self.spec.labels.names)]  # without cluster and phase
 
     def _read(self, data: FlowBatch) -> Tensor:
-        """What must stay readable: the labels, and the numbers of a text that pictures show best."""
-        if not (text := self.spec.text):
-            return self._labels(data)
-        return torch.cat([self._labels(data), data.conditions[LABELS][:, -len(text.offset) :][:, :SHOWN]], 1)
+        """What must stay readable: the labels, and the measures that a text tells."""
+        told = [data.conditions[LABELS][:, -MEASURES - OTHERS : -OTHERS]] if self.spec.text else []
+        return torch.cat([self._labels(data), *told], dim=1)
 
     def _decode(self, latents: Tensor, batch: Batch) -> views.Clips:
         """Row by row, since whitening depends on a clip's mean over time, which padding must not enter."""
@@ -187,7 +186,7 @@ class FinishingTask(GeneratorTask):
             data, _ = self.from_noise.on_device(batch, self.flow, self.devices.device)
             features.append(views.swing(self._decode(data.x, batch)))
             labels.append(self._read(data))
-        categories = self.spec.labels.category_counts + [0] * SHOWN * bool(self.spec.text)
+        categories = self.spec.labels.category_counts + [0] * MEASURES * bool(self.spec.text)
         return LabelReader(torch.cat(features), torch.cat(labels), categories)
 
     def _of_shape(self, shape: Shape) -> list[LatentClip]:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from onetake.conditioning.patterns import SIDE, strongest_patterns
 from onetake.conditioning.rest import RestFrame
-from onetake.conditioning.text_projection import SHOWN
+from onetake.conditioning.text_reading import MEASURES
 from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip
 from onetake.pipeline import ModelSpec
@@ -64,9 +64,9 @@ def _pattern(run: Run, products: Products, spec: ModelSpec) -> list[float] | Non
 
 
 def _targets(clip: LatentClip, spec: ModelSpec) -> Tensor:
-    text = torch.full((SHOWN,), torch.nan) if clip.text is None else clip.text[:SHOWN]
+    text = torch.full((MEASURES,), torch.nan) if clip.text is None else clip.text[:MEASURES]
     numbers = torch.cat([torch.tensor(spec.labels.encode(clip.labels)), text])
-    return as_targets(numbers[None].float(), spec.labels.category_counts + [0] * SHOWN)[0]
+    return as_targets(numbers[None].float(), spec.labels.category_counts + [0] * MEASURES)[0]
 
 
 REST = Stage("rest", find_rest_frame)

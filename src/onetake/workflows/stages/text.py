@@ -1,20 +1,20 @@
 """The stages that embed the captions, and choose the numbers by which the generator is told them."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from onetake.conditioning.text import Text, open_encoder
-from onetake.conditioning.text_projection import fit_projection, summary
+from onetake.conditioning.text_reading import Reading, fit_reading, summary
 from onetake.config.schema import TextSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.cache import Cache
 from onetake.data.catalog import Catalog
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
+from onetake.models.pixels import to_unit_range
+from onetake.models.text_encoder import mean_vector
 from onetake.run.folder import cache_folder
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
@@ -23,8 +23,7 @@ from onetake.training.checkpoints import has_checkpoint
 
 logger = logging.getLogger(__name__)
 
-FITTED_CLIPS = 4096
-DIGITS = 5
+FITTED_CLIPS = 2048
 
 
 def embed_captions(run: Run, products: Products) -> None:
@@ -51,8 +50,8 @@ def embed_captions(run: Run, products: Products) -> None:
 
     def fill() -> None:
         if not cache.intact([key]):
-            text.check_encoder(encoder := open_encoder(text.encoder, text.revision))
-            cache.write(key, {"vectors": encoder(captions)})
+            vectors = [mean_vector(tokens) for tokens in text.checked_encoder()(captions)]
+            cache.write(key, {"vectors": torch.stack(vectors)})
             say(f"Embedded {len(captions):,} captions.")
 
     run.devices.on_first(fill)
@@ -61,14 +60,14 @@ def embed_captions(run: Run, products: Products) -> None:
 
 
 def _inherited(run: Run) -> Text | None:
-    """The initial model's weights fit its projection alone."""
+    """The initial model's weights fit its reading alone."""
     text = (initial := run.initial()) and initial.spec.text
     is_same = text and text.encoder == run.config.text.encoder
     return text.model_copy(update={"share": run.config.text.share}) if text and is_same else None
 
 
 def _pinned(run: Run) -> Text | None:
-    """Without a projection yet. Text files that merely lie beside the clips must not stop an offline run."""
+    """Without a reading yet. Text files that merely lie beside the clips must not stop an offline run."""
     settings = run.config.text
     try:
         encoder = open_encoder(settings.encoder, None)
@@ -78,35 +77,32 @@ def _pinned(run: Run) -> Text | None:
         logger.warning("%s Training goes on without the captions in the .txt files.", error)
         return None
     pin = {"encoder": encoder.name, "revision": encoder.revision, "digest": encoder.digest}
-    return Text.model_validate(pin | {"share": settings.share, "projection": [], "offset": []})
+    return Text.model_validate(pin | {"share": settings.share})
 
 
-def project_captions(run: Run, products: Products) -> None:
+def read_captions(run: Run, products: Products) -> None:
     text, spec = products.text, products.spec
     if not (text and spec):
         return
-    vectors = [products.captions.get(clip.entry.caption or "") for clip in products.clips]
-    if not text.projection:
-        text = text.model_copy(update=run.devices.on_first(lambda: _fitted(run, products, vectors)))
-    products.spec = run.record.spec = spec.model_copy(update={"text": text})
+    captioned = [clip for clip in products.clips if clip.entry.caption in products.captions]
+    summaries = {
+        clip.entry.name: summary(to_unit_range(run.frames.window(clip, len(clip.starts) // 2)))
+        for clip in captioned
+    }
+    training = spread_evenly([clip.entry for clip in captioned if clip.entry.split == "train"], FITTED_CLIPS)
+
+    def fitted() -> Reading:
+        tokens = [each.half() for each in text.checked_encoder()([each.caption or "" for each in training])]
+        return fit_reading(tokens, torch.stack([summaries[each.name] for each in training]))
+
+    reading = text.reading or run.devices.on_first(fitted)
+    told = text.model_copy(update={"reading": reading})
+    products.spec = run.record.spec = spec.model_copy(update={"text": told})
     run.save_record()
-    numbers = iter(text.project(torch.stack([vector for vector in vectors if vector is not None])))
-    products.latents = [
-        clip if vector is None else replace(clip, text=next(numbers))
-        for clip, vector in zip(products.latents, vectors, strict=True)
-    ]
-
-
-def _fitted(run: Run, products: Products, vectors: Sequence[Tensor | None]) -> dict[str, list]:
-    assert products.spec is not None
-    pairs = zip(products.latents, vectors, strict=True)
-    known = spread_evenly(
-        [(c, each) for c, each in pairs if each is not None and c.split == "train"], FITTED_CLIPS
-    )
-    windows = (run.latents.window(clip, 0, clip.windows // 2)[0] for clip, _ in known)
-    summaries = torch.stack([summary(products.spec.standardise(each)) for each in windows])
-    projection, offset = fit_projection(torch.stack([vector for _, vector in known]), summaries)
-    return {"projection": projection.round(decimals=DIGITS).tolist(), "offset": offset.tolist()}
+    names = [clip.entry.name for clip in captioned]
+    vectors = torch.stack([products.captions[clip.entry.caption or ""] for clip in captioned])
+    numbers = dict(zip(names, reading.of_clips(torch.stack([*summaries.values()]), vectors), strict=True))
+    products.latents = [replace(clip, text=numbers.get(clip.name)) for clip in products.latents]
 
 
 def _plan(run: Run) -> str:
@@ -118,4 +114,4 @@ def _plan(run: Run) -> str:
 
 
 CAPTIONS = Stage("captions", embed_captions, _plan)
-TEXT = Stage("text", project_captions)
+TEXT = Stage("text", read_captions)
