@@ -122,7 +122,8 @@ def test_a_full_disk_leaves_the_checkpoints_and_the_model_whole(clips, run, refe
 
 
 def test_a_network_that_outgrows_memory_names_the_settings(clips, tmp_path):
-    arguments = options("--steps=1", tokenizer__width=2**20)
+    """The plan lets this width pass, since the limit is on the process and not on the machine."""
+    arguments = options("--steps=1", tokenizer__width=2**12)
     ended = Child(train_within, resource.RLIMIT_AS, 2**31, clips, tmp_path, *arguments).wait()
     assert_refused(ended, "out of memory", "tokenizer.width")
 

@@ -167,5 +167,5 @@ def test_the_study_tests_on_patients_who_were_never_trained_on(tmp_path):
     assert study.synthetic["mean absolute error"].value == pytest.approx(2 / 3)
 
     write_table(data / "labels.csv", [row | {"grade": "mild"} for row in rows])
-    with pytest.raises(DataError, match="'grade' has changed between numbers and words"):
+    with pytest.raises(DataError, match="'grade' now holds words, such as 'mild'"):
         onetake.evaluate(run, **QUICK)
