@@ -47,7 +47,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("text") / "run"
-    return onetake.train(data, out, caption="report", condition="site", steps=70, set=SETTINGS, **QUICK)
+    return onetake.train(data, out, caption="report", condition="site", steps=200, set=SETTINGS, **QUICK)
 
 
 def test_a_first_use_downloads_the_vocabulary_and_pins_a_commit(data, tmp_path):

@@ -189,6 +189,6 @@ def _fit_heads(tokens: Sequence[Tensor], targets: Tensor) -> tuple[Affine, Affin
         (errors.mean() + FOCUS * spread + DECAY * weight.square().sum()).backward()
         optimizer.step()
         if step % 20 == 0 and (errors := read(held, False)[0].detach()).sum() < best[0].sum():
-            best = (errors, *(each.detach().clone() for each in (weight, mixing, bias)))
+            best = (errors, weight.detach().clone(), mixing.detach().clone(), bias.detach().clone())
     errors, weight, mixing, bias = best
     return Affine.of(weight, -weight @ centre), Affine.of(mixing, bias), errors.clamp(max=1)

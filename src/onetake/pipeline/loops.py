@@ -9,6 +9,7 @@ from torch import Tensor
 FEWEST_FRAMES = 4
 SLOWEST, FASTEST = 0.7, 1.25  # a loop's pace, as a multiple of its clip's
 SIDE = 16  # of the thumbnails that are compared, in which speckle has averaged out
+VISIBLE = 0.05  # a closing step within this share of its neighbours' size is left alone
 LONGEST_SEARCH = 32  # frames at each end
 
 
@@ -23,7 +24,7 @@ def closed(clip: Tensor, frames: int) -> Tensor:
     cycle, length = clip[:, start:stop], stop - start
     # What is left of the gap is shared among all steps.
     ramp = (torch.arange(length, device=clip.device)[:, None, None] - (length - 1) / 2) / length
-    cycle = cycle + ramp * _gap(cycle[:, 0], cycle[:, 1], cycle[:, -2], cycle[:, -1])[:, None]
+    cycle = cycle + ramp * _visible_gap(cycle[:, 0], cycle[:, 1], cycle[:, -2], cycle[:, -1])[:, None]
     loop = _resampled(cycle, frames).clamp(-1, 1)
     # Players stall as they start again, which shows least where the clip is calmest.
     steps = (loop - loop.roll(1, 1)).abs().mean((0, 2, 3))
@@ -33,6 +34,13 @@ def closed(clip: Tensor, frames: int) -> Tensor:
 def _gap(first: Tensor, second: Tensor, before_last: Tensor, last: Tensor) -> Tensor:
     """How far the closing step is from the mean of the steps on either side of it."""
     return first - last - (second - first + last - before_last) / 2
+
+
+def _visible_gap(first: Tensor, second: Tensor, before_last: Tensor, last: Tensor) -> Tensor:
+    """Fast motion leaves a gap at every step, also in a true loop. So an even pace counts as none."""
+    usual = ((second - first).norm() + (last - before_last).norm()) / 2
+    is_uneven = ((first - last).norm() - usual).abs() > VISIBLE * usual
+    return _gap(first, second, before_last, last) * is_uneven
 
 
 def _best_cycle(clip: Tensor, frames: int) -> tuple[int, int]:

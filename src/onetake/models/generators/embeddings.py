@@ -71,8 +71,8 @@ class ConditionEmbedding(nn.Module):
         )
         self.guidance = nn.Parameter(torch.zeros(width))
 
-    def randomise(self, column: int) -> None:
-        nn.init.normal_(self.labels.get_parameter(f"{column}.table"))
+    def randomise(self, column: int, rows: int | None = None) -> None:
+        nn.init.normal_(self.labels.get_parameter(f"{column}.table")[:rows])
 
     def forward(self, labels: Tensor, guidance: Tensor | None) -> Tensor:
         # The guided velocity is linear in 1 - 1/W, which is 0 without guidance.

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onetake.conditioning.text_reading import MEASURES
 from onetake.config.schema import TrainSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
@@ -154,6 +155,8 @@ def fit_generator(run: Run, products: Products) -> None:
         for chosen in (spec.clusters, spec.phases):
             if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
                 network.condition.randomise(columns.index(chosen.COLUMN))
+        if spec.text and network.LABELS:  # from zero, a short run would hardly begin to follow them
+            network.condition.randomise(columns.index(spec.text.COLUMN), MEASURES)
         if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
             moved = transfer_weights(initial.generator, network, carried_columns(initial.spec, spec), columns)
             say(f"Generator from {config.init}. {moved}")
