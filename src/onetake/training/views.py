@@ -124,6 +124,26 @@ def outline(clips: Clips) -> Tensor:
     return F.layer_norm(cell_means(clips.frame.mean(1), 12).flatten(1), (144,), eps=1e-3)
 
 
+def classes(segmenter: nn.Module, clips: Clips) -> Tensor:
+    """How each class of the model's masks looks: its brightness, how even that is, and its border."""
+    shares, grey = segmenter(clips.frame).softmax(1), clips.frame.mean(1, keepdim=True).float()
+
+    def mean(values: Tensor, weights: Tensor) -> Tensor:
+        return (values * weights).sum((2, 3), keepdim=True) / (weights.sum((2, 3), keepdim=True) + 1)
+
+    def steps(planes: Tensor) -> Tensor:
+        return planes.diff(dim=2)[..., 1:].abs() + planes.diff(dim=3)[:, :, 1:].abs()
+
+    level, border = mean(grey, shares), steps(shares)
+    unevenness, doubt = mean((grey - level).square(), shares), mean(1 - shares, shares)
+    logs = [
+        (unevenness + FLOOR**2).log() / 2,
+        (doubt + FLOOR).log(),
+        (mean(steps(grey), border) + FLOOR).log(),
+    ]
+    return torch.cat([2 * level, *logs], dim=1).flatten(1)
+
+
 class RandomFilters(nn.Module):
     """The responses of a small convolutional network with fixed random weights, which tell textures apart."""
 

@@ -85,6 +85,8 @@ class FinishingTask(GeneratorTask):
         self.views = views.weight_free_views(run.config.data.channels, run.devices.device)
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
+        if self.segmenter:
+            self.views["classes"] = partial(views.classes, self.segmenter.requires_grad_(False))
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
         self.one_step = self.from_noise
         if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
