@@ -48,6 +48,7 @@ main(sys.argv[2:])
 
 def python(source: Path, *arguments: object) -> str:
     command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(source)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(done.stderr)
@@ -124,7 +125,7 @@ def measure(scratch: Path, repeats: int, quick: bool) -> list[list[str]]:
         return within(source, "onetake.data.latent_cache:LatentCache.fill", *command)
 
     def training() -> float:
-        command = ("train", grey, out(), f"--steps={5 if quick else 100}", f"--tokenizer={runs[now]}")
+        command = ("train", grey, out(), f"--steps={5 if quick else 50}", f"--tokenizer={runs[now]}")
         return within(now, "onetake.training.loop:Loop.train", *command, *common[:2])
 
     pairs = {

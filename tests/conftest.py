@@ -40,6 +40,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

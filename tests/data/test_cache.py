@@ -17,6 +17,7 @@ from onetake.data.windows import common_rate, plan_windows, window_starts
 from onetake.errors import RunError
 from onetake.media import write_video
 from onetake.models.generators.observed import ObservedLayout
+from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.vae import CausalVAE
 
@@ -65,6 +66,17 @@ def test_only_what_a_change_affects_is_rebuilt(data, tmp_path):
     assert Cached(data, tmp_path, frames=13).work == (1, 1)  # only one clip is longer than 9
     for change in ({"size": 16}, {"fps": 10}, {"crop": (0, 0, 24, 24)}):
         assert Cached(data, tmp_path, **change).work == (5, 5)
+
+
+def test_clips_encoded_two_at_once_equal_those_encoded_alone(data, tmp_path, two_threads, monkeypatch):
+    together = Cached(data, tmp_path / "together")
+    assert clips_at_once(tokenizer().device, 9 * 32 * 32, tokenizer()) == 2
+    monkeypatch.setattr(CausalVAE, "THREAD_SAFE", False)
+    alone = Cached(data, tmp_path / "alone")
+    for clip in together.coded:
+        for window in range(clip.windows):
+            first, second = (each.latents.window(clip, 0, window) for each in (together, alone))
+            assert all(map(torch.equal, first, second))
 
 
 def test_short_clips_keep_every_frame_and_long_ones_give_windows(data, tmp_path):

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -39,6 +41,14 @@ def test_a_clip_depends_on_the_seed_and_its_index_alone(pipe):
     assert np.array_equal(pipe(count=2, seed=3).frames, many.frames[:2])
     assert np.array_equal(pipe(indices=[4], seed=3).frames[0], many.frames[4])
     assert len({clip.tobytes() for clip in [*many.frames, *pipe(seed=4).frames]}) == 6
+
+
+def test_clips_made_two_at_once_equal_those_made_alone(pipe, two_threads):
+    threads = set()
+    with pipe.generator.register_forward_pre_hook(lambda *_: threads.add(threading.current_thread())):
+        together = pipe(count=6, seed=3).frames
+    assert threading.current_thread() not in threads
+    assert np.array_equal(together, [pipe(indices=[index], seed=3).frames[0] for index in range(6)])
 
 
 def test_labels_steer_and_the_rest_are_drawn_from_the_training_range(pipe):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 # How often an idle thread of torch polls for work before it sleeps. With GNU's default of 300,000 it holds
 # a core for milliseconds, while the thread that it waits for has lost its own to another program.
-SPIN_COUNT = 10_000
+SPIN_COUNT = 1000  # far fewer would let it sleep between any two operations
 
 
 @contextmanager

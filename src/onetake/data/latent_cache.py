@@ -1,5 +1,6 @@
 """The latent cache, and the statistics that standardise it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import DataSettings
-from onetake.data.cache import Cache
+from onetake.data.cache import Cache, prefetch
 from onetake.data.frame_cache import FrameCache
 from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
+from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.base import PIXELS_PER_PASS, Tokenizer
 from onetake.system.progress import bar
@@ -92,11 +94,16 @@ class LatentCache(Cache):
             for view, key in enumerate(coded.keys)
             if key not in present
         }
+
+        def encode(key: str) -> None:
+            clip, view = missing[key]
+            self.write(key, _encoded(tokenizer, *view_of(clip, view, frames, data), clip.frames))
+
         if missing:
+            largest = max(clip.frames * math.prod(clip.size) for clip, _ in missing.values())
+            threads = clips_at_once(tokenizer.device, largest, tokenizer)
             with bar("Encoding") as advance:
-                for done, (key, (clip, view)) in enumerate(missing.items(), start=1):
-                    pixels, starts = view_of(clip, view, frames, data)
-                    self.write(key, _encoded(tokenizer, pixels, starts, clip.frames))
+                for done, _ in enumerate(prefetch(encode, missing, threads), start=1):
                     advance(done, len(missing))
         return len(missing)
 

@@ -28,6 +28,7 @@ class Segmenter(Network):
     """It sees one frame at a time, so it learns from stills, and from clips with a few outlined frames."""
 
     HIDDEN = ("down", "up")
+    THREAD_SAFE = True
 
     @register_to_config
     def __init__(self, channels: int, classes: int, width: int, levels: int) -> None:

@@ -1,5 +1,6 @@
 """From a checked request to clips: batch by batch, and window by window."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import Stills
+from onetake.data.cache import prefetch
 from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError
 from onetake.flows.batch import Network
+from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
@@ -55,19 +58,24 @@ class Maker:
     order: Order
 
     def __call__(self, conditions: list[dict[str, Label]], indices: Sequence[int]) -> VideoOutput:
-        # One clip at a time on the CPU: as fast there, and no batch can change a clip's rounding.
+        # A clip has its own passes on the CPU, so that no batch can change its rounding.
         batch, spec = 1 if self.device.type == "cpu" else ACCELERATOR_BATCH, self.sampler.spec
-        pieces, drawn = [], []
-        for start in range(0, len(indices), batch):
+
+        @torch.no_grad()  # each thread has its own such mode
+        def make(start: int) -> tuple[np.ndarray, np.ndarray | None]:
             rngs = [rng_at(self.order.seed, "noise", index) for index in indices[start : start + batch]]
             clips = finite(self._clips(rngs, conditions[start : start + batch]))
-            pieces.append(to_pictures(clips) if self.tokenizer else clips.cpu().numpy())
-            if self.segmenter:
-                drawn.append(self.segmenter.segment(clips).cpu().numpy())
+            classes = self.segmenter.segment(clips).cpu().numpy() if self.segmenter else None
+            return to_pictures(clips) if self.tokenizer else clips.cpu().numpy(), classes
+
+        networks = (self.generator, self.tokenizer, self.segmenter)
+        threads = clips_at_once(self.device, self.order.frames * math.prod(self.order.size), *networks)
+        starts = range(0, len(indices), batch)
+        pieces, drawn = zip(*prefetch(make, starts, threads * (len(starts) > 1)), strict=True)
         result, masks = np.concatenate(pieces), None
         if not self.tokenizer:
             return VideoOutput(None, torch.from_numpy(result), conditions, spec.fps, list(indices))
-        if drawn and spec.masks:
+        if self.segmenter and spec.masks:
             masks = with_given(np.concatenate(drawn), self.order.masks, spec.masks.numbers)
         return VideoOutput(result, None, conditions, spec.fps, list(indices), masks)
 

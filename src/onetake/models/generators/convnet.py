@@ -122,7 +122,7 @@ class VideoConvNet(Backbone):
     NAME = "convnet"
     HIDDEN = ("blocks", "fold", "unfold", "down", "up", "position")
     ADAPTED = ("blocks", "fold", "unfold", "down", "up")
-    TAKES_MASKS = True
+    TAKES_MASKS = THREAD_SAFE = True
 
     @register_to_config
     def __init__(
