@@ -30,9 +30,14 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 WITHIN = """
 import importlib, os, sys, time
 from onetake.cli import main
+try:
+    from onetake.cli.startup import loading_torch  # as the command would load it
+except ImportError:
+    from contextlib import nullcontext as loading_torch  # the release sets nothing up
 module, _, path = sys.argv[1].partition(":")
 *parents, name = path.split(".")
-owner = importlib.import_module(module)
+with loading_torch():
+    owner = importlib.import_module(module)
 for parent in parents:
     owner = getattr(owner, parent)
 function = getattr(owner, name)

@@ -27,7 +27,8 @@ class _Encoding(NamedTuple):
 
 
 _ENCODINGS = {
-    "mp4": _Encoding("libx264", "yuv420p", "yuv420p", {"crf": "10", "preset": "fast"}),
+    # Slower presets halve the file by smoothing speckle, and take nearly as long as generating the clip.
+    "mp4": _Encoding("libx264", "yuv420p", "yuv420p", {"crf": "10", "preset": "superfast"}),
     "webm": _Encoding("libvpx-vp9", "yuv420p", "yuv420p", {"crf": "8", "b": "0", "cpu-used": "4"}),
     "avi": _Encoding("mjpeg", "yuvj420p", "yuvj420p", {"qmin": "1", "qmax": "1"}),
     "mkv": _Encoding("ffv1", "gray", "bgr0", {}),
