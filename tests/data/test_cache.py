@@ -17,7 +17,6 @@ from onetake.data.windows import common_rate, plan_windows, window_starts
 from onetake.errors import RunError
 from onetake.media import write_video
 from onetake.models.generators.observed import ObservedLayout
-from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.vae import CausalVAE
 
@@ -68,10 +67,9 @@ def test_only_what_a_change_affects_is_rebuilt(data, tmp_path):
         assert Cached(data, tmp_path, **change).work == (5, 5)
 
 
-def test_clips_encoded_two_at_once_equal_those_encoded_alone(data, tmp_path, two_threads, monkeypatch):
+def test_clips_encoded_side_by_side_equal_those_encoded_on_one_core(data, tmp_path, two_threads):
     together = Cached(data, tmp_path / "together")
-    assert clips_at_once(tokenizer().device, 9 * 32 * 32, tokenizer()) == 2
-    monkeypatch.setattr(CausalVAE, "THREAD_SAFE", False)
+    torch.set_num_threads(1)
     alone = Cached(data, tmp_path / "alone")
     for clip in together.coded:
         for window in range(clip.windows):

@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pytest
 import torch
@@ -43,11 +41,11 @@ def test_a_clip_depends_on_the_seed_and_its_index_alone(pipe):
     assert len({clip.tobytes() for clip in [*many.frames, *pipe(seed=4).frames]}) == 6
 
 
-def test_clips_made_two_at_once_equal_those_made_alone(pipe, two_threads):
-    threads = set()
-    with pipe.generator.register_forward_pre_hook(lambda *_: threads.add(threading.current_thread())):
+def test_small_clips_get_a_core_each_and_equal_those_made_alone(pipe, two_threads):
+    cores = set()
+    with pipe.generator.register_forward_pre_hook(lambda *_: cores.add(torch.get_num_threads())):
         together = pipe(count=6, seed=3).frames
-    assert threading.current_thread() not in threads
+    assert (cores, torch.get_num_threads()) == ({1}, 2)
     assert np.array_equal(together, [pipe(indices=[index], seed=3).frames[0] for index in range(6)])
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import DataSettings
-from onetake.data.cache import Cache, prefetch
+from onetake.data.cache import Cache
 from onetake.data.frame_cache import FrameCache
 from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
+from onetake.data.side_by_side import map_clips
 from onetake.data.windows import WindowedClip, cache_key
-from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.base import PIXELS_PER_PASS, Tokenizer
 from onetake.system.progress import bar
@@ -101,9 +101,9 @@ class LatentCache(Cache):
 
         if missing:
             largest = max(clip.frames * math.prod(clip.size) for clip, _ in missing.values())
-            threads = clips_at_once(tokenizer.device, largest, tokenizer)
+            encoded = map_clips(encode, missing, tokenizer.device, largest, tokenizer)
             with bar("Encoding") as advance:
-                for done, _ in enumerate(prefetch(encode, missing, threads), start=1):
+                for done, _ in enumerate(encoded, start=1):
                     advance(done, len(missing))
         return len(missing)
 

@@ -12,12 +12,11 @@ from torch import Tensor
 
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import Stills
-from onetake.data.cache import prefetch
 from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
+from onetake.data.side_by_side import map_clips
 from onetake.errors import ConfigError
 from onetake.flows.batch import Network
-from onetake.models.network import clips_at_once
 from onetake.models.pixels import to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
@@ -69,9 +68,8 @@ class Maker:
             return to_pictures(clips) if self.tokenizer else clips.cpu().numpy(), classes
 
         networks = (self.generator, self.tokenizer, self.segmenter)
-        threads = clips_at_once(self.device, self.order.frames * math.prod(self.order.size), *networks)
-        starts = range(0, len(indices), batch)
-        pieces, drawn = zip(*prefetch(make, starts, threads * (len(starts) > 1)), strict=True)
+        starts, pixels = range(0, len(indices), batch), self.order.frames * math.prod(self.order.size)
+        pieces, drawn = zip(*map_clips(make, starts, self.device, pixels, *networks), strict=True)
         result, masks = np.concatenate(pieces), None
         if not self.tokenizer:
             return VideoOutput(None, torch.from_numpy(result), conditions, spec.fps, list(indices))
