@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from onetake.cli.startup import loading_torch
 from onetake.config.sample_options import SampleOptions
+from onetake.system.processors import keep_freed_memory
 
 
 def sample(
@@ -21,5 +22,6 @@ def sample(
     with loading_torch():
         from onetake.workflows.sample import sample
 
+    keep_freed_memory()
     files = sample(model, out, options or SampleOptions())
     print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")

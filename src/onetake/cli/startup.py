@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 # How often an idle thread of torch polls for work before it sleeps. With GNU's default of 300,000 it holds
 # a core for milliseconds, while the thread that it waits for has lost its own to another program.
-SPIN_COUNT = 300  # with none it would sleep between any two operations, which costs a tenth when alone
+SPIN_COUNT = 600  # with 300 it also sleeps between two operations, which costs a tenth when alone
 
 
 @contextmanager

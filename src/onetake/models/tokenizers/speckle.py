@@ -24,8 +24,8 @@ def bands(frames: Tensor) -> tuple[Tensor, Tensor]:
 
     def blur(side: int, sigma: float) -> Tensor:
         place = torch.arange(side, device=frames.device)
-        distance = place[:, None] - place
-        weights = (distance.square() / (-2 * sigma**2)).exp() * (distance.abs() <= REACH)
+        distance = (place[:, None] - place).abs().clamp(max=REACH + 1)  # an exp that underflows is slow
+        weights = (distance.square() / (-2 * sigma**2)).exp() * (distance <= REACH)
         return weights / weights.sum(1, keepdim=True)
 
     height, width = frames.shape[-2:]
