@@ -147,6 +147,14 @@ def test_samples_inside_the_data_are_skipped_unless_named(small):
     assert len(inspect("clips/synth").catalog.entries) == 2
 
 
+@pytest.mark.parametrize("inner", ["sweeps", "masks", "edits"])
+def test_a_killed_sample_leaves_nothing_in_its_inner_folders(small, inner):
+    draw(1)
+    put(left := OUT / inner / ".partial-0123456789ab.mp4")
+    draw(2)
+    assert not left.exists()
+
+
 def test_what_a_killed_command_left_is_cleared_and_a_running_ones_is_not(small):
     folders = [".", "run/cache/frames", "out"]
     script = "import sys, pathlib; from onetake.system.leftovers import partial_path\n"

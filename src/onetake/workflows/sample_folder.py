@@ -20,6 +20,7 @@ from onetake.pipeline.card import CARD
 from onetake.system.leftovers import clear_leftovers
 from onetake.system.ownership import RUN_MARKER, OwnFiles, holding
 from onetake.system.storage import atomic_file, check_destination
+from onetake.workflows.sample_edits import EDITS
 from onetake.workflows.sample_journal import Journal, Row
 
 logger = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ class SampleFolder(ExitStack):
     def _lock(self) -> None:
         if not self.is_locked:
             self.enter_context(holding(self.out / ".onetake-lock", "writing clips to"))
-            for inner in (SWEEPS, MASKS):
+            for inner in (SWEEPS, MASKS, EDITS):
                 clear_leftovers(self.out / inner, is_locked=True)
             self.journal = self._checked_journal()  # another command may have come and gone
             self.journal.begin()
