@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from onetake.conditioning.text_reading import MEASURES, fit_reading, summary
+from onetake.conditioning.text_reading import MEASURES, fit_reading, summary, with_fillers
 from onetake.models.text_encoder import mean_vector
 
 
@@ -65,3 +65,12 @@ def test_few_clips_or_captions_give_finite_numbers_that_tell_the_captions_apart(
     told = reading.of_clips(summaries, torch.stack([mean_vector(each) for each in tokens]))
     assert reading.is_whole and torch.allclose(told[:, MEASURES:], numbers[:, MEASURES:], atol=1e-5)
     assert numbers.abs().max() < 5 and len(numbers.round(decimals=6).unique(dim=0)) == captions
+
+
+def test_fillers_leave_a_caption_s_words_in_their_order_and_favour_common_words():
+    rng, fillers = np.random.default_rng(0), [f"filler{rank}" for rank in range(100)]
+    texts = [with_fillers("a small heart", fillers, rng).split() for _ in range(400)]
+    assert all([word for word in text if word not in fillers] == ["a", "small", "heart"] for text in texts)
+    ranks = np.array([fillers.index(word) for text in texts for word in text if word in fillers])
+    assert np.mean(ranks < 9) == pytest.approx(0.5, abs=0.04)  # log 10 / log 100
+    assert with_fillers("a small heart", [], rng) == "a small heart"

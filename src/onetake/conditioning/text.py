@@ -20,7 +20,7 @@ from onetake.errors import ModelError
 from onetake.models.text_encoder import TextEncoder
 
 BLUR = 0.2  # noise on a row's other numbers, so that a caption's wording does not single out its clip
-LEAST_GUIDANCE = 6  # of the measures, times the one asked for. Without it, clips spill into the next grade
+LEAST_GUIDANCE = 20  # of the measures, times the one asked for. Without it, clips spill into the next grade
 FIRST_DIGITS = 8209  # where in the noise the draw of the measures starts to read
 
 

@@ -9,6 +9,7 @@ over the tokens, they pass over the words that say nothing, so a new sentence re
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -24,8 +25,9 @@ SIDE, LEVELS = 8, 8
 MOST_PATTERNS, CLIPS_PER_PATTERN = 12, 24  # of each part of the summaries
 RIDGES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1)  # as shares of the largest squared singular value
 LEAST_EXPLAINED = 0.25  # of a measure's variance. One that captions tell less of would only invite copying
-HEADS, STEPS, BATCH, LR, BLANKS = 8, 400, 128, 0.1, 32
-DECAY, TOKEN_NOISE, FOCUS = 1e-5, 0.03, 0.1  # FOCUS weighs a penalty that keeps each head on one word
+HEADS, STEPS, BATCH, LR, BLANKS = 8, 800, 128, 0.1, 32
+DECAY, TOKEN_NOISE, FOCUS = 3e-6, 0.08, 0.3  # FOCUS weighs a penalty that keeps each head on one word
+MOST_FILLERS = 12
 HELD_OUT, FEWEST_TO_HOLD_OUT = 5, 50  # every fifth caption says when the heads should stop learning
 
 
@@ -108,8 +110,24 @@ def summary(window: Tensor) -> Tensor:
     return pad_sequence([histogram, *pictures], batch_first=True)
 
 
-def fit_reading(tokens: Sequence[Tensor], summaries: Tensor) -> Reading:
-    """From each training caption's tokens (L, D), and its clip's summary. On the host."""
+def with_fillers(caption: str, fillers: Sequence[str], rng: np.random.Generator) -> str:
+    """Random words between its own, since a word's vector depends on the sentence around it.
+
+    The fillers come by falling frequency, and are drawn by Zipf's law.
+    """
+    words = caption.split()
+    for _ in range(rng.integers(MOST_FILLERS + 1) if fillers else 0):
+        words.insert(rng.integers(len(words) + 1), fillers[int(len(fillers) ** rng.random()) - 1])
+    return " ".join(words)
+
+
+def fit_reading(
+    tokens: Sequence[Tensor], summaries: Tensor, reworded: Sequence[Sequence[Tensor]] = ()
+) -> Reading:
+    """From each training caption's tokens (L, D), and its clip's summary. On the host.
+
+    Each of `reworded` is like `tokens`, for another wording of the captions.
+    """
     vectors, summaries = (
         torch.stack([mean_vector(each.float()) for each in tokens]).double(),
         summaries.double(),
@@ -124,7 +142,7 @@ def fit_reading(tokens: Sequence[Tensor], summaries: Tensor) -> Reading:
     centred = centred.flatten(1)
     patterns = patterns @ _whitening(centred @ patterns)
     weight = (patterns @ _predictable(u, singular, centred @ patterns)).T
-    heads, expected, unexplained = _fit_heads(tokens, (centred @ weight.T).float())
+    heads, expected, unexplained = _fit_heads([tokens, *reworded], (centred @ weight.T).float())
     return Reading(
         measures=Affine.of(weight, -weight @ summaries.mean(0).flatten()),
         heads=heads,
@@ -157,13 +175,14 @@ def _predictable(u: Tensor, singular: Tensor, targets: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def _fit_heads(tokens: Sequence[Tensor], targets: Tensor) -> tuple[Affine, Affine, Tensor]:
+def _fit_heads(wordings: Sequence[Sequence[Tensor]], targets: Tensor) -> tuple[Affine, Affine, Tensor]:
     """The heads, the map from them to `targets` (N, measures), and its error's variance."""
-    count, rows, generator = targets.shape[1], torch.arange(len(tokens)), torch.Generator().manual_seed(0)
-    tokens = [F.normalize(each.float(), dim=1).half() for each in tokens]
+    (clips, count), generator = targets.shape, torch.Generator().manual_seed(0)
+    tokens = [F.normalize(each.float(), dim=1).half() for wording in wordings for each in wording]
+    rows, targets = torch.arange(len(tokens)), targets.repeat(len(wordings), 1)
     centre = torch.stack([each.float().mean(0) for each in tokens]).mean(0)
-    is_held = rows % HELD_OUT == 0
-    learned, held = (rows[~is_held], rows[is_held]) if len(rows) >= FEWEST_TO_HOLD_OUT else (rows, rows)
+    is_held = rows % clips % HELD_OUT == 0
+    learned, held = (rows[~is_held], rows[is_held]) if clips >= FEWEST_TO_HOLD_OUT else (rows, rows)
     weight, bias = torch.zeros(2 * HEADS, len(centre)), torch.zeros(count)
     mixing = F.normalize(torch.randn(count, HEADS, generator=generator), dim=1)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from onetake.errors import ModelError
 from onetake.models.weights import weights_digest
 
-BATCH, MOST_TOKENS = 64, 256
+BATCH, MOST_TOKENS, COMMON_TOKENS = 64, 256, 6000
 
 
 class TextEncoder:
@@ -52,6 +52,11 @@ class TextEncoder:
             # A pooler that the files lack is random, and is never used.
             {key: value for key, value in self.network.state_dict().items() if not key.startswith("pooler.")}
         )
+
+    def common_words(self) -> list[str]:
+        """From the start of the vocabulary, which lists the commonest first."""
+        pieces = self.words.batch_decode([[index] for index in range(min(len(self.words), COMMON_TOKENS))])
+        return [word for word in map(str.strip, pieces) if word.isalpha() and len(word) > 1]
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Iterator[Tensor]:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import torch
 
 from onetake.conditioning.text import Text, open_encoder
-from onetake.conditioning.text_reading import Reading, fit_reading, summary
+from onetake.conditioning.text_reading import Reading, fit_reading, summary, with_fillers
 from onetake.config.schema import TextSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.cache import Cache
 from onetake.data.catalog import Catalog
+from onetake.data.randomness import rng_at
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
 from onetake.models.pixels import to_unit_range
@@ -23,7 +24,7 @@ from onetake.training.checkpoints import has_checkpoint
 
 logger = logging.getLogger(__name__)
 
-FITTED_CLIPS = 2048
+FITTED_CLIPS, FITTED_TEXTS, MOST_WORDINGS = 2048, 4096, 4
 
 
 def embed_captions(run: Run, products: Products) -> None:
@@ -92,8 +93,12 @@ def read_captions(run: Run, products: Products) -> None:
     training = spread_evenly([clip.entry for clip in captioned if clip.entry.split == "train"], FITTED_CLIPS)
 
     def fitted() -> Reading:
-        tokens = [each.half() for each in text.checked_encoder()([each.caption or "" for each in training])]
-        return fit_reading(tokens, torch.stack([summaries[each.name] for each in training]))
+        encoder, captions = text.checked_encoder(), [each.caption or "" for each in training]
+        fillers, rng = encoder.common_words(), rng_at("fillers")
+        more = range(min(MOST_WORDINGS, FITTED_TEXTS // len(captions)) - 1)
+        wordings = [captions, *([with_fillers(each, fillers, rng) for each in captions] for _ in more)]
+        tokens, *reworded = ([each.half() for each in encoder(wording)] for wording in wordings)
+        return fit_reading(tokens, torch.stack([summaries[each.name] for each in training]), reworded)
 
     reading = text.reading or run.devices.on_first(fitted)
     told = text.model_copy(update={"reading": reading})
