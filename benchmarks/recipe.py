@@ -36,6 +36,8 @@ ARMS = {
     "no whitening": ["data.whitening=0"],
     "no phases": ["model.phases=0"],
     "no derivative limit": ["flow.derivative_limit=null"],
+    "less noisy": ["flow.time_mean=0.1"],
+    "noisier": ["flow.time_mean=2.2", "flow.time_std=1.6"],
     "with clusters": ["model.clusters=32"],
     "with motion weight": ["flow.motion_weight=8"],
     "with views": ["data.views=3"],
