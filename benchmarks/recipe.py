@@ -28,6 +28,8 @@ from onetake.system.storage import atomic_folder, read_lines, write_json
 ARMS = {
     "default": [],
     "no finishing": ["finishing.time_share=0"],
+    "no distilling": ["finishing.distil_share=0", "finishing.time_share=0.28", "finishing.train.lr=0.001"],
+    "white noise": ["data.noise_colour=0"],
     "no pretrained view": ["finishing.network=null"],
     "no anchor": ["finishing.anchor_weight=0"],
     "transformer": ["model.type=transformer"],

@@ -37,7 +37,7 @@ STAGES = {
 OPTIONS = (
     *("--preset", "tiny", "--device", "cpu", "--condition", "ef", "--set", "precision=fp32"),
     *("--steps", "9", "--checkpoint-every", "3"),  # lines of metrics.jsonl span checkpoints
-    *("--set", "finishing.train.steps=5"),
+    *("--set", "finishing.train.steps=5", "--set", "finishing.distil_share=0.5"),
 )
 PATIENCE = 300
 

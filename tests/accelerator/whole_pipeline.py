@@ -32,7 +32,8 @@ assert torch.accelerator.current_accelerator(check_available=True).type == stand
 assert pick_device("auto").type == "cpu"
 
 with stand_in.Constructors(), stand_in.Factories():
-    onetake.train(clips, run, steps=2, set=quiet | {"finishing.network": str(network)}, **options)
+    finishing = {"finishing.network": str(network), "finishing.distil_share": 0.5}
+    onetake.train(clips, run, steps=2, set=quiet | finishing | {"finishing.train.steps": 2}, **options)
     onetake.train(clips, run, steps=3)
     pipe = onetake.load(run)
     assert pipe.device.type == stand_in.NAME

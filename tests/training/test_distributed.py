@@ -63,6 +63,21 @@ def replicated(clips, tmp_path_factory):
     return run
 
 
+def test_ranks_distil_as_one_process_does(clips, tmp_path):
+    arguments = options(
+        "--steps=2",
+        "--tokenizer-steps=1",
+        log_every=1,
+        finishing__distil_share=0.5,
+        finishing__train__steps=2,
+    )
+    for ranks in (1, 2):
+        succeed(*on_ranks(ranks, train, clips, tmp_path / str(ranks), *arguments))
+    for name in ("distilled", "grad_norm"):
+        alone, shared = (logged(tmp_path / ranks, name, "finishing")[1] for ranks in "12")
+        assert shared == pytest.approx(alone, rel=1e-2)
+
+
 def assert_agree(run, reference):
     """Sums run in another order, so only nearly. A step moves a weight by about 1e-3."""
     torch.testing.assert_close(last_state(run), last_state(reference), rtol=1e-2, atol=2e-4)

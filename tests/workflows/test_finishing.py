@@ -55,6 +55,36 @@ def test_it_is_off_when_asked_and_where_it_does_not_apply(clips, tmp_path, capsy
     assert onetake.load(run).generator.frame_out.weight.equal(last_state(run)["average/frame_out.weight"])
 
 
+def test_it_distils_first_and_its_last_update_always_matches(clips, tmp_path):
+    run = train(clips, tmp_path, finishing__train__steps=5, finishing__distil_share=0.9, log_every=1)
+    assert list(logged(run, "distilled", "finishing")) == [1, 2, 3, 4]
+    assert list(logged(run, "loss", "finishing")) == [5]
+
+
+@pytest.mark.parametrize(
+    ("settings", "instant_share", "is_coloured"),
+    [
+        ({}, 0.9, True),
+        ({"finishing__distil_share": 0}, 0.5, False),
+        ({"finishing__time_share": 0}, 0.5, False),
+        ({"flow__instant_share": 0.6, "data__noise_colour": 0}, 0.6, False),
+    ],
+    ids=str,
+)
+def test_the_generator_leaves_the_jumps_to_finishing_only_if_that_distils(
+    clips, tmp_path, settings, instant_share, is_coloured
+):
+    spec = onetake.load(train(clips, tmp_path, **{"finishing__distil_share": 0.5} | settings)).spec
+    assert (spec.flow.instant_share, spec.noise_colour is not None) == (instant_share, is_coloured)
+
+
+def test_fine_tuning_keeps_the_noise_that_the_weights_expect(clips, tiny_run, tmp_path):
+    tuned = onetake.train(clips, tmp_path, init=tiny_run, steps=1, set={"finishing.time_share": 0})
+    colour = onetake.load(tiny_run).spec.noise_colour
+    assert colour.still.gains
+    assert onetake.load(tuned).spec.noise_colour == colour
+
+
 def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):
     (tmp_path / "empty").mkdir()
     run = train(clips, tmp_path / "run", finishing__network=str(tmp_path / "empty"))

@@ -84,7 +84,7 @@ class DataSettings(Settings):
     max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
     views: int = Field(default=0, ge=0, le=MOST_VIEWS)
-    """Extra zoomed and shifted views of each training clip for the generator, encoded from pixels."""
+    """Extra zoomed and shifted views of each training clip for the generator. Few stills get up to 15."""
     flip_views: bool = False
     """Mirror half of those views."""
     reverse_views: bool = False
@@ -97,6 +97,8 @@ class DataSettings(Settings):
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
     whitening: Share = 0.5
     """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
+    noise_colour: Share = 0.0
+    """How far the noise follows the clips' strongest patterns: 0 is white. 1 where finishing distils."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
 
@@ -265,7 +267,7 @@ class FlowSettings(Settings):
     time_std: float = Field(default=1.0, gt=0)
     """Standard deviation of the times' logit."""
     instant_share: float = Field(default=0.5, ge=0, le=1)
-    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
+    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)
     """p in each row's weight 1 / (error + weight_eps)^p. For a linear flow it is 0 unless given."""
     weight_eps: float = Field(default=1e-3, gt=0)
@@ -298,9 +300,11 @@ class FinishingSettings(Settings):
     """Its share of the minutes that are left after encoding. 0 turns finishing off."""
     network: str | None = "facebook/dinov2-small"
     """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
+    distil_share: float = Field(default=0.0, ge=0, lt=1)
+    """Its first part, in which one step learns to give what the generator gives in several. 0 is off."""
     anchor_weight: NonNegativeFloat = 1.5
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
-    label_weight: NonNegativeFloat = 10.0
+    label_weight: NonNegativeFloat = 4.0
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     flow_weight: NonNegativeFloat = 2.0
     """Weight of the generator's own loss, which keeps completion and sampling in several steps."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from onetake.models.tokenizers.base import Tokenizer
 
 MEMORY = 24  # frames
+UNSEEN = 0.1  # so small a share of the speckle's variance would not show, and would only add error
 
 
 def decode_with_observed(
@@ -25,7 +26,7 @@ def decode_with_observed(
     kernel = np.exp(-np.abs(np.arange(frames)[:, None] - shown) / MEMORY)  # (frames, shown)
     weights = np.linalg.solve(kernel[shown], kernel.T).T
     reach = weights.sum(1, keepdims=True)
-    unknown = np.sqrt((1 - (weights * kernel).sum(1, keepdims=True)).round(9).clip(min=0))
+    unknown = np.sqrt((1 - (weights * kernel).sum(1, keepdims=True) / (1 - UNSEEN)).clip(min=0))
 
     video = tokenizer.decode(latents, frames, size)
     speckle = tokenizer.decode(latents, frames, size, noise) - video

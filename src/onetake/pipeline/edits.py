@@ -12,6 +12,7 @@ from torch import Tensor
 
 from onetake.errors import ConfigError
 from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline.spec import ModelSpec
 
 DEFAULT_STRENGTH = 0.5
 
@@ -52,9 +53,12 @@ def window_of(video: Tensor, start: int, frames: int) -> Tensor:
     return video[:, :, places.minimum(there_and_back - places)]
 
 
-def starting_point(latents: Tensor, noise: Tensor, strength: float, has_rest: bool) -> tuple[Tensor, float]:
+def starting_point(latents: Tensor, noise: Tensor, strength: float, spec: ModelSpec) -> tuple[Tensor, float]:
     """z and t, from standardised latents."""
-    t = 1 - max(1 - (2 if has_rest else 1) * strength, 0) ** 2
+    if spec.observe.rest:
+        t = 1 - max(1 - 2 * strength, 0) ** 2
+    else:  # coloured noise hides the layout at an earlier time than white noise does
+        t = 1 - (1 - strength) ** (1 if spec.noise_colour else 2)
     return torch.lerp(latents, noise, t), t
 
 

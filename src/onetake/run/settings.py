@@ -26,6 +26,7 @@ from onetake.run.compression import choose_compression
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
+ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -109,6 +110,12 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         or isinstance(tokenizer, PretrainedTokenizer)  # gradients through it cost too much memory
     ):
         implied["finishing.time_share"] = 0.0
+    elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
+        implied |= {"flow.instant_share": 0.9, "data.noise_colour": 1.0}
+    if layers["preset"] == "cpu" and entries and layers["data.frames"] == 1:
+        # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
+        stills = sum(entry.split == "train" for entry in entries)
+        implied["data.views"] = min(MOST_IMPLIED_VIEWS, ENOUGH_STILLS // max(stills, 1))
     return nested(implied)
 
 

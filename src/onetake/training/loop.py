@@ -101,7 +101,8 @@ class Loop:
             while self._progress() < 1:
                 values, stopping = self._step(next(batches), signalled.is_set())
                 progress = self._progress()
-                advance(progress, note=f"step {position.step}  loss {values['loss']:.4f}")
+                loss = values.get("loss", values["objective"])
+                advance(progress, note=f"step {position.step}  loss {loss:.4f}")
                 if position.step % config.log_every == 0 or progress == 1:
                     self._log()
                 is_best = self._evaluate(*self._due(progress))
@@ -185,8 +186,8 @@ class Loop:
         rows, now = self.position.unlogged, time.monotonic()
         if rows and self.run.history:
             means = {
-                name: rows[-1][name] if name.startswith("lr_") else fmean(r[name] for r in rows)
-                for name in rows[0]
+                name: last if name.startswith("lr_") else fmean(row[name] for row in rows if name in row)
+                for name, last in rows[-1].items()
             }
             pace = self.timed_rows / (now - self.timed_since)
             self.run.history.record(self.task.name, self.position.step, means, clips_per_second=pace)

@@ -1,7 +1,8 @@
 """The stage that trains the one-step generator on its own decoded clips, until they match the real ones.
 
-After representation distribution matching (vita-epfl/RDM and neu-vi/ViRDM). The tokenizer stays as it is:
-a decoder that learned too would match the views by drawing a grid.
+It may first distil the generator's path into its one step. The matching is after representation distribution
+matching (vita-epfl/RDM and neu-vi/ViRDM). The tokenizer stays as it is: a decoder that learned too would
+match the views by drawing a grid.
 """
 
 import copy
@@ -26,7 +27,9 @@ from onetake.data.randomness import rng_at
 from onetake.errors import ModelError, RunError
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import WATCH_CURVES, watch_summary
-from onetake.flows.batch import FlowBatch
+from onetake.flows.batch import Conditions, FlowBatch
+from onetake.flows.distillation import Distillation
+from onetake.flows.objectives import FlowLoss, LinearFlow
 from onetake.flows.samplers import jump
 from onetake.models.generators import Backbone
 from onetake.models.network import Network
@@ -73,10 +76,13 @@ class FinishingTask(GeneratorTask):
         "finishing.train.batch_size, or with finishing.time_share=0."
     )
 
-    def __init__(self, run: Run, products: Products, pretrained: nn.Module | None) -> None:
+    def __init__(self, run: Run, products: Products, pretrained: nn.Module | None, steps: int | None) -> None:
         super().__init__(run, products, run.config.finishing.train)
         assert products.pipe is not None and products.tokenizer is not None
         self.start, self.frames, self.publishes = products.pipe.generator, run.frames, True
+        share = run.config.finishing.distil_share
+        self.matches_from = int(share * steps) / steps if steps else share  # the last update always matches
+        self.distillation = Distillation(self.spec.flow, self.start)
         self.render = products.tokenizer.requires_grad_(False).render
         self.windowed = {clip.entry.name: clip for clip in products.clips}
         flow = self.spec.flow.model_copy(update={"label_dropout": 0})
@@ -102,15 +108,25 @@ class FinishingTask(GeneratorTask):
         return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
-        return learner.wrapped(lambda: self._losses(self._generator(learner.module), batch))
+        generator = self._generator(learner.module)
+        if progress < self.matches_from:
+            return learner.wrapped(partial(self._distilling_losses, generator, batch))
+        return learner.wrapped(partial(self._matching_losses, generator, batch))
 
-    def _losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
+    def _distilling_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
+        loss = self._flow_loss(self.distillation, generator, batch)
+        return {"objective": loss.total, "distilled": loss.error}
+
+    def _flow_loss(self, flow: LinearFlow, generator: Backbone, batch: Batch) -> FlowLoss:
+        trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
+        return flow.loss(generator, *self.examples.on_device(trained, flow, self.devices.device))
+
+    def _matching_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
         settings, device = self.config.finishing, self.devices.device
         own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
         data, draws = self.one_step.on_device(own, self.flow, device)
         latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
-        with torch.no_grad():
-            before = _coarse(jump(self.flow.field(self.start, data.conditions), draws.noise, 1, 1), data)
+        before = _coarse(self._unfinished(draws.noise, data.conditions), data)
         anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
@@ -120,11 +136,16 @@ class FinishingTask(GeneratorTask):
         if self._reads_labels(shape):
             reading = self.reader(shape).losses(views.swing(clips), self._read(data), gather)
             objective = objective + settings.label_weight * reading
-        if settings.flow_weight:
-            trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
-            flow = self.flow.loss(generator, *self.examples.on_device(trained, self.flow, device))
-            objective = objective + settings.flow_weight * flow.total
+        if settings.flow_weight:  # not the distilling loss, which would hold the clips as still as they were
+            objective = objective + settings.flow_weight * self._flow_loss(self.flow, generator, batch).total
         return {"objective": objective, "loss": distance.expand_as(anchor), "anchor": anchor}
+
+    @torch.no_grad()
+    def _unfinished(self, noise: Tensor, conditions: Conditions) -> Tensor:
+        if not self.config.finishing.distil_share:
+            return jump(self.flow.field(self.start, conditions), noise, 1, 1)
+        whole = noise.new_ones(len(noise))
+        return noise - self.distillation.mean_velocity(noise, whole, whole, conditions)
 
     def _reads_labels(self, shape: Shape) -> bool:
         is_wanted = self.config.finishing.label_weight and (self.spec.labels.names or self.spec.text)
@@ -228,11 +249,11 @@ def finish(run: Run, products: Products) -> None:
     record.finishing_start, record.finishing_network = start, name if pretrained else None
     run.save_record()
 
-    task, settings = FinishingTask(run, products, pretrained), config.finishing.train
-    learner = Learner(InOneCall(pipe.generator), settings, run.devices, sharded=False)
-    steps = settings.steps
+    steps = config.finishing.train.steps
     if not (steps or config.minutes):
         steps = min(-(-(config.train.steps or 1) // 10), MOST_DEFAULT_STEPS)
+    task = FinishingTask(run, products, pretrained, steps)
+    learner = Learner(InOneCall(pipe.generator), config.finishing.train, run.devices, sharded=False)
     finished = Loop(task, learner, run.budget(steps), run).train().to(run.devices.device)
     products.pipe = VideoPipeline(finished.generator, pipe.tokenizer, pipe.spec, pipe.segmenter)
 

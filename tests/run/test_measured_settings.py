@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import yaml
 
 import onetake
 from onetake.config.schema import DataSettings
@@ -50,3 +51,12 @@ def test_training_measures_unless_a_compression_is_given(tmp_path_factory, tmp_p
     clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 23, 64)
     onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", set=given)
     assert onetake.load_tokenizer(tmp_path).grid.latent_channels == channels
+
+
+@pytest.mark.parametrize(("frames", "given", "views"), [(1, {}, 15), (1, {"data.views": 0}, 0), (5, {}, 0)])
+def test_a_few_stills_get_views_unless_told_otherwise(tmp_path_factory, tmp_path, frames, given, views):
+    clips, rng = tmp_path_factory.mktemp("clips"), np.random.default_rng(0)
+    for index in range(4):
+        np.save(clips / f"{index}.npy", rng.integers(256, size=(frames, 32, 32, 1), dtype=np.uint8))
+    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", set=given)
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["data"]["views"] == views

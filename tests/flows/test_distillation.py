@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from onetake.config.schema import FlowSettings
+from onetake.flows.batch import Draws, FlowBatch
+from onetake.flows.distillation import Distillation
+
+SPREAD = 0.7
+SETTINGS = FlowSettings(output="velocity", weight_power=0, label_dropout=0)
+
+
+def spread_at(t):
+    return ((1 - t) ** 2 * SPREAD**2 + t**2).sqrt()[:, None]
+
+
+def gaussian(z, t, h, labels):
+    """The exact instantaneous velocity for data from N(labels, SPREAD²). It knows no jumps."""
+    assert not h.any()
+    time = t[:, None]
+    return (time - (1 - time) * SPREAD**2) / spread_at(t) ** 2 * (z - (1 - time) * labels) - labels
+
+
+def exact_end(z, t, r, labels):
+    return (1 - r[:, None]) * labels + spread_at(r) / spread_at(t) * (z - (1 - t[:, None]) * labels)
+
+
+def test_the_mean_velocity_carries_each_row_along_the_teachers_path():
+    z, labels = torch.randn(2, 4, 3, generator=torch.Generator().manual_seed(0))
+    t, h = torch.tensor([1, 1, 0.6, 0.5]), torch.tensor([1, 0.3, 0.6, 0.1])
+    u = Distillation(SETTINGS, gaussian).mean_velocity(z, t, h, {"labels": labels})
+    torch.testing.assert_close(z - h[:, None] * u, exact_end(z, t, t - h, labels), atol=0.02, rtol=0)
+
+
+def test_jumps_learn_from_the_teacher_and_the_other_rows_from_the_data():
+    x, noise, labels = torch.randn(3, 2, 3, generator=torch.Generator().manual_seed(0))
+    t, h = torch.tensor([1, 0.5]), torch.tensor([1, 0.0])
+    loss = Distillation(SETTINGS, gaussian).loss(
+        lambda z, t, h, labels: 0 * z, FlowBatch(x, {"labels": labels}), Draws.of(noise, t, h)
+    )
+    targets = torch.stack([noise[0] - (labels[0] + SPREAD * noise[0]), noise[1] - x[1]])
+    torch.testing.assert_close(loss.error, targets.square().mean(1), atol=0, rtol=0.02)
+
+
+def test_most_jumps_are_the_single_step_and_none_goes_past_the_data():
+    uniforms = torch.rand(20_000, Distillation.UNIFORMS, generator=torch.Generator().manual_seed(0))
+    given = Distillation(SETTINGS, gaussian).draw(torch.zeros(len(uniforms), 1), uniforms)
+    assert (given.h == 0).float().mean() == pytest.approx(1 / 3, abs=0.01)
+    assert (given.h[given.jumping] == 1).float().mean() == pytest.approx(0.85**2, abs=0.01)
+    assert (given.h <= given.t).all()
