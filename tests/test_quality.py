@@ -53,3 +53,9 @@ def test_one_step_makes_varied_discs_that_pulse_as_asked_and_finishing_brings_th
     assert centres.std() > 0.5 * 6 / 12**0.5
     first, *_, last = logged(run, "loss", "finishing").values()
     assert last < first
+
+
+def test_a_generator_that_will_be_distilled_is_not_chosen_by_its_single_step(run):
+    """Finishing begins by judging the same weights, in one step."""
+    assert logged(run, "val_loss", "finishing")[0] in logged(run, "val_loss").values()
+    assert logged(run, "val_distance", "finishing")[0] not in logged(run, "val_distance").values()

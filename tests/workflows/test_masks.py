@@ -119,6 +119,11 @@ def test_a_bad_mask_is_refused(pipe, keywords, message):
         pipe(**keywords)
 
 
+def test_the_plan_counts_the_masks_of_training_clips_alone(discs, tmp_path, capsys):
+    train(discs, tmp_path, **{"finishing.time_share": 0})
+    assert "learns from the masks of 16 clips" in capsys.readouterr().err
+
+
 def test_a_model_without_masks_makes_none_and_takes_none(tiny_run):
     pipe = onetake.load(tiny_run, device="cpu")
     assert pipe().masks is None and not (tiny_run / "model" / "segmenter").exists()

@@ -50,9 +50,9 @@ class Watch:
         self.real, self.count, self.seed, self.has_warned = real, count, seed, False
         self.held_out = spread_evenly(real.split("val"), MOST_HELD_OUT)
 
-    def __call__(self, pipe: VideoPipeline) -> dict[str, float]:
+    def __call__(self, pipe: VideoPipeline, steps: int | None) -> dict[str, float]:
         """`val_score` is the mean kernel distance, and a penalty for copies beyond chance."""
-        made = generate_like(pipe, self.held_out, self.count, self.seed)[0]
+        made = generate_like(pipe, self.held_out, self.count, self.seed, steps)[0]
         distances = kernel_distances(extract(made, None), self._reference, self.seed)
         realism = float(np.mean([each.value for each in distances.values()]))
         copies = float(np.mean([match.is_copy for match in self._screen.nearest(made)]))

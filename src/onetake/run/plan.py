@@ -27,7 +27,7 @@ def describe_plan(
     rows = {
         "Data": f"{splits['train']:,} clips to train on, {splits['val']:,} held out{for_testing}; {kind}",
         "Shapes": ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common())
-        + f"; up to {data.frames} frames {rate}",
+        + ("; stills" if data.frames == 1 else f"; up to {data.frames} frames {rate}"),
     }
 
     rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}

@@ -19,6 +19,7 @@ from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
+from onetake.flows.distillation import MIDPOINT_STEPS
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
 from onetake.media.overlay import overlay
@@ -64,6 +65,9 @@ class GeneratorTask:
         self.devices, self.destination = run.devices, run.folder / "model"
         self.segmenter = products.segmenter
         self.flow, self.watch = build_flow(spec.flow), products.watch
+        # Where finishing distils the single step, it is the path that must be good.
+        distils = config.finishing.time_share and config.finishing.distil_share
+        self.sampling_steps = 2 * MIDPOINT_STEPS if distils else None
         # A finished model stays in place until finishing has a new one.
         self.publishes = not (config.finishing.time_share and has_checkpoint(run.folder, "finishing"))
         self.compiled: Compiled | None = None
@@ -115,13 +119,15 @@ class GeneratorTask:
                         self._generator(network), *self.examples.on_device(batch, flow, self.devices.device)
                     ).error
                 )
-        watched = self.watch(self._pipeline(network)) if self.watch else {}
+        watched = self.watch(self._pipeline(network), self.sampling_steps) if self.watch else {}
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
         if self.tokenizer is None:
             return None
-        made = self._pipeline(network, self.segmenter)(PREVIEW_CLIPS, seed=self.config.seed)
+        made = self._pipeline(network, self.segmenter)(
+            PREVIEW_CLIPS, seed=self.config.seed, steps=self.sampling_steps
+        )
         assert made.frames is not None
         overlaid = [] if made.masks is None else list(overlay(made.frames, made.masks))
         return tile([*made.frames, *overlaid], PREVIEW_CLIPS // 2), self.spec.fps

@@ -69,7 +69,8 @@ def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer)
     planned = plan_latents(clips, tokenizer, run.config.data)
     own = list(zip(clips, planned, strict=True))[devices.rank :: devices.count]
     encoded = run.latents.fill(own, run.frames, tokenizer, run.config.data)
-    say(f"Encoded {devices.total(encoded):,} of {sum(len(clip.keys) for clip in planned):,} clips.")
+    total, views = sum(len(clip.keys) for clip in planned), " and their views" * bool(run.config.data.views)
+    say(f"Encoded {devices.total(encoded):,} of {total:,} clips{views}.")
     return planned
 
 

@@ -207,7 +207,7 @@ def _outline_all(run: Run, products: Products, segmenter: Segmenter) -> list[Lat
 
 def _plan(run: Run) -> str:
     entries = run.data.entries if isinstance(run.data, Catalog) else []
-    if not (count := sum(bool(entry.mask_file) for entry in entries)):
+    if not (count := sum(bool(entry.mask_file) for entry in entries if entry.split == "train")):
         return ""
     if not run.config.masks.time_share:
         return "off, so the masks are not used"
