@@ -62,27 +62,20 @@ def test_it_distils_first_and_its_last_update_always_matches(clips, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "instant_share", "is_coloured"),
+    ("settings", "instant_share", "time_mean"),
     [
-        ({}, 0.9, True),
-        ({"finishing__distil_share": 0}, 0.5, False),
-        ({"finishing__time_share": 0}, 0.5, False),
-        ({"flow__instant_share": 0.6, "data__noise_colour": 0}, 0.6, False),
+        ({}, 0.9, 2),
+        ({"finishing__distil_share": 0}, 0.5, 0.8),
+        ({"finishing__time_share": 0}, 0.5, 0.8),
+        ({"flow__instant_share": 0.6, "flow__time_mean": 0}, 0.6, 0),
     ],
     ids=str,
 )
 def test_the_generator_leaves_the_jumps_to_finishing_only_if_that_distils(
-    clips, tmp_path, settings, instant_share, is_coloured
+    clips, tmp_path, settings, instant_share, time_mean
 ):
     spec = onetake.load(train(clips, tmp_path, **{"finishing__distil_share": 0.5} | settings)).spec
-    assert (spec.flow.instant_share, spec.noise_colour is not None) == (instant_share, is_coloured)
-
-
-def test_fine_tuning_keeps_the_noise_that_the_weights_expect(clips, tiny_run, tmp_path):
-    tuned = onetake.train(clips, tmp_path, init=tiny_run, steps=1, set={"finishing.time_share": 0})
-    colour = onetake.load(tiny_run).spec.noise_colour
-    assert colour.still.gains
-    assert onetake.load(tuned).spec.noise_colour == colour
+    assert (spec.flow.instant_share, spec.flow.time_mean) == (instant_share, time_mean)
 
 
 def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):

@@ -97,8 +97,6 @@ class DataSettings(Settings):
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
     whitening: Share = 0.5
     """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
-    noise_colour: Share = 0.0
-    """How far the noise follows the clips' strongest patterns: 0 is white. 1 where finishing distils."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
 
@@ -263,9 +261,9 @@ class FlowSettings(Settings):
     times: Literal["logit_normal", "uniform"] = "logit_normal"
     """The distribution of training times."""
     time_mean: float = 0.8
-    """Mean of the times' logit. Higher is nearer to noise."""
+    """Mean of the times' logit. Higher is nearer to noise. 2 where finishing distils."""
     time_std: float = Field(default=1.0, gt=0)
-    """Standard deviation of the times' logit."""
+    """Standard deviation of the times' logit. 1.5 where finishing distils."""
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)

@@ -69,7 +69,6 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
         yield "observe.rest", len(rest.pattern) == channels * SIDE**2 and spec.phases is not None
     if spec.text:
         yield "text.reading", spec.text.reading is not None and spec.text.reading.is_whole
-    yield "noise_colour", spec.noise_colour is None or spec.noise_colour.fits(channels)
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
 

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from onetake.errors import ConfigError
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline.spec import ModelSpec
 
 DEFAULT_STRENGTH = 0.5
 
@@ -53,12 +52,9 @@ def window_of(video: Tensor, start: int, frames: int) -> Tensor:
     return video[:, :, places.minimum(there_and_back - places)]
 
 
-def starting_point(latents: Tensor, noise: Tensor, strength: float, spec: ModelSpec) -> tuple[Tensor, float]:
+def starting_point(latents: Tensor, noise: Tensor, strength: float, has_rest: bool) -> tuple[Tensor, float]:
     """z and t, from standardised latents."""
-    if spec.observe.rest:
-        t = 1 - max(1 - 2 * strength, 0) ** 2
-    else:  # coloured noise hides the layout at an earlier time than white noise does
-        t = 1 - (1 - strength) ** (1 if spec.noise_colour else 2)
+    t = 1 - max(1 - (2 if has_rest else 1) * strength, 0) ** 2
     return torch.lerp(latents, noise, t), t
 
 

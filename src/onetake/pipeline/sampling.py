@@ -64,10 +64,10 @@ class Sampler:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
         request = Request(noise, frames, given, spec.layout, spec.labels.category_counts, self.guidance)
         values = builder.of_request(request)
-        z, t = spec.coloured(noise) * spec.flow.noise_std, 1.0
+        z, t = noise * spec.flow.noise_std, 1.0
         if edit:
             source = spec.standardise(edit.source)
-            z, t = starting_point(source, z, edit.strength, spec)
+            z, t = starting_point(source, z, edit.strength, spec.observe.rest is not None)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
         if self.network_guidance == 1:

@@ -16,7 +16,6 @@ from onetake.conditioning.phases import Phases
 from onetake.conditioning.text import Text
 from onetake.config.migration import AS_IN_VERSION_1
 from onetake.config.schema import FlowSettings, Settings
-from onetake.data.noise_colour import NoiseColour
 from onetake.data.whitening import Whitening
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import InputShape
@@ -55,7 +54,6 @@ class ModelSpec(Settings):
     masks: Masks | None = None
     """The classes that the model's segmenter draws."""
     text: Text | None = None
-    noise_colour: NoiseColour | None = None
 
     @field_validator("further", mode="before")
     @classmethod
@@ -66,7 +64,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text", "noise_colour")
+        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
@@ -125,10 +123,6 @@ class ModelSpec(Settings):
 
     def without_observed(self) -> "ModelSpec":
         return self.model_copy(update={"observe": self.observe.model_copy(update={"share": 0})})
-
-    def coloured(self, white: Tensor, valid: Tensor | None = None) -> Tensor:
-        """Unit noise (B, C, T, H, W) as the flow starts from it."""
-        return self.noise_colour.apply(white, valid) if self.noise_colour else white
 
     def standardise(self, latents: Tensor) -> Tensor:
         """(..., C, T, H, W)"""

@@ -111,7 +111,9 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     ):
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
-        implied |= {"flow.instant_share": 0.9, "data.noise_colour": 1.0}
+        # The path's layout is decided at its noisiest times. A generator that rarely sees them ignores its
+        # labels there, and spends its updates on learning the clips' detail by heart.
+        implied |= {"flow.instant_share": 0.9, "flow.time_mean": 2.0, "flow.time_std": 1.5}
     if layers["preset"] == "cpu" and entries and layers["data.frames"] == 1:
         # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
         stills = sum(entry.split == "train" for entry in entries)

@@ -53,8 +53,7 @@ class Examples:
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
         data = FlowBatch(moved["x"], *self.builder.inputs(values), loss_mask[:, None, :, None, None])
-        noise = self.spec.coloured(moved["noise"], values.get(VALID))
-        return data, flow.draw(noise, batch["uniforms"]).to(device)
+        return data, flow.draw(moved["noise"], batch["uniforms"]).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
         view, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))

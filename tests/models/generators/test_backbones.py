@@ -15,11 +15,13 @@ from onetake.system.hardware import autocast
 EITHER = pytest.mark.parametrize("backbone", ["convnet", "transformer"])
 
 
-def network(dtype=torch.float32, **settings):
+def network(dtype=torch.float32, output="clean", **settings):
     """With random weights throughout, since the real start has zeros that would hide faults."""
     torch.manual_seed(0)
     built = build_generator(
-        ModelSettings(**{"width": 64, "patch": 2} | settings), FlowSettings(), InputShape(3, 4, [0, 2])
+        ModelSettings(**{"width": 64, "patch": 2} | settings),
+        FlowSettings(output=output),
+        InputShape(3, 4, [0, 2]),
     ).to(dtype)
     for weight in built.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
@@ -67,6 +69,17 @@ def test_padding_changes_no_valid_frame_and_no_valid_tangent(backbone):
     torch.testing.assert_close(
         padded_tangent, flow.velocity_and_derivative(net, *short, short[0], alone)[1], atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("output", "t", "h", "reads_z"),
+    [("clean", 1, 0, False), ("clean", 1, 1, True), ("clean", 0.9, 0, True), ("velocity", 1, 0, True)],
+)
+@torch.no_grad()
+def test_pure_noise_tells_nothing_of_the_clean_clip_but_a_jump_starts_from_it(output, t, h, reads_z):
+    net, (z, *_, conditions) = network(output=output), inputs()
+    first, second = (net(each, z.new_full((2,), t), z.new_full((2,), h), **conditions) for each in (z, -z))
+    assert first.equal(second) != reads_z
 
 
 @EITHER

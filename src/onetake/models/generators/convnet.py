@@ -38,6 +38,7 @@ from onetake.models.tangent import (
 
 POSITION_FREQUENCIES = 12
 HEAD_WIDTH = 32
+LAYOUT_SPREAD = 4  # of the clips' coarse patterns over the noise's, so they fade at about t = 0.8
 NORM_EPS = 1e-2  # large, since the norm of a nearly blank position would have a huge derivative
 
 
@@ -106,6 +107,15 @@ class FrameBlock(nn.Module):
         return x + self.time(linear_map(with_neighbours, silu(self.space(self.norm(x, step)))))
 
 
+def input_gain(r: Tensor) -> Tensor:
+    """The factor on z, for a jump that ends at the time r. It is near 1, and falls to 0 at r = 1.
+
+    There the best estimate of the clip is the mean for its labels. A network would hardly learn to shut
+    the noise out at just those times, and what leaks through grows along the path.
+    """
+    return (1 - r) * ((1 - r).square() + (r / LAYOUT_SPREAD).square()).rsqrt()
+
+
 def cosine_modes(valid: Tensor, count: int) -> Tensor:
     """(B, count, T): the orthonormal DCT-II over each row's valid frames. Modes that it lacks are zero."""
     lengths = valid.sum(1)[:, None, None]
@@ -134,8 +144,10 @@ class VideoConvNet(Backbone):
         depth: int,
         modes: int,
         mask_channels: int = 0,
+        predicts_clean: bool = False,
     ) -> None:
         super().__init__()
+        self.predicts_clean = predicts_clean
         self.layout = ObservedLayout.of_channels(latent_channels, observed_channels)
         narrow, wide, self.modes = max(3 * width // 8, latent_channels), 3 * width // 4, modes
         self.condition = ConditionEmbedding(categories, width)
@@ -157,8 +169,9 @@ class VideoConvNet(Backbone):
         self._counts = [len(kind) for kind in kinds]
         self.frame_out = Linear(narrow, latent_channels)
         self.skip = Linear(width, 2 * latent_channels)  # weights of z and of its mean over time
+        self.gate = Linear(narrow, 2 * latent_channels)  # added to those: some places hold detail, some none
         self.trust = Linear(narrow, latent_channels)  # weight of the interpolated observed frames
-        for layer in (self.frame_out, self.skip, self.trust):
+        for layer in (self.frame_out, self.skip, self.gate, self.trust):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
         nn.init.constant_(self.trust.bias, 0.8)
@@ -173,8 +186,8 @@ class VideoConvNet(Backbone):
 
     @classmethod
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
-        width = settings.width
-        return cls(*shape, width, settings.depth or max(1, width // 64), modes=4 if width < 256 else 8)
+        width, depth = settings.width, settings.depth or max(1, settings.width // 64)
+        return cls(*shape, width, depth, modes=4 if width < 256 else 8, predicts_clean=flow.output == "clean")
 
     def settings(self) -> dict[str, Any]:
         return {name: self.config[name] for name in ("width", "depth")}
@@ -197,9 +210,11 @@ class VideoConvNet(Backbone):
             # The modes stretch with the clip, so the network is told how long that is.
             duration = present.sum(1, keepdim=True).log() * self.length
             step = self.step(t, h, self.condition(labels, guidance) + duration)
-            skips = self.skip(step)[:, None, None, None].chunk(2, dim=-1)
+            skips = self.skip(step)[:, None, None, None]
             basis = cosine_modes(present, self.modes)
             z = linear_map(lambda each: each.movedim(1, -1).where(present[:, :, None, None, None], 0), z)
+            if self.predicts_clean:  # a velocity holds the noise itself
+                z = z * input_gain(t - h)[:, None, None, None, None]
             still = linear_map(lambda each: _along_time(basis[:, :1].square(), each), z)
 
         frames = self.frame_in(z)
@@ -223,7 +238,8 @@ class VideoConvNet(Backbone):
         frames = frames + linear_map(lambda each: _along_time(basis.mT, each), modes)
         frames = self._through(per_frame, frames, step, valid)
 
-        out = multiply_add(self.frame_out(frames).float() + still * skips[1], z, skips[0])
+        of_z, of_still = (self.gate(frames).float() + skips).chunk(2, dim=-1)
+        out = multiply_add(multiply_add(self.frame_out(frames).float(), of_still, still), of_z, z)
         if observed is not None:
             is_shown = estimate.flatten(1).any(1)[:, None, None, None, None]
             trust = linear_map(lambda each: each.float() * is_shown, self.trust(frames))

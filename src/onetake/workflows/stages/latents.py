@@ -16,7 +16,6 @@ from onetake.conditioning.observed import ObservedFrames
 from onetake.conditioning.phases import Phases
 from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip, plan_latents
-from onetake.data.noise_colour import NoiseColour
 from onetake.data.pixel_size import typical_pixel_size
 from onetake.data.whitening import Whitening
 from onetake.data.windows import WindowedClip, playback_rate
@@ -31,7 +30,7 @@ from onetake.system.progress import say
 
 logger = logging.getLogger(__name__)
 
-FITTED_WINDOWS = 512  # for the whitening, the phases and the noise's colour
+FITTED_WINDOWS = 512  # for the whitening and for the phases
 
 
 def prepare_latents(run: Run, products: Products) -> None:
@@ -108,10 +107,7 @@ def _describe_model(
         **shapes,
     )
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
-    phases, colour = run.devices.on_first(
-        lambda: (_phases(run, clips, spec), _noise_colour(run, clips, spec))
-    )
-    return spec.model_copy(update={"phases": phases, "noise_colour": colour})
+    return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
 
 
 def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) -> LabelSchema:
@@ -132,29 +128,15 @@ def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | 
     most, initial = run.config.model.phases, run.initial()
     if not most or spec.observe.share == 1 or spec.grid.latent_frames(spec.window) == 1:
         return None
-    windows = _some_windows(run, clips, spec)
+    every = [(clip, window) for clip in clips for window in range(clip.windows)]
+    windows = [
+        (clip, spec.standardise(run.latents.window(clip, 0, window)[0]))
+        for clip, window in spread_evenly(every, FITTED_WINDOWS)
+    ]
     phases = initial.spec.phases if initial and initial.spec.latent_mean == spec.latent_mean else None
     if not phases or phases.most != most:
         phases = Phases.typical_of([latents for _, latents in windows], most)
     return phases.with_groups([(clip, phases.of_latents(latents)) for clip, latents in windows], spec.labels)
-
-
-def _noise_colour(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> NoiseColour | None:
-    initial, power = run.initial(), run.config.data.noise_colour
-    if initial and (initial.spec.latent_mean == spec.latent_mean or not initial.spec.noise_colour):
-        return initial.spec.noise_colour  # its weights expect that noise
-    if not power:
-        return None
-    windows = [latents for _, latents in _some_windows(run, clips, spec)]
-    return NoiseColour.fit(windows, len(clips), power)
-
-
-def _some_windows(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> list[tuple[LatentClip, Tensor]]:
-    every = [(clip, window) for clip in clips for window in range(clip.windows)]
-    return [
-        (clip, spec.standardise(run.latents.window(clip, 0, window)[0]))
-        for clip, window in spread_evenly(every, FITTED_WINDOWS)
-    ]
 
 
 def _whitening(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Whitening | None:
