@@ -78,6 +78,15 @@ def test_the_generator_leaves_the_jumps_to_finishing_only_if_that_distils(
     assert (spec.flow.instant_share, spec.flow.time_mean) == (instant_share, time_mean)
 
 
+@pytest.mark.parametrize(("first", "second"), [(0, 0.5), (0.5, 0)])
+def test_a_distilled_backbone_is_gated_and_fine_tuning_keeps_it_as_it_was(clips, tmp_path, first, second):
+    run = train(clips, tmp_path / "run", finishing__distil_share=first)
+    tuned = onetake.train(
+        clips, tmp_path / "tuned", init=run, steps=1, preset="tiny", set={"finishing.distil_share": second}
+    )
+    assert [onetake.load(each).generator.gate is not None for each in (run, tuned)] == [bool(first)] * 2
+
+
 def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):
     (tmp_path / "empty").mkdir()
     run = train(clips, tmp_path / "run", finishing__network=str(tmp_path / "empty"))

@@ -236,6 +236,8 @@ class ModelSettings(Settings):
     """The most phases of motion, such as of a heartbeat. Each window's becomes one more label. 0 is off."""
     edit_share: Share = 0.2
     """Share of rows that learn [edits](prompts.md#edits), if a label shows in the motion alone. 0 is off."""
+    gated: bool = False
+    """The convnet weighs its input by place, and fades it near pure noise. On where finishing distils."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 

@@ -114,6 +114,7 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         # The path's layout is decided at its noisiest times. A generator that rarely sees them ignores its
         # labels there, and spends its updates on learning the clips' detail by heart.
         implied |= {"flow.instant_share": 0.9, "flow.time_mean": 2.0, "flow.time_std": 1.5}
+        implied |= {} if layers["init"] else {"model.gated": True}
     if layers["preset"] == "cpu" and entries and layers["data.frames"] == 1:
         # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
         stills = sum(entry.split == "train" for entry in entries)

@@ -19,7 +19,7 @@ def network(dtype=torch.float32, output="clean", **settings):
     """With random weights throughout, since the real start has zeros that would hide faults."""
     torch.manual_seed(0)
     built = build_generator(
-        ModelSettings(**{"width": 64, "patch": 2} | settings),
+        ModelSettings(**{"width": 64, "patch": 2, "gated": True} | settings),
         FlowSettings(output=output),
         InputShape(3, 4, [0, 2]),
     ).to(dtype)

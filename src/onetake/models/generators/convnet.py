@@ -144,10 +144,11 @@ class VideoConvNet(Backbone):
         depth: int,
         modes: int,
         mask_channels: int = 0,
+        gated: bool = False,
         predicts_clean: bool = False,
     ) -> None:
         super().__init__()
-        self.predicts_clean = predicts_clean
+        self.fades = gated and predicts_clean  # a velocity holds the noise itself
         self.layout = ObservedLayout.of_channels(latent_channels, observed_channels)
         narrow, wide, self.modes = max(3 * width // 8, latent_channels), 3 * width // 4, modes
         self.condition = ConditionEmbedding(categories, width)
@@ -169,9 +170,9 @@ class VideoConvNet(Backbone):
         self._counts = [len(kind) for kind in kinds]
         self.frame_out = Linear(narrow, latent_channels)
         self.skip = Linear(width, 2 * latent_channels)  # weights of z and of its mean over time
-        self.gate = Linear(narrow, 2 * latent_channels)  # added to those: some places hold detail, some none
+        self.gate = Linear(narrow, 2 * latent_channels) if gated else None  # added to those, by place
         self.trust = Linear(narrow, latent_channels)  # weight of the interpolated observed frames
-        for layer in (self.frame_out, self.skip, self.gate, self.trust):
+        for layer in filter(None, (self.frame_out, self.skip, self.gate, self.trust)):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
         nn.init.constant_(self.trust.bias, 0.8)
@@ -187,10 +188,11 @@ class VideoConvNet(Backbone):
     @classmethod
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
         width, depth = settings.width, settings.depth or max(1, settings.width // 64)
-        return cls(*shape, width, depth, modes=4 if width < 256 else 8, predicts_clean=flow.output == "clean")
+        modes, is_clean = 4 if width < 256 else 8, flow.output == "clean"
+        return cls(*shape, width, depth, modes=modes, gated=settings.gated, predicts_clean=is_clean)
 
     def settings(self) -> dict[str, Any]:
-        return {name: self.config[name] for name in ("width", "depth")}
+        return {name: self.config[name] for name in ("width", "depth", "gated")}
 
     def forward(
         self,
@@ -213,7 +215,7 @@ class VideoConvNet(Backbone):
             skips = self.skip(step)[:, None, None, None]
             basis = cosine_modes(present, self.modes)
             z = linear_map(lambda each: each.movedim(1, -1).where(present[:, :, None, None, None], 0), z)
-            if self.predicts_clean:  # a velocity holds the noise itself
+            if self.fades:
                 z = z * input_gain(t - h)[:, None, None, None, None]
             still = linear_map(lambda each: _along_time(basis[:, :1].square(), each), z)
 
@@ -238,8 +240,8 @@ class VideoConvNet(Backbone):
         frames = frames + linear_map(lambda each: _along_time(basis.mT, each), modes)
         frames = self._through(per_frame, frames, step, valid)
 
-        of_z, of_still = (self.gate(frames).float() + skips).chunk(2, dim=-1)
-        out = multiply_add(multiply_add(self.frame_out(frames).float(), of_still, still), of_z, z)
+        of_z, of_still = (self.gate(frames).float() + skips if self.gate else skips).chunk(2, dim=-1)
+        out = multiply_add(self.frame_out(frames).float() + still * of_still, z, of_z)
         if observed is not None:
             is_shown = estimate.flatten(1).any(1)[:, None, None, None, None]
             trust = linear_map(lambda each: each.float() * is_shown, self.trust(frames))
