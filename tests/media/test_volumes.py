@@ -1,6 +1,9 @@
 """NIfTI, MetaImage, NRRD and the files of named arrays."""
 
+import gc
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import nibabel
@@ -162,3 +165,27 @@ def test_the_time_axis_of_an_array_is_never_guessed_in_silence(tmp_path, caplog,
     np.save(tmp_path / "a.npy", np.ones(shape, np.uint8))
     assert frames(tmp_path / "a.npy").shape == read_as
     assert ("(H, W, T)" in caplog.text) == is_doubted
+
+
+@pytest.mark.parametrize("name", ["clip.npy", "clip.npz"])
+def test_arrays_are_read_by_many_threads_while_the_collector_switches_between_them(tmp_path, name):
+    frames = np.random.default_rng(0).integers(0, 256, (5, 16, 16, 1), np.uint8)
+    (np.save if name.endswith("npy") else np.savez)(tmp_path / name, np.asfortranarray(frames))
+
+    def read(depth):
+        return read(depth - 1) if depth else read_video(tmp_path / name).frames
+
+    def switch(*_):
+        if sys._getframe(1).f_globals["__name__"] == "ast":  # where numpy parses a header
+            time.sleep(1e-3)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(switch)
+    gc.set_threshold(3, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(read, range(12)))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(switch)
+    assert all(np.array_equal(each, frames) for each in results)
