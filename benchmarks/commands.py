@@ -36,7 +36,7 @@ except ImportError:
     from contextlib import nullcontext as loading_torch  # the release sets nothing up
 module, _, path = sys.argv[1].partition(":")
 *parents, name = path.split(".")
-with loading_torch():
+with loading_torch(sys.argv[2] == "train"):
     owner = importlib.import_module(module)
 for parent in parents:
     owner = getattr(owner, parent)

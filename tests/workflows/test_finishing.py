@@ -8,6 +8,7 @@ import yaml
 
 import onetake
 from onetake.errors import RunError
+from onetake.flows.objectives import MeanFlow
 from tests.training.harness import last_state, logged, saved_steps
 from tests.training.test_perceptual import save
 
@@ -76,6 +77,20 @@ def test_the_generator_leaves_the_jumps_to_finishing_only_if_that_distils(
 ):
     spec = onetake.load(train(clips, tmp_path, **{"finishing__distil_share": 0.5} | settings)).spec
     assert (spec.flow.instant_share, spec.flow.time_mean) == (instant_share, time_mean)
+
+
+def test_rare_jumps_share_every_fifth_update_and_keep_their_share(clips, tmp_path, monkeypatch):
+    jumps, draw = [], MeanFlow.draw
+
+    def counted(flow, noise, uniforms):
+        draws = draw(flow, noise, uniforms)
+        jumps.append(len(draws.jumping) / len(noise))
+        return draws
+
+    monkeypatch.setattr(MeanFlow, "draw", counted)
+    train(clips, tmp_path, finishing__distil_share=0.5, train__steps=30, train__batch_size=16)
+    assert list(np.flatnonzero(jumps[:30])) == [4, 9, 14, 19, 24, 29]
+    assert np.mean(jumps[:30]) == pytest.approx(0.1, abs=0.03)
 
 
 @pytest.mark.parametrize(("first", "second"), [(0, 0.5), (0.5, 0)])

@@ -31,7 +31,7 @@ def demo(*, out: Path = Path("onetake-demo"), minutes: float = 5.0, device: str 
         device: cpu, cuda, cuda:1, mps. By default the best there is.
     """
     started = time.monotonic()
-    with loading_torch():
+    with loading_torch(trains=True):
         from onetake.training.budget import Clock
         from onetake.workflows.demo import demo
 

@@ -12,12 +12,15 @@ SPIN_COUNT = 600  # with 300 it also sleeps between two operations, which costs 
 
 
 @contextmanager
-def loading_torch() -> Iterator[None]:
-    """Around a command's imports. Their many objects last, so the garbage collector need not scan them."""
+def loading_torch(trains: bool = False) -> Iterator[None]:
+    """Around a command's imports. Their many objects last, so the garbage collector need not scan them.
+
+    A command that `trains` keeps GNU's spin count, and cuts it only while other programs need the cores.
+    """
     if "torch" in sys.modules:
         yield
         return
-    if "OMP_WAIT_POLICY" not in os.environ:
+    if not trains and "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
     gc.disable()
     try:

@@ -47,7 +47,7 @@ def train(data: Path, /, *, out: Path, options: Training = None) -> None:
         out: The run's folder.
     """
     started = time.monotonic()
-    with loading_torch():
+    with loading_torch(trains=True):
         from onetake.training.budget import Clock
         from onetake.workflows.train import run_training
 
@@ -64,7 +64,7 @@ def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> No
         out: The run's folder.
     """
     started = time.monotonic()
-    with loading_torch():
+    with loading_torch(trains=True):
         from onetake.training.budget import Clock
         from onetake.workflows.train import run_tokenizer_training
 

@@ -34,7 +34,7 @@ class Distillation(MeanFlow):
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         start, length = (uniforms[:, :2] / PARTIAL_SHARE).clamp(MIN_TIME, 1).unbind(1)
-        is_instant = uniforms[:, 2] < INSTANT_SHARE
+        is_instant = uniforms[:, self.JUMP_UNIFORM] < INSTANT_SHARE
         return self._times(uniforms[:, 0]).where(is_instant, start), torch.where(
             is_instant, 0, start * length
         )

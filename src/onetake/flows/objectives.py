@@ -41,6 +41,7 @@ class LinearFlow:
     """Regress u(z, t, 0) on v."""
 
     UNIFORMS = 5  # per row: two times, h = 0 or not, label dropout, guidance
+    JUMP_UNIFORM = 2
     TITLE = "linear flow"
     SOLVERS: tuple[str, ...] = ("euler", "midpoint", "heun")  # the first is the default
     DEFAULT_STEPS = 25
@@ -171,7 +172,7 @@ class MeanFlow(LinearFlow):
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
-        return t, torch.where(uniforms[:, 2] < self.settings.instant_share, 0, t - r)
+        return t, torch.where(uniforms[:, self.JUMP_UNIFORM] < self.settings.instant_share, 0, t - r)
 
     def _draw_guidance(self, uniform: Tensor, dropped: Tensor) -> Tensor | None:
         highest = self.settings.max_guidance

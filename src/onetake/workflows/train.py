@@ -18,6 +18,7 @@ from onetake.run.report import report_run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.training.budget import Clock
+from onetake.training.spinning import giving_way
 from onetake.workflows.stages.finishing import FINISHING
 from onetake.workflows.stages.frames import FRAMES
 from onetake.workflows.stages.generator import GENERATOR
@@ -81,8 +82,9 @@ def _run_stages(run: Run, stages: Sequence[Stage], steps: int | None) -> None:
         products.clips = plan_windows(entries, run.config.data, factor)
     check_plan(run, products.clips, generator=GENERATOR in stages)
     say(describe_plan(run, products.clips, stages, steps))
-    for stage in stages:
-        stage.run(run, products)
+    with giving_way():
+        for stage in stages:
+            stage.run(run, products)
     if run.devices.is_first:
         report_run(
             run.folder, run.config, stages, products.clips, run.frames, products.tokenizer, products.pipe

@@ -80,7 +80,7 @@ class FinishingTask(GeneratorTask):
         super().__init__(run, products, run.config.finishing.train)
         assert products.pipe is not None and products.tokenizer is not None
         self.start, self.frames, self.publishes = products.pipe.generator, run.frames, True
-        self.sampling_steps, share = None, run.config.finishing.distil_share
+        self.sampling_steps, self.jump_period, share = None, 1, run.config.finishing.distil_share
         self.matches_from = int(share * steps) / steps if steps else share  # the last update always matches
         self.distillation = Distillation(self.spec.flow, self.start)
         self.render = products.tokenizer.requires_grad_(False).render

@@ -45,6 +45,7 @@ logger = logging.getLogger(__name__)
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
+JUMP_PERIOD = 5  # a few jumping rows cost almost as much as many, so rare ones share every fifth update
 RISES = 3  # so many in a row are a trend, however small
 
 
@@ -68,6 +69,7 @@ class GeneratorTask:
         # Where finishing distils the single step, it is the path that must be good.
         distils = config.finishing.time_share and config.finishing.distil_share
         self.sampling_steps = 2 * MIDPOINT_STEPS if distils else None
+        self.jump_period = JUMP_PERIOD if distils and spec.flow.instant_share > 1 - 1 / JUMP_PERIOD else 1
         # A finished model stays in place until finishing has a new one.
         self.publishes = not (config.finishing.time_share and has_checkpoint(run.folder, "finishing"))
         self.compiled: Compiled | None = None
@@ -86,7 +88,10 @@ class GeneratorTask:
     def load(self, step: int, rows: range) -> Batch:
         members = self.plan.batch(step)
         position = (self.config.seed, self.name, step)
-        return self.examples.load([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+        batch = self.examples.load([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
+        choice = batch["uniforms"][:, self.flow.JUMP_UNIFORM]
+        choice.add_(step % self.jump_period).div_(self.jump_period)  # still uniform, over the updates
+        return batch
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         data, draws = self.examples.on_device(batch, self.flow, self.devices.device)
