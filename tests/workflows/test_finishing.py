@@ -65,7 +65,7 @@ def test_it_distils_first_and_its_last_update_always_matches(clips, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "instant_share", "time_mean"),
     [
-        ({}, 0.9, 2),
+        ({}, 0.9, 0.8),
         ({"finishing__distil_share": 0}, 0.5, 0.8),
         ({"finishing__time_share": 0}, 0.5, 0.8),
         ({"flow__instant_share": 0.6, "flow__time_mean": 0}, 0.6, 0),

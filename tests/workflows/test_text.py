@@ -145,3 +145,9 @@ def test_mistakes_name_their_cure(run, data, tiny_run, tmp_path):
         onetake.train(data, tmp_path / "a", caption="reprot", **QUICK)
     with pytest.raises(ModelError, match="Hub id"):
         onetake.train(data, tmp_path / "b", set={"text.encoder": str(data)}, **QUICK)
+
+
+def test_a_distilled_generator_with_captions_trains_at_noisier_times(data, tmp_path):
+    settings = SETTINGS | {"finishing.distil_share": 0.5}
+    flow = onetake.load(onetake.train(data, tmp_path, steps=1, set=settings, **QUICK)).spec.flow
+    assert (flow.time_mean, flow.time_std) == (2, 1.5)

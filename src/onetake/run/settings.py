@@ -111,10 +111,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     ):
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
-        # The path's layout is decided at its noisiest times. A generator that rarely sees them ignores its
-        # labels there, and spends its updates on learning the clips' detail by heart.
-        implied |= {"flow.instant_share": 0.9, "flow.time_mean": 2.0, "flow.time_std": 1.5}
-        implied |= {} if layers["init"] else {"model.gated": True}
+        implied |= {"flow.instant_share": 0.9} | ({} if layers["init"] else {"model.gated": True})
+        # A clip's layout, which prompts describe, is decided at the noisiest times. They cost some detail.
+        if layers["text.share"] and any(entry.caption for entry in entries):
+            implied |= {"flow.time_mean": 2.0, "flow.time_std": 1.5}
     if layers["preset"] == "cpu" and entries and layers["data.frames"] == 1:
         # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
         stills = sum(entry.split == "train" for entry in entries)

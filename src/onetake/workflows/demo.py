@@ -70,7 +70,8 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
             phantom.write_phantom(partial, number)
 
     budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
-    settings = ["finishing.network=null", "masks.time_share=0"]  # its few minutes all go to the label
+    # Its few minutes all go to the label. Watching for copies would take a quarter of them.
+    settings = ["finishing.network=null", "finishing.time_share=0.4", "masks.time_share=0", "train.keep=last"]
     options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", device=device, set=settings)
     run_training(clips, run, options, clock)
 
