@@ -57,5 +57,8 @@ def test_one_step_makes_varied_discs_that_pulse_as_asked_and_finishing_brings_th
 
 def test_a_generator_that_will_be_distilled_is_not_chosen_by_its_single_step(run):
     """Finishing begins by judging the same weights, in one step."""
-    assert logged(run, "val_loss", "finishing")[0] in logged(run, "val_loss").values()
-    assert logged(run, "val_distance", "finishing")[0] not in logged(run, "val_distance").values()
+    loss, distance = (
+        pytest.approx(logged(run, name, "finishing")[0], rel=1e-5) for name in ("val_loss", "val_distance")
+    )
+    assert loss in logged(run, "val_loss").values()
+    assert distance not in logged(run, "val_distance").values()

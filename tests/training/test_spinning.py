@@ -5,9 +5,11 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+import torch
 
 from onetake.system.processors import cores
 from onetake.training.spinning import giving_way
+from tests.training.harness import Child, succeed
 
 
 def threads():
@@ -21,8 +23,8 @@ def soon(holds):
     return holds()
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="only GNU OpenMP has this switch")
-def test_beside_busy_programs_openmp_has_more_threads_than_cores_until_training_ends(two_threads):
+def count_threads_beside_busy_programs():
+    torch.set_num_threads(2)
     before = threads()
     with ExitStack() as stack:
         for _ in range(cores()):
@@ -31,3 +33,9 @@ def test_beside_busy_programs_openmp_has_more_threads_than_cores_until_training_
         with giving_way():
             assert soon(lambda: len(threads() - before) > 1 + cores())  # the watcher, and the team
     assert soon(lambda: not threads() - before)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only GNU OpenMP has this switch")
+def test_beside_busy_programs_openmp_has_more_threads_than_cores_until_training_ends():
+    """In a process of its own, where no other test's server starts a thread."""
+    succeed(Child(count_threads_beside_busy_programs).wait())
