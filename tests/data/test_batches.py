@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +40,14 @@ def test_ranks_share_every_batch_evenly_so_they_take_equal_steps(rows, ranks):
     shares = [share_of(rows, ranks, rank) for rank in range(ranks)]
     assert [row for share in shares for row in share] == list(range(rows))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+def test_the_clips_of_a_rare_shape_weigh_no_more_than_the_others():
+    plan, weights = RepeatingBatchPlan([Shape(17, 8, 8)] * 200 + [Shape(9, 8, 8)] * 2, 32, seed=0), Counter()
+    for batch in map(plan.batch, range(1010)):
+        for clip in batch:
+            weights[clip] += 1 / len(batch)  # an update is the mean over its rows
+    assert list(weights.values()) == pytest.approx([1010 / 202] * 202, rel=0.05)
 
 
 def test_three_clips_still_fill_batches_and_count_alike():

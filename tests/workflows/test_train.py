@@ -69,6 +69,16 @@ def test_held_out_clips_and_labels_leave_no_trace_in_the_model(clips, tmp_path):
         assert file.read_bytes() == (models[1] / file.relative_to(models[0])).read_bytes()
 
 
+def test_a_length_that_one_clip_has_is_cut_from_a_usual_one(tmp_path):
+    rng = np.random.default_rng(0)
+    (tmp_path / "data").mkdir()
+    for index, frames in enumerate([5] + [9] * 12):
+        np.save(tmp_path / "data" / f"{index}.npy", rng.integers(0, 256, (frames, 32, 32, 1), dtype=np.uint8))
+    options = QUICK | {"set": FP32 | {"data.val_fraction": 0}}
+    pipe = onetake.load(onetake.train(tmp_path / "data", tmp_path / "run", **options))
+    assert np.array_equal(pipe(frames=4, seed=0).frames, pipe(frames=9, seed=0).frames[:, :4])
+
+
 def test_mixed_shapes_lengths_stills_and_colours_train_together(tmp_path, capsys):
     rng = np.random.default_rng(0)
     shapes = {

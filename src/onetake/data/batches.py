@@ -1,6 +1,6 @@
 """Which clips make up each update. A function of the seed and the step alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeVar
@@ -13,6 +13,7 @@ from onetake.data.randomness import rng_at
 Item = TypeVar("Item")
 
 MAX_GROWTH = 4  # a cheap shape's batch is at most this many times the dearest one's
+MOST_PLANNED_ROWS = 2**20
 
 
 class BatchPlan:
@@ -48,11 +49,16 @@ class BatchPlan:
 
 
 class RepeatingBatchPlan:
-    """A `BatchPlan` over several epochs at once, so that a small data set still fills its batches."""
+    """A `BatchPlan` over several epochs at once, so that few clips, or a rare shape, still fill a batch.
+
+    Each update counts alike, so the clips of a small batch would weigh more, and be learned by heart.
+    """
 
     def __init__(self, shapes: Sequence[Shape], batch_size: int, seed: int) -> None:
         self.clips = len(shapes)
         repeats = -(-4 * batch_size * len(set(shapes)) // self.clips)
+        for_rarest = -(-batch_size // min(Counter(shapes).values()))
+        repeats = max(repeats, min(for_rarest, MOST_PLANNED_ROWS // self.clips))
         self.plan = BatchPlan(list(shapes) * repeats, batch_size, seed)
 
     def batch(self, step: int) -> list[int]:

@@ -36,7 +36,7 @@ class ModelSpec(Settings):
     cells: list[tuple[int, int]]
     """The trained (height, width) in latent cells, commonest first."""
     lengths: list[int]
-    """The trained frame counts, ascending. The last is the window."""
+    """The frame counts that many training clips had, ascending. The last is the window."""
     fps: float | None
     crop: tuple[int, int, int, int] | None = None
     """What training kept of each source frame: x, y, width, height."""

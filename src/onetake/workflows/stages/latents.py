@@ -31,6 +31,7 @@ from onetake.system.progress import say
 logger = logging.getLogger(__name__)
 
 FITTED_WINDOWS = 512  # for the whitening and for the phases
+ENOUGH_CLIPS, ENOUGH_SHARE = 100, 0.1  # either makes a length a usual one
 
 
 def prepare_latents(run: Run, products: Products) -> None:
@@ -84,7 +85,7 @@ def _describe_model(
     config, clips = run.config, [clip for clip in clips if clip.split == "train"]
     shapes: dict[str, Any] = {
         "cells": [cells for cells, _ in Counter(clip.cells for clip in clips).most_common()],
-        "lengths": sorted({clip.frames for clip in clips}),
+        "lengths": _usual_lengths([clip.frames for clip in clips], grid),
     }
     if run.record.spec:
         return run.record.spec.model_copy(update=shapes)
@@ -108,6 +109,12 @@ def _describe_model(
     )
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
     return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
+
+
+def _usual_lengths(lengths: Sequence[int], grid: LatentGrid) -> list[int]:
+    """Those at which to sample. At a length that few clips have, a generator gives back those clips."""
+    counts, enough = Counter(map(grid.latent_frames, lengths)), min(ENOUGH_CLIPS, ENOUGH_SHARE * len(lengths))
+    return sorted({each for each in lengths if counts[grid.latent_frames(each)] >= enough} | {max(lengths)})
 
 
 def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) -> LabelSchema:
