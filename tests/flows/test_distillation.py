@@ -9,15 +9,15 @@ SPREAD = 0.7
 SETTINGS = FlowSettings(output="velocity", weight_power=0, label_dropout=0)
 
 
-def spread_at(t):
-    return ((1 - t) ** 2 * SPREAD**2 + t**2).sqrt()[:, None]
+def spread_at(t, spread=SPREAD):
+    return ((1 - t[:, None]) ** 2 * spread**2 + t[:, None] ** 2).sqrt()
 
 
-def gaussian(z, t, h, labels):
-    """The exact instantaneous velocity for data from N(labels, SPREAD²). It knows no jumps."""
+def gaussian(z, t, h, labels, spread=SPREAD):
+    """The exact instantaneous velocity for data from N(labels, spread²). It knows no jumps."""
     assert not h.any()
     time = t[:, None]
-    return (time - (1 - time) * SPREAD**2) / spread_at(t) ** 2 * (z - (1 - time) * labels) - labels
+    return (time - (1 - time) * spread**2) / spread_at(t, spread) ** 2 * (z - (1 - time) * labels) - labels
 
 
 def exact_end(z, t, r, labels):
@@ -29,6 +29,13 @@ def test_the_mean_velocity_carries_each_row_along_the_teachers_path():
     t, h = torch.tensor([1, 1, 0.6, 0.5]), torch.tensor([1, 0.3, 0.6, 0.1])
     u = Distillation(SETTINGS, gaussian).mean_velocity(z, t, h, {"labels": labels})
     torch.testing.assert_close(z - h[:, None] * u, exact_end(z, t, t - h, labels), atol=0.02, rtol=0)
+
+
+def test_the_single_step_keeps_the_variety_of_weak_and_of_strong_patterns():
+    spread, whole = torch.tensor([[0.5, 1, 2, 4, 8, 16]]), torch.ones(1)
+    conditions = {"labels": 0 * spread, "spread": spread}
+    u = Distillation(SETTINGS, gaussian).mean_velocity(torch.ones_like(spread), whole, whole, conditions)
+    torch.testing.assert_close(1 - u, spread, atol=0, rtol=0.06)  # equal steps give 0.6 of the strongest
 
 
 def test_jumps_learn_from_the_teacher_and_the_other_rows_from_the_data():

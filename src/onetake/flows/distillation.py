@@ -12,7 +12,7 @@ from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Conditions, Draws, Network, per_row, take_rows
 from onetake.flows.objectives import MIN_TIME, MeanFlow, Passes
 
-MIDPOINT_STEPS = 3
+MIDPOINT_STEPS = 4
 INSTANT_SHARE = 1 / 3  # these rows go on learning from the data
 PARTIAL_SHARE = 0.15  # of the jumps, those that start after the noise, and those that end before the data
 
@@ -24,13 +24,19 @@ class Distillation(MeanFlow):
 
     @torch.no_grad()
     def mean_velocity(self, z: Tensor, t: Tensor, h: Tensor, conditions: Conditions) -> Tensor:
-        """Of the teacher, by the midpoint rule. Each row has its own t and h."""
-        step, zero, total = h / MIDPOINT_STEPS, torch.zeros_like(h), torch.zeros_like(z)
-        for _ in range(MIDPOINT_STEPS):
+        """Of the teacher, by the midpoint rule. Each row has its own t and h.
+
+        The steps grow as 1, 3, 5, 7. A pattern whose spread is s times the noise's is decided by the time
+        s / (1 + s), and a layout's s is 10 to 20. Equal steps would pass over that, and halve its variety.
+        """
+        zero, total = torch.zeros_like(h), torch.zeros_like(z)
+        for index in range(MIDPOINT_STEPS):
+            share = (2 * index + 1) / MIDPOINT_STEPS**2
+            step = share * h
             halfway = z - per_row(step / 2, z) * self.velocity(self.teacher, z, t, zero, conditions)
             v = self.velocity(self.teacher, halfway, t - step / 2, zero, conditions)
-            z, t, total = z - per_row(step, z) * v, t - step, total + v
-        return total / MIDPOINT_STEPS
+            z, t, total = z - per_row(step, z) * v, t - step, total + share * v
+        return total
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         start, length = (uniforms[:, :2] / PARTIAL_SHARE).clamp(MIN_TIME, 1).unbind(1)
