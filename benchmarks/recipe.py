@@ -32,6 +32,7 @@ ARMS = {
     "no pretrained view": ["finishing.network=null"],
     "no anchor": ["finishing.anchor_weight=0"],
     "transformer": ["model.type=transformer"],
+    "even grain": ["tokenizer.type=lapped"],
     "haar tokenizer": ["tokenizer.type=haar"],
     "16 latent channels": ["tokenizer.latent_channels=16"],
     "no gate": ["model.gated=false"],

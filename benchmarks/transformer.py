@@ -24,7 +24,7 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import build_flow
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.tangent import attention
-from onetake.models.tokenizers.lapped import LappedVAE
+from onetake.models.tokenizers.lapped import SpeckledVAE
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.system.hardware import autocast
 from onetake.system.processors import keep_freed_memory
@@ -62,8 +62,8 @@ def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, devic
 
 def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
     config = checked(preset("cpu"))
-    shape = config.tokenizer.model_dump(include=set(LappedVAE.SHAPE))
-    tokenizer = LappedVAE(channels=3, **shape)
+    shape = config.tokenizer.model_dump(include=set(SpeckledVAE.SHAPE))
+    tokenizer = SpeckledVAE(channels=3, **shape)
     grid = tokenizer.grid
     spec = ModelSpec(
         flow=config.flow,

@@ -156,8 +156,8 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    type: Literal["lapped", "haar"] = "lapped"
-    """`lapped` has overlapping blocks and draws speckle. `haar` has neither."""
+    type: Literal["speckled", "lapped", "haar"] = "speckled"
+    """`speckled` draws the clips' own speckle, and `lapped` an even grain. `haar` has no speckle."""
     time_factor: Literal[1, 4, 8] = 4
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
@@ -183,7 +183,7 @@ class TokenizerSettings(Settings):
     gradient_weight: LossWeight = 0.5
     """Weight of the absolute error of differences between neighbouring pixels."""
     speckle_weight: LossWeight = 0.01
-    """Weight of the error in local band energies, from which a `lapped` decoder learns its speckle."""
+    """Weight of the error in local band energies, from which the decoder learns its speckle."""
     kl_weight: LossWeight = 1e-6
     """Weight of the KL divergence."""
     perceptual_weight: LossWeight = 0.0

@@ -96,8 +96,9 @@ def test_errors_in_the_latents_show_a_grid_unless_the_blocks_overlap(name, lowes
     assert lowest < steps[7::8].mean() / steps[6:-1:8].mean() < highest
 
 
-def test_speckle_learns_where_the_clips_have_grain_and_how_much():
-    tokenizer = vae(time_factor=1, name="lapped")
+@pytest.mark.parametrize("name", ["lapped", "speckled"])
+def test_speckle_learns_where_the_clips_have_grain_and_how_much(name):
+    tokenizer = vae(time_factor=1, name=name)
     clean = torch.tensor([-0.5, 0.5]).repeat_interleave(16).expand(4, 1, 4, 32, 32)
     optimizer = torch.optim.Adam(tokenizer.decoder.speckle.parameters(), 0.2)
     for _ in range(150):
@@ -108,6 +109,21 @@ def test_speckle_learns_where_the_clips_have_grain_and_how_much():
         optimizer.step()
     assert speckle[..., 20:].diff(dim=2).std().item() == pytest.approx(0.06 * 2**0.5, rel=0.2)
     assert speckle[..., :12].diff(dim=2).std() < 0.02
+
+
+@pytest.mark.parametrize("streak", [(1, 1, 4), (1, 4, 1)])
+def test_fitted_speckle_has_the_direction_of_the_clips_own(streak):
+    def across_over_down(frames):
+        return (frames.diff(dim=4).std() / frames.diff(dim=3).std()).item()
+
+    tokenizer = vae(name="speckled", random=False)
+    layout = 20 * torch.nn.functional.avg_pool3d(torch.randn(4, 1, 1, 88, 88), (1, 25, 25), stride=1)
+    grain = torch.nn.functional.avg_pool3d(torch.randn(4, 1, 9, 67, 67), streak, stride=1)[..., :64, :64]
+    clips = layout + 0.05 * grain
+    tokenizer.fit_linear_code(clips.split(1))
+    latents = tokenizer.encode(clips)
+    drawn = tokenizer.decode(latents, noise=torch.randn_like(latents)) - tokenizer.decode(latents)
+    assert across_over_down(drawn.diff(dim=2)) == pytest.approx(across_over_down(grain), rel=0.15)
 
 
 def test_a_few_strong_dots_do_not_pass_for_even_grain():

@@ -6,7 +6,7 @@ That makes the linear code a lapped transform (Tran, Liang and Tu 2003).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer, repeat_edges
-from onetake.models.tokenizers.speckle import REACH, Speckle
+from onetake.models.tokenizers.speckle import REACH, FittedSpeckle, Speckle
 from onetake.models.tokenizers.vae import (
     PATCH,
     CausalVAE,
@@ -115,7 +115,9 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, grid: LatentGrid, width: int, depth: int, fine_depth: int) -> None:
+    def __init__(
+        self, grid: LatentGrid, width: int, depth: int, fine_depth: int, speckle: type[Speckle]
+    ) -> None:
         super().__init__()
         finer_levels = (grid.space_factor // PATCH).bit_length() - 1
         self.stages = nn.ModuleList([Stage(grid.latent_channels, width, depth, grid.time_factor > 1)])
@@ -125,7 +127,7 @@ class Decoder(nn.Module):
         planes = grid.channels * grid.time_factor
         self.out = OverlappingPatches(width >> finer_levels, planes)
         self.linear = nn.Linear(grid.latent_channels, planes * grid.space_factor**2)
-        self.speckle = Speckle(grid, width >> finer_levels)
+        self.speckle = speckle(grid, width >> finer_levels)
 
     def forward(self, latents: Tensor, history: History) -> Tensor:
         """The finest level's features."""
@@ -137,6 +139,7 @@ class Decoder(nn.Module):
 
 class LappedVAE(CausalVAE):
     NAME = "lapped"
+    SPECKLE = Speckle
     edges: Tensor
     encoder: Encoder  # type: ignore[assignment]
     decoder: Decoder  # type: ignore[assignment]
@@ -156,14 +159,14 @@ class LappedVAE(CausalVAE):
         self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
         self.tile_margin = depth + fine_depth + 2 + -(-REACH // space_factor)
         self.encoder = Encoder(self.grid, width, depth)
-        self.decoder = Decoder(self.grid, width, depth, fine_depth)
+        self.decoder = Decoder(self.grid, width, depth, fine_depth, self.SPECKLE)
         forward = edge_filter(space_factor)
         self.register_buffer("edges", torch.stack([forward, forward.inverse()]))
 
     def forward(self, video: Tensor, noise: Tensor) -> Reconstruction:
         latents, divergence = self._posterior_sample(video, noise)
         features = self.decoder(latents, {})
-        speckle = self.decoder.speckle(features, noise.movedim(1, -1), {})[:, :, self.grid.time_factor - 1 :]
+        speckle = self._speckle(features, noise.movedim(1, -1), {})[:, :, self.grid.time_factor - 1 :]
         return Reconstruction(self._without_speckle(latents, features, True), divergence, speckle)
 
     @torch.no_grad()
@@ -192,7 +195,10 @@ class LappedVAE(CausalVAE):
         video = self._without_speckle(latents, features, starts_clip)
         if not noise:
             return video
-        return video + self.decoder.speckle(features, noise[0], history)[:, :, -video.shape[2] :]
+        return video + self._speckle(features, noise[0], history)[:, :, -video.shape[2] :]
+
+    def _speckle(self, features: Tensor, noise: Tensor, history: History) -> Tensor:
+        return self.decoder.speckle(features, noise, history)
 
     def _without_speckle(self, latents: Tensor, features: Tensor, starts_clip: bool) -> Tensor:
         factor, side = self.grid.time_factor, self.grid.space_factor
@@ -211,4 +217,28 @@ class LappedVAE(CausalVAE):
         return rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=factor, p=side, q=side)
 
 
-VAES = {kind.NAME: kind for kind in (LappedVAE, CausalVAE)}
+class SpeckledVAE(LappedVAE):
+    """Its speckle is fitted to the clips, and drawn in the code's own blocks."""
+
+    NAME = "speckled"
+    SPECKLE = FittedSpeckle
+
+    @torch.no_grad()
+    def fit_linear_code(self, videos: Iterable[Tensor]) -> None:
+        videos = list(videos)
+        super().fit_linear_code(videos)
+        assert isinstance(self.decoder.speckle, FittedSpeckle)
+        self.decoder.speckle.fit(map(self._residual, videos))
+
+    def _residual(self, video: Tensor) -> Tensor:
+        """(T, blocks, pixels): what the linear code leaves, in grey."""
+        blocks, factor = self._to_patches(video, True), self.grid.time_factor
+        left = blocks - self.decoder.linear(self.encoder.linear(blocks))
+        left = rearrange(left, "b t h w (c s p) -> c (t s) (b h w) p", c=self.grid.channels, s=factor)
+        return left.mean(0)[factor - 1 :][: video.shape[2]]
+
+    def _speckle(self, features: Tensor, noise: Tensor, history: History) -> Tensor:
+        return across_edges(super()._speckle(features, noise, history), self.edges[1])
+
+
+VAES = {kind.NAME: kind for kind in (SpeckledVAE, LappedVAE, CausalVAE)}

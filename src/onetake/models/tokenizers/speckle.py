@@ -1,10 +1,11 @@
 """Speckle and sensor grain, which no small latent can hold, drawn as noise of a learned local strength.
 
-There are four fields: a fine and a medium band of frequencies, each new in every frame and fixed over the
-clip. The decoder says how strong each is where, and learns that by matching the real clip's band energies.
+Some fields of noise are fixed over the clip, and some are new in every frame. The decoder says how strong
+each is where, and learns that by matching the real clip's band energies.
 """
 
 import math
+from collections.abc import Iterable
 from functools import reduce
 
 import torch
@@ -50,12 +51,15 @@ def band_mismatch(result: Tensor, video: Tensor, valid: Tensor) -> Tensor:
 
 
 class Speckle(nn.Module):
+    """A fine and a medium band of frequencies, alike in all directions."""
+
+    FIELDS = 4
     frequencies: Tensor
     phases: Tensor
 
     def __init__(self, grid: LatentGrid, width: int) -> None:
         super().__init__()
-        self.grid, self.strength = grid, nn.Linear(width, 4)
+        self.grid, self.strength = grid, nn.Linear(width, self.FIELDS)
         nn.init.zeros_(self.strength.weight)
         nn.init.constant_(self.strength.bias, -1)
         pixels = (grid.time_factor + 1) * grid.space_factor**2  # a block, and one frame of the fixed field
@@ -72,10 +76,47 @@ class Speckle(nn.Module):
         side = self.grid.space_factor
         with torch.autocast(noise.device.type, enabled=False):
             white = (noise.detach() @ self.frequencies + self.phases).cos_().mul_(2**0.5)
-        white = rearrange(white, "b t h w (s p q) -> b t s (h p) (w q)", p=side, q=side)
-        fixed = history.setdefault(self, white[:, :1, -1:])
+        white = white.unflatten(-1, (-1, side**2))
+        fields = self._fields(history.setdefault(self, white[:, :1, :, :, -1:]), white[..., :-1, :])
         strengths = UNIT * F.softplus(self.strength(features).float()).flatten(0, 1).permute(0, 3, 1, 2)
-        strengths = F.interpolate(strengths.contiguous(), white.shape[-2:], mode="bilinear")
+        strengths = F.interpolate(strengths.contiguous(), fields[0].shape[-2:], mode="bilinear")
         strengths = strengths.unflatten(0, white.shape[:2]).split(1, dim=2)
-        fields = (*bands(fixed), *bands(white[:, :, :-1]))
         return reduce(torch.add, map(torch.mul, strengths, fields)).flatten(1, 2)[:, None]
+
+    def _fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
+        """From white noise (B, T', H', W', frames, pixels of a block)."""
+        return *bands(self._as_frames(fixed)), *bands(self._as_frames(fresh))
+
+    def _as_frames(self, blocks: Tensor) -> Tensor:
+        return rearrange(blocks, "b t h w s (p q) -> b t s (h p) (w q)", p=self.grid.space_factor)
+
+
+class FittedSpeckle(Speckle):
+    """Each field has the covariance of what the linear code leaves of a block, as in probabilistic PCA.
+
+    So it has the clips' own grain, such as ultrasound's streaks, in just the frequencies that the code lacks.
+    """
+
+    FIELDS = 2
+    roots: Tensor  # of the fixed and the fresh field's covariance, each (pixels, pixels)
+
+    def __init__(self, grid: LatentGrid, width: int) -> None:
+        super().__init__(grid, width)
+        self.register_buffer("roots", torch.eye(grid.space_factor**2).repeat(2, 1, 1))
+
+    def fit(self, residuals: Iterable[Tensor]) -> None:
+        """To each clip's (T, blocks, pixels). Both fields get a mean square of 1."""
+        sums = 1e-6 * torch.eye(self.roots.shape[1], dtype=torch.float64).repeat(
+            2, 1, 1
+        )  # stills have no change
+        for clip in residuals:
+            for total, part in zip(sums, (clip.mean(0), clip.diff(dim=0).flatten(0, 1)), strict=True):
+                # Blocks count alike, or a few lost edges would set the grain. Blank ones hardly count.
+                part = part / (part.square().mean(1, keepdim=True) + ENERGY_FLOOR**2).sqrt()
+                total += (part.T @ part).cpu()
+        variances, directions = torch.linalg.eigh(sums)
+        spreads = (variances.clamp(min=0) / variances.mean(1, keepdim=True)).sqrt()
+        self.roots.copy_(directions * spreads[:, None] @ directions.mT)
+
+    def _fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
+        return self._as_frames(fixed @ self.roots[0]), self._as_frames(fresh @ self.roots[1])
