@@ -60,3 +60,13 @@ def test_a_few_stills_get_views_unless_told_otherwise(tmp_path_factory, tmp_path
         np.save(clips / f"{index}.npy", rng.integers(256, size=(frames, 32, 32, 1), dtype=np.uint8))
     onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", set=given)
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["data"]["views"] == views
+
+
+@pytest.mark.parametrize(("size", "frames", "rows"), [(32, 9, 32), (128, 33, 12)])
+def test_larger_clips_are_finished_in_smaller_batches(tmp_path_factory, tmp_path, size, frames, rows):
+    clips = tmp_path_factory.mktemp("clips")
+    np.save(
+        clips / "0.npy", np.random.default_rng(0).integers(256, size=(frames, size, size, 1), dtype=np.uint8)
+    )
+    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", size=size, frames=frames)
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["finishing"]["train"]["batch_size"] == rows

@@ -67,6 +67,16 @@ def test_the_reader_pulls_towards_labels_that_real_clips_show_and_leaves_the_oth
     torch.testing.assert_close(made.grad, expected, atol=0.1, rtol=0)
 
 
+def test_ridges_tell_a_bright_line_from_a_dark_one_and_from_its_pixels_scattered():
+    line = torch.zeros(32, 32)
+    line[13] = 0.5
+    scattered = line.flatten()[torch.randperm(1024, generator=torch.Generator().manual_seed(0))].view(32, 32)
+    frames = torch.stack([line, line.roll(8, 0), -line, scattered])[:, None]
+    features = views.ridges(views.Clips(frames[:, :, None], torch.ones(4), frames))
+    moved, dark, mottled = (features[1:] - features[0]).norm(dim=1)
+    assert moved < 1e-3 and dark > 1 and mottled > 1
+
+
 def test_the_reader_is_not_content_with_two_cues_that_err_in_opposite_directions():
     torch.manual_seed(0)
     label = torch.randn(200, 1)

@@ -9,7 +9,7 @@ import torch
 
 from onetake.config.layers import Layers, with_tokenizer_budget
 from onetake.config.migration import current_config
-from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
+from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig, TrainSettings
 from onetake.config.stored import checked_whole, naming_damage
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
 from onetake.data.buckets import size_that_gives
@@ -27,6 +27,7 @@ from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
+FEWEST_FINISHING_ROWS = 8
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -101,6 +102,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     if layers["preset"] == "cpu" and entries and not (tokenizer or has_own_grid):
         side, channels = choose_compression(entries, layers.data)
         implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
+        if side == 16:  # a smaller crop would be all border
+            implied |= {"tokenizer.crop": 64, "tokenizer.train.batch_size": 8}
+    if layers["preset"] == "cpu":
+        implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if (
         entries is None
         or layers["flow.type"] != "mean"
@@ -120,6 +125,13 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         stills = sum(entry.split == "train" for entry in entries)
         implied["data.views"] = min(MOST_IMPLIED_VIEWS, ENOUGH_STILLS // max(stills, 1))
     return nested(implied)
+
+
+def _finishing_batch_size(data: DataSettings) -> int:
+    """Finishing decodes its batch. Larger clips get fewer rows, or its minutes would give too few updates."""
+    usual, rows = DataSettings(), TrainSettings().batch_size
+    cost = data.size**2 * data.frames / (usual.size**2 * usual.frames)
+    return max(FEWEST_FINISHING_ROWS, math.ceil(rows / max(cost, 1) ** 0.5))
 
 
 def read_stored(path: Path) -> RunConfig:

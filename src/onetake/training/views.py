@@ -6,6 +6,7 @@ Any single view can be fooled, so there are several. Only `PretrainedView` needs
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,8 +17,8 @@ from onetake.models.vision import imagenet_pixels, load_vision_transformer
 
 CELLS = 3  # statistics are local, on a grid of this side
 FLOOR = 0.01  # under each logarithm: about one grey level
-CUE_SIDE = 32
 LAGS = (1, 3, 8)
+LINE_LENGTH = 5  # pixels
 FILTER_WIDTHS = (16, 64, 128)
 PRETRAINED_LAYERS, PATCHES = 6, 8  # more layers, or more patches on a side, cost too many updates
 
@@ -41,8 +42,8 @@ OF_TIME = ("motion", "rhythm")  # the views that stills lack
 
 
 def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
-    filters = RandomFilters(channels).to(device)
-    return {"motion": motion, "rhythm": rhythm, "picture": picture, "outline": outline, "filters": filters}
+    views = {view.__name__: view for view in (motion, rhythm, picture, ridges, outline)}
+    return {**views, "filters": RandomFilters(channels).to(device)}
 
 
 def _log_cells(energy: Tensor) -> Tensor:
@@ -87,9 +88,30 @@ def picture(clips: Clips) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
+def ridges(clips: Clips) -> Tensor:
+    """Tells a few bright lines from an even mottle of the same energy, at three scales and on both axes."""
+    parts = []
+    for level in _pyramid(clips.frame.mean(1, keepdim=True)):
+        for frame in (level, level.mT):
+            across = -frame.diff(min(2, frame.shape[2] - 1), dim=2)
+            lines = F.avg_pool2d(across, (1, LINE_LENGTH), stride=1, padding=(0, LINE_LENGTH // 2))
+            parts += [_moments(across.flatten(1)), _moments(lines.flatten(1))]
+    return torch.cat(parts, dim=1)
+
+
+def _moments(values: Tensor) -> Tensor:
+    """(B, N) to (B, 4): the log of their size, two ratios of norms that grow with sparsity, and the skew."""
+    squares = values.square() + (FLOOR / 2) ** 2
+    sizes = squares.sqrt()
+    one, two, four = (each.mean(1).log() / p for each, p in ((sizes, 1), (squares, 2), (squares.square(), 4)))
+    skew = values.pow(3).mean(1) / (squares * sizes).mean(1)
+    return torch.stack([one / 4, two - one, four - two, skew], dim=1)
+
+
 def swing(clips: Clips) -> Tensor:
     """(B, cues, 3): the mean over time of each cue, and the logs of its range and of its spread."""
-    changes, mean, is_valid = _cues(clips)
+    # Sharp levels measure an area. With soft ones, a darker cavity would pass for a larger one.
+    changes, mean, is_valid = _cues(clips, side=64, levels=13, sharpness=30)
     filled = changes.where(is_valid, changes[:, :1])
     extent = filled.amax(1) - filled.amin(1)
     return torch.stack([mean, (extent + 2e-3).log(), _log_rms(changes, is_valid)], dim=2)
@@ -97,19 +119,19 @@ def swing(clips: Clips) -> Tensor:
 
 def rhythm(clips: Clips) -> Tensor:
     """The size of each cue's swing, speed and acceleration, which tell a smooth beat from a jerky one."""
-    changes, _, is_valid = _cues(clips)
+    changes, _, is_valid = _cues(clips, side=32, levels=7, sharpness=10)
     return torch.cat([_log_rms(changes.diff(order, dim=1), is_valid[:, order:]) for order in range(3)], dim=1)
 
 
-def _cues(clips: Clips) -> tuple[Tensor, Tensor, Tensor]:
-    """The brightness of each cell, and the share of the picture below each of 7 levels.
+def _cues(clips: Clips, side: int, levels: int, sharpness: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The brightness of each cell, and the share of the picture below each level.
 
     As changes (B, T, cues) about their means (B, cues), with which frames (B, T, 1) are valid.
     """
-    grey = cell_means(clips.video.mean(1), CUE_SIDE)
-    levels = torch.linspace(-0.8, 0.8, 7, device=grey.device)[:, None]
-    darker = torch.sigmoid((levels - grey.flatten(2)[:, :, None]) * 10).mean(3)
-    cues = torch.cat([cell_means(grey, CELLS).flatten(2), darker], dim=2)
+    grey = cell_means(clips.video.mean(1), side)
+    depth = grey.flatten(2) * -sharpness
+    darker = [(depth + sharpness * level).sigmoid_().mean(2) for level in np.linspace(-0.8, 0.8, levels)]
+    cues = torch.cat([cell_means(grey, CELLS).flatten(2), torch.stack(darker, dim=2)], dim=2)
     is_valid = (torch.arange(cues.shape[1], device=grey.device) < clips.lengths[:, None])[:, :, None]
     mean = (cues * is_valid).sum(1) / clips.lengths[:, None]
     return cues - mean[:, None], mean, is_valid
