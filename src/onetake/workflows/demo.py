@@ -23,6 +23,17 @@ TRAINING_CLIPS, SAMPLES = 800, 64
 SECONDS_FOR_SAMPLES = 6
 DEMO_MARKER = ".onetake-demo"
 
+# The few minutes all go to the label.
+SETTINGS = [
+    "masks.time_share=0",
+    "train.keep=last",  # watching for copies would take a quarter of them
+    "model.clusters=32",  # so that one step does not blend two walls into a broken one
+    "finishing.network=null",
+    "finishing.time_share=0.5",
+    "finishing.label_weight=12",
+    "finishing.train.batch_size=16",
+]
+
 
 @dataclass(frozen=True)
 class DemoResult:
@@ -70,9 +81,7 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
             phantom.write_phantom(partial, number)
 
     budget = round(max(minutes - SECONDS_FOR_SAMPLES / 60, minutes / 2), 3)
-    # Its few minutes all go to the label. Watching for copies would take a quarter of them.
-    settings = ["finishing.network=null", "finishing.time_share=0.4", "masks.time_share=0", "train.keep=last"]
-    options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", device=device, set=settings)
+    options = TrainOptions(condition=["ef"], minutes=budget, preset="cpu", device=device, set=SETTINGS)
     run_training(clips, run, options, clock)
 
     samples, sweep = _unused(out / "samples"), _unused(out / "sweep")
