@@ -87,9 +87,10 @@ def test_a_long_clip_continues_from_its_own_last_frames(pipe, passes):
     first = pipe(frames=9).frames
     longer = pipe(frames=15).frames
     assert np.array_equal(longer[:, :6], first[:, :6])
-    shown = passes[-1]["observed"][:, 3 * 8 : 4 * 8, :1]  # the slot of the second window's first frame
-    expected = pipe.tokenizer.encode(from_pictures(first[:, 6:7]))
-    torch.testing.assert_close(pipe.spec.restore(shown), expected, atol=0.03, rtol=0)
+    slots = passes[-1]["observed"][:, : 4 * 8].unflatten(1, (4, 8))
+    shown = torch.stack([slots[:, 3, :, 0], slots[:, 0, :, 1], slots[:, 1, :, 1]], dim=2)  # whitened together
+    expected = torch.cat([pipe.tokenizer.encode(from_pictures(first[:, [i]])) for i in (6, 7, 8)], dim=2)
+    torch.testing.assert_close(pipe.spec.restore(shown), expected, atol=0.015, rtol=0)
 
 
 def test_observed_frames_reach_the_window_that_holds_them(pipe, passes):
