@@ -160,3 +160,10 @@ def test_losses_leave_padded_pixels_out():
 def test_the_wrong_layout_is_named():
     with pytest.raises(DataError, match=r"\(B, 1, T, H, W\)"):
         vae().encode(torch.zeros(5, 32, 32, 1))
+
+
+def test_a_grainy_first_frame_does_not_make_up_for_smooth_later_ones():
+    grain = 0.2 * torch.randn(1, 1, 9, 32, 32, generator=torch.Generator().manual_seed(0))
+    gains = torch.tensor([4.0] + [4 ** (-1 / 8)] * 8)[:, None, None]  # their geometric mean is 1
+    uneven, even = (band_mismatch(each * grain, grain, torch.ones_like(grain)) for each in (gains, 1.3))
+    assert uneven > 2 * even

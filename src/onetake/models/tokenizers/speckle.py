@@ -38,16 +38,20 @@ def band_mismatch(result: Tensor, video: Tensor, valid: Tensor) -> Tensor:
     """(B,): how far the local log energies of two clips differ, in each band and in its change over time.
 
     Energies are geometric means. With any other mean a few strong dots, or one lost edge, count as much
-    as even grain, and the decoder draws dots.
+    as even grain, and the decoder draws dots. The first frame counts apart: the decoder can tell it from
+    the others, and would put their share of the grain into it.
     """
+    frames = video.shape[2]
 
     def log_energies(clip: Tensor) -> Tensor:
         with torch.autocast(clip.device.type, enabled=False):
             both = torch.cat(bands(clip.mean(1, keepdim=True) * valid), dim=1)
-        logs = [(each.abs() + ENERGY_FLOOR).log().sum(2) for each in (both, both.diff(dim=2))]
-        return F.avg_pool2d(torch.cat(logs, dim=1), ENERGY_CELL) / clip.shape[2]
+        logs = [(each.abs() + ENERGY_FLOOR).log() for each in (both, both.diff(dim=2))]
+        first = [each[:, :, :1].sum(2) for each in logs]
+        later = [each[:, :, 1:].sum(2) / max(frames - 1, 1) ** 0.5 for each in logs]
+        return F.avg_pool2d(torch.cat([*first, *later], dim=1), ENERGY_CELL)
 
-    return (log_energies(result) - log_energies(video)).square().flatten(1).mean(1)
+    return (log_energies(result) - log_energies(video)).square().flatten(1).mean(1) * 2 / frames
 
 
 class Speckle(nn.Module):
