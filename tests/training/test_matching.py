@@ -94,3 +94,24 @@ def test_rhythm_is_the_size_of_a_beat_and_of_its_differences():
     # Each difference multiplies a sinusoid by 2 sin(angle / 2).
     expected = [math.log(0.2 / 2**0.5 * (2 * math.sin(angle / 2)) ** order) for order in range(3)]
     torch.testing.assert_close(found, torch.tensor(expected), atol=0.01, rtol=0)
+
+
+def slope_of_the_reader(error, unknown_rows=0, exact=0):
+    """In the first row of a batch. Real clips are read with an error of 0.3."""
+    torch.manual_seed(0)
+    label = torch.randn(300, 1)
+    reader = LabelReader((label + 0.3 * torch.randn(300, 1))[:, :, None], label, [0], exact)
+    made = torch.full((1 + unknown_rows, 1, 1), error, requires_grad=True)
+    asked = torch.tensor([[0.0]] + [[math.nan]] * unknown_rows)
+    reader.losses(made, asked, lambda rows: (rows.detach(), None)).mean().backward()
+    return made.grad[0].item()
+
+
+def test_rows_without_a_label_do_not_weaken_the_hold_on_the_others():
+    assert slope_of_the_reader(0.5, unknown_rows=3) == pytest.approx(slope_of_the_reader(0.5), rel=0.01)
+    assert slope_of_the_reader(0.5) > 1
+
+
+def test_only_an_exact_label_is_held_closer_than_real_clips_show_it():
+    assert slope_of_the_reader(0.2) == 0
+    assert slope_of_the_reader(0.2, exact=1) == pytest.approx(2 / 0.2, rel=0.25)  # that of log(error²)

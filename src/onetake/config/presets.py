@@ -57,7 +57,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tokenizer": {"train": {"batch_size": 16, "lr": 3e-3, "validations": 3, "previews": 1}},
         "train": {"validations": 4},
         # Minutes are too few for MeanFlow's derivative to teach the long jumps.
-        "finishing": {"time_share": 0.55, "distil_share": 0.25, "train": {"lr": 1.7e-3, "ema": 0.03}},
+        "finishing": {
+            "time_share": 0.55,
+            "distil_share": 0.25,
+            "straying_weight": 8.0,
+            "train": {"lr": 1.7e-3, "ema": 0.03},
+        },
     },
     "small": _for_gpus(size=112, width=384, tokenizer_width=192, lr=1e-3, minutes=60),
     "base": _for_gpus(size=128, width=640, tokenizer_width=256, lr=6e-4, minutes=480),

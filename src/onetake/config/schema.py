@@ -306,6 +306,8 @@ class FinishingSettings(Settings):
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
     label_weight: NonNegativeFloat = 4.0
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
+    straying_weight: NonNegativeFloat = 0.0
+    """Where labels are read: the weight of flaws in the clips, as the unfinished generator finds them."""
     flow_weight: NonNegativeFloat = 2.0
     """Weight of the generator's own loss, which keeps completion and sampling in several steps."""
     train: TrainSettings = TrainSettings()

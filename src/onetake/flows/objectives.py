@@ -95,14 +95,14 @@ class LinearFlow:
         instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
         residual = instant - guided
-        error = emphasised = _masked_mean(residual.square(), batch.loss_mask)
+        error = emphasised = masked_mean(residual.square(), batch.loss_mask)
         if settings.motion_weight and x.ndim == 5:
             # This reweights the error without changing its minimiser.
             emphasised = error + settings.motion_weight * _variance_in_time(residual, batch.loss_mask)
         weighted = emphasised / (emphasised.detach() + settings.weight_eps) ** settings.weight_power
         reconstruction = torch.zeros_like(error)
         if settings.reconstruction_weight:
-            reconstruction = _masked_mean((z - t * instant - x).square(), batch.loss_mask)
+            reconstruction = masked_mean((z - t * instant - x).square(), batch.loss_mask)
         total = weighted + settings.reconstruction_weight * reconstruction
         return FlowLoss(weighted, reconstruction, error.detach(), total)
 
@@ -260,10 +260,10 @@ def _variance_in_time(values: Tensor, loss_mask: Tensor | None) -> Tensor:
     """Of (B, C, T, H, W), averaged over all else."""
     weights = torch.ones_like(values[:, :1, :, :1, :1]) if loss_mask is None else loss_mask.to(values.dtype)
     still = (values * weights).sum(2, keepdim=True) / weights.sum(-3, keepdim=True).clamp(min=1)
-    return _masked_mean((values - still).square(), loss_mask)
+    return masked_mean((values - still).square(), loss_mask)
 
 
-def _masked_mean(values: Tensor, loss_mask: Tensor | None) -> Tensor:
+def masked_mean(values: Tensor, loss_mask: Tensor | None) -> Tensor:
     if loss_mask is None:
         return values.flatten(1).mean(1)
     loss_mask = loss_mask.expand_as(values)

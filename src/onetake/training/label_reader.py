@@ -15,14 +15,19 @@ from onetake.training.matching import Gather
 
 RIDGE, KERNEL_WIDTH = 1e-3, 3.0  # the width is in median distances
 LEAST_EXPLAINED, FEWEST_CLIPS = 0.5, 30  # a label that real clips do not show this well is left alone
-SINGLE_CUES = 3
+SINGLE_CUES = 2
 
 
 class LabelReader:
-    """From the features (N, cues, D) of distinct real clips and their encoded labels (N, L)."""
+    """From the features (N, cues, D) of distinct real clips and their encoded labels (N, L).
 
-    def __init__(self, features: Tensor, labels: Tensor, categories: Sequence[int]) -> None:
+    A label may be noisy, so generated clips are not asked to show it better than real ones do. The last
+    `exact` labels were computed from the clips, and have no such limit.
+    """
+
+    def __init__(self, features: Tensor, labels: Tensor, categories: Sequence[int], exact: int = 0) -> None:
         self.categories, targets = categories, as_targets(labels, categories)
+        self.is_exact = torch.arange(targets.shape[1], device=features.device) >= targets.shape[1] - exact
         cues: list[slice | int] = [slice(None)]
         regressions = [Regression(features.flatten(1), targets)]
         if regressions[0].real_errors.isfinite().any():
@@ -41,10 +46,12 @@ class LabelReader:
     def losses(self, features: Tensor, labels: Tensor, gather: Gather) -> Tensor:
         """(rows,). Its gradient is that of log(the batch's error), and fades at real clips' error."""
         targets, total = as_targets(labels, self.categories), features.new_zeros(len(features))
+        known = gather(targets.isfinite().to(features))[0].mean(0).clamp(min=1e-8)
         for cue, regression, share in self.readers:
             errors = (regression(features[:, cue].flatten(1)) - targets).nan_to_num().square()
-            mean = gather(errors)[0].mean(0).clamp(min=1e-8)
-            total = total + (errors * share * (1 - regression.real_errors / mean).clamp(min=0) / mean).sum(1)
+            mean = (gather(errors)[0].mean(0) / known).clamp(min=1e-8)
+            fade = (1 - regression.real_errors / mean).clamp(min=0).where(~self.is_exact, 1)
+            total = total + (errors * share * fade / (known * mean).clamp(min=1e-8)).sum(1)
         return total
 
 

@@ -8,6 +8,7 @@ match the views by drawing a grid.
 import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from statistics import mode
 from typing import Any
@@ -31,6 +32,7 @@ from onetake.flows.batch import Conditions, FlowBatch
 from onetake.flows.distillation import Distillation
 from onetake.flows.objectives import FlowLoss, LinearFlow
 from onetake.flows.samplers import jump
+from onetake.flows.straying import straying
 from onetake.models.generators import Backbone
 from onetake.models.network import Network
 from onetake.models.pixels import to_unit_range
@@ -51,7 +53,8 @@ from onetake.workflows.stages.generator import GeneratorTask
 logger = logging.getLogger(__name__)
 
 REFERENCE_WINDOWS, FEWEST_REFERENCE_WINDOWS = 768, 32  # in all, and of each shape
-READER_CLIPS = 384
+READER_CLIPS, READER_NOISE = 384, 0.2
+LEAST_STRAYING = 0.01  # below this its loss fades
 FIRST_FRAME_SHARE, REST_SHARE = 0.25, 0.25
 MOST_DEFAULT_STEPS = 2000
 ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated in one step
@@ -126,7 +129,8 @@ class FinishingTask(GeneratorTask):
         own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
         data, draws = self.one_step.on_device(own, self.flow, device)
         latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
-        before = _coarse(self._unfinished(draws.noise, data.conditions), data)
+        unfinished = replace(data, x=self._unfinished(draws.noise, data.conditions))
+        before = _coarse(unfinished.x, data)
         anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
@@ -136,6 +140,11 @@ class FinishingTask(GeneratorTask):
         if self._reads_labels(shape):
             reading = self.reader(shape).losses(views.swing(clips), self._read(data), gather)
             objective = objective + settings.label_weight * reading
+            if settings.straying_weight:
+                noise, uniforms = _unrelated(draws.noise), own["uniforms"][:, 1].to(device)
+                strayed = straying(self.flow, self.start, latents, unfinished, noise, uniforms)
+                typical = gather(strayed[:, None])[0].mean() + LEAST_STRAYING
+                objective = objective + settings.straying_weight * strayed / typical
         if settings.flow_weight:  # not the distilling loss, which would hold the clips as still as they were
             objective = objective + settings.flow_weight * self._flow_loss(self.flow, generator, batch).total
         return {"objective": objective, "loss": distance.expand_as(anchor), "anchor": anchor}
@@ -202,15 +211,19 @@ class FinishingTask(GeneratorTask):
 
     @torch.no_grad()
     def _fit_reader(self, shape: Shape) -> LabelReader:
-        """On reconstructions, or the generator would have to make up for what the tokenizer changes."""
+        """On reconstructions, or the generator would have to make up for what the tokenizer changes.
+
+        Their latents are a little off, as generated ones are, which rules out the cues that this upsets.
+        """
         rng, features, labels = rng_at(self.config.seed, self.name, "reader"), [], []
         for some in self._in_batches(spread_evenly(self._of_shape(shape), READER_CLIPS)):
             batch = _load(self.from_noise, [(clip, rng) for clip in some])
-            data, _ = self.from_noise.on_device(batch, self.flow, self.devices.device)
-            features.append(views.swing(self._decode(data.x, batch)))
+            data, draws = self.from_noise.on_device(batch, self.flow, self.devices.device)
+            features.append(views.swing(self._decode(data.x + READER_NOISE * _unrelated(draws.noise), batch)))
             labels.append(self._read(data))
-        categories = self.spec.labels.category_counts + [0] * MEASURES * bool(self.spec.text)
-        return LabelReader(torch.cat(features), torch.cat(labels), categories)
+        measures = MEASURES * bool(self.spec.text)
+        categories = self.spec.labels.category_counts + [0] * measures
+        return LabelReader(torch.cat(features), torch.cat(labels), categories, exact=measures)
 
     def _of_shape(self, shape: Shape) -> list[LatentClip]:
         return [clip for clip, each in zip(self.clips, self.shapes, strict=True) if each == shape]
@@ -225,6 +238,11 @@ class FinishingTask(GeneratorTask):
 
 def _load(examples: Examples, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
     return examples.load(rows) | {"lengths": torch.tensor([clip.frames for clip, _ in rows])}
+
+
+def _unrelated(noise: Tensor) -> Tensor:
+    """Mirrored in channels and space, so that each number meets another draw than its own."""
+    return noise.flip(1, 3, 4)
 
 
 def _coarse(latents: Tensor, data: FlowBatch) -> Tensor:
