@@ -15,7 +15,7 @@ from onetake.training.matching import Gather
 
 RIDGE, KERNEL_WIDTH = 1e-3, 3.0  # the width is in median distances
 LEAST_EXPLAINED, FEWEST_CLIPS = 0.5, 30  # a label that real clips do not show this well is left alone
-SINGLE_CUES = 2
+SINGLE_CUES = 3  # a blurred edge makes low levels read too small and high ones too large, so several cancel
 
 
 class LabelReader:
