@@ -51,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Path)
     parser.add_argument("--guidance", type=float, nargs="+", default=[1, 4])
+    parser.add_argument("--count", type=int, default=8, help="clips for each of a row's 72 prompts")
     options = parser.parse_args()
     pipe, rng = onetake.load(options.run, device="cpu"), np.random.default_rng(2**32)
     efs = rng.uniform(*EF_RANGE, 144)
@@ -66,8 +67,8 @@ def main() -> None:
             product(range(3), range(3), SENTENCES, (0, 1))
         ):
             prompt = sentence.format(size=sizes[size][word], contraction=contractions[contraction][word])
-            clips += list(pipe(2, prompt=prompt, guidance=guidance, seed=seed).frames)
-            asked += [(size, contraction)] * 2
+            clips += list(pipe(options.count, prompt=prompt, guidance=guidance, seed=seed).frames)
+            asked += [(size, contraction)] * options.count
         rows.append([wording, f"{guidance:g}", *hits(clips, asked, bias)])
     print_table(["wording", "guidance", "size", "contraction", "both", "an opposite grade"], rows)
 
