@@ -1,9 +1,11 @@
 import shutil
 import signal
 
+import numpy as np
 import pytest
 import torch
 
+from onetake.data.labels.tables import write_table
 from scripts.kill_and_resume import differences, train
 from tests.training.harness import (
     command,
@@ -21,6 +23,7 @@ from tests.training.harness import (
 ONE_STEP = {"train__optimizer": "adamw", "train__betas": "[0,0.9]", "train__clip": 1e9, "log_every": 1}
 # Five rows of mixed lengths, so that the ranks' shares are uneven and one of three passes is empty.
 ONE_STEP |= {"train__batch_size": 5, "data__frames": 13, "train__validations": 1}
+LAST_FINISHING = "checkpoints/finishing/step-00000003"
 BACKBONES = ["convnet", "transformer", "unet"]
 
 
@@ -76,6 +79,28 @@ def test_ranks_distil_as_one_process_does(clips, tmp_path):
     for name in ("distilled", "grad_norm"):
         alone, shared = (logged(tmp_path / ranks, name, "finishing")[1] for ranks in "12")
         assert shared == pytest.approx(alone, rel=1e-2)
+
+
+def test_a_label_that_is_read_trains_alike_on_ranks_and_across_a_stop(tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    rng = np.random.default_rng(0)
+    rows = [{"path": f"{index}.npy", "level": 40 + 4 * index} for index in range(44)]
+    for row in rows:
+        np.save(clips / row["path"], rng.normal(row["level"], 4, (9, 32, 32)).astype(np.uint8))
+    write_table(clips / "labels.csv", rows)
+    settings = {"finishing__train__steps": 3, "checkpoint_every": 1, "log_every": 1}
+    plain = options("--condition=level", "--steps=4", "--tokenizer-steps=1", **settings)
+    held = [*plain, "--set=finishing.straying_weight=8"]
+    for name, ranks, arguments in (("plain", 1, plain), ("alone", 1, held), ("shared", 2, held)):
+        succeed(*on_ranks(ranks, train, clips, tmp_path / name, *arguments))
+    without, alone, shared = (
+        logged(tmp_path / name, "grad_norm", "finishing")[3] for name in ("plain", "alone", "shared")
+    )
+    assert shared == pytest.approx(alone, rel=1e-2) and without != pytest.approx(alone, rel=1e-2)
+
+    shutil.rmtree(shutil.copytree(tmp_path / "alone", run := tmp_path / "stopped") / LAST_FINISHING)
+    succeed(*on_ranks(1, train, clips, run, *held))
+    assert differences(run, tmp_path / "alone") == []
 
 
 def assert_agree(run, reference):

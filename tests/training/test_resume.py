@@ -8,6 +8,7 @@ import torch
 
 import onetake
 from onetake.errors import ConfigError
+from onetake.evaluation.watch import score
 from onetake.training.checkpoints import open_state, seconds_trained
 from scripts.kill_and_resume import OPTIONS, STAGES, Child, broken, differences, unbroken
 from tests.training.harness import (
@@ -156,12 +157,19 @@ def test_the_last_few_checkpoints_and_the_best_are_kept_across_a_resume(tmp_path
     assert saved_steps(tmp_path) == [2, 6, 7, 8]
 
 
+def scored(*distances_and_copies):
+    return [{"val_score": score(*each)} for each in distances_and_copies]
+
+
 @pytest.mark.parametrize(
     ("keep", "scores", "step"),
     [
         ("best", [9, 5, 1, 3, 4], 2),
         ("last", [9, 5, 1, 3, 4], 4),
         ("best", [{"val_score": each} for each in (9, 0.5, 0.1, 0.14, 0.18)], 3),  # within noise of the best
+        # A little more realism does not make up for too many copies, though it does for a chance few.
+        ("best", scored((2, 0), (0.24, 0.02), (0.18, 0.06), (0.11, 0.05), (0.08, 0.11)), 3),
+        ("best", scored((2, 0), (0.24, 0.02), (0.18, 0.06), (0.11, 0.05), (0.08, 0.08)), 4),
     ],
 )
 def test_the_published_weights_are_the_best_or_the_last(tmp_path, keep, scores, step):

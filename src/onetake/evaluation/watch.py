@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 FEWEST_HELD_OUT = 20  # with fewer, chance would choose the weights, and no 95th percentile exists
 MOST_HELD_OUT, MOST_SEARCHED = 128, 400
 COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
-COPY_PENALTY = 1.0  # one more per cent of copies costs as much as 0.01 of distance
+COPY_PENALTY = 2.0  # distance per share of copies. Finishing can mend a distance, but not copying
 TOO_FEW_CLIPS = (
     "The clips are too few for so much training, which has begun to copy them. Add clips, or start a run "
     "with --set data.views=3, which copies less and looks less real."
@@ -45,13 +45,17 @@ WATCH_CURVES = [
 ]
 
 
+def score(distance: float, copies: float) -> float:
+    """Lower is better: the mean kernel distance, and a penalty for copies beyond chance."""
+    return distance + COPY_PENALTY * max(copies - COPIES_BY_CHANCE, 0)
+
+
 class Watch:
     def __init__(self, real: RealClips, count: int, seed: int) -> None:
         self.real, self.count, self.seed, self.has_warned = real, count, seed, False
         self.held_out = spread_evenly(real.split("val"), MOST_HELD_OUT)
 
     def __call__(self, pipe: VideoPipeline, steps: int | None) -> dict[str, float]:
-        """`val_score` is the mean kernel distance, and a penalty for copies beyond chance."""
         made = generate_like(pipe, self.held_out, self.count, self.seed, steps)[0]
         distances = kernel_distances(extract(made, None), self._reference, self.seed)
         realism = float(np.mean([each.value for each in distances.values()]))
@@ -59,8 +63,7 @@ class Watch:
         if copies > TOO_MANY_COPIES and not self.has_warned:
             logger.warning("%.0f%% of the samples look like copies. %s", 100 * copies, TOO_FEW_CLIPS)
             self.has_warned = True
-        score = realism + COPY_PENALTY * max(copies - COPIES_BY_CHANCE, 0)
-        return {"val_distance": realism, "val_copies": copies, "val_score": score}
+        return {"val_distance": realism, "val_copies": copies, "val_score": score(realism, copies)}
 
     @cached_property
     def _reference(self) -> Features:
