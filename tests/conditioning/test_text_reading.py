@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from onetake.conditioning.text_reading import MEASURES, fit_reading, summary, with_fillers
+from onetake.conditioning.text import open_encoder
+from onetake.conditioning.text_reading import HEADS, MEASURES, Reading, fit_reading, summary, with_fillers
+from onetake.config.schema import TextSettings
+from onetake.data.phantom_captions import EF_EDGES, draw_caption
+from onetake.errors import ModelError
 from onetake.models.text_encoder import mean_vector
 
 
@@ -35,6 +39,30 @@ def test_a_longer_sentence_of_new_words_reads_as_a_known_one_does(fitted):
     grades = torch.arange(60) % 3
     read = torch.stack([reading.of_text(each)[0] for each in sentences(grades, words, 15)])
     assert torch.equal(torch.bucketize(sign * read, torch.tensor([-1, 1]) / 3**0.5), grades)
+
+
+def test_the_wordings_of_one_grade_read_alike():
+    try:
+        encoder = open_encoder(TextSettings().encoder, None)
+    except ModelError as error:
+        pytest.skip(str(error))
+    rng, summaries = np.random.default_rng(0), torch.zeros(400, 3, 6)
+    efs = rng.uniform(19, 76, 400)
+    summaries[:, 1, 3] = torch.from_numpy(efs)
+    captions, fillers = [draw_caption(rng, 460, ef) for ef in efs], encoder.common_words()
+    tokens = list(encoder(captions))
+    reworded = [list(encoder([with_fillers(each, fillers, rng) for each in captions])) for _ in range(3)]
+    reading, grades = fit_reading(tokens, summaries, reworded), np.digitize(efs, EF_EDGES)
+    read = torch.stack([reading.of_text(each)[0] for each in tokens])
+    # A grade is 1.15 wide. Heads that do not saturate scatter by 0.14.
+    assert np.mean([read[grades == grade].std() for grade in range(3)]) < 0.1
+
+
+def test_a_stored_reading_without_saturation_stays_linear(fitted):
+    reading, words = fitted[:2]
+    stored, token = Reading.model_validate(reading.model_dump(exclude={"saturates"})), words[:1]
+    values = reading.heads(token / token.norm())[0, HEADS:]
+    assert stored.of_text(token)[0] == pytest.approx(reading.expected(values).item(), rel=1e-4)
 
 
 def test_guidance_narrows_the_draw_as_it_narrows_a_gaussian(fitted):

@@ -4,6 +4,7 @@ Most of an encoder's output is wording, and a small generator would spend its bu
 So a ridge regression first finds the few measures of a clip that its caption predicts, such as a size or
 the strength of a beat. A few attention heads then learn to read them from the text's tokens. Unlike a mean
 over the tokens, they pass over the words that say nothing, so a new sentence reads as a known one does.
+Each head saturates, so that the words of one grade read alike, though their vectors differ.
 """
 
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ RIDGES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1)  # as shares of the l
 LEAST_EXPLAINED = 0.25  # of a measure's variance. One that captions tell less of would only invite copying
 HEADS, STEPS, BATCH, LR, BLANKS = 8, 800, 128, 0.1, 32
 DECAY, TOKEN_NOISE, FOCUS = 3e-6, 0.08, 0.3  # FOCUS weighs a penalty that keeps each head on one word
+GAIN = 2  # on a head's value while it learns, so that it soon saturates
 MOST_FILLERS = 12
 HELD_OUT, FEWEST_TO_HOLD_OUT = 5, 50  # every fifth caption says when the heads should stop learning
 
@@ -52,6 +54,8 @@ class Reading(Settings):
     """Of a clip's flattened `summary`. Each has variance 1."""
     heads: Affine
     """Of a token at unit length: each head's score, then each head's value."""
+    saturates: bool = False
+    """Whether a head's pooled value goes through tanh."""
     expected: Affine
     """Of the heads: the measures of a clip with that text."""
     unexplained: list[Share]
@@ -75,7 +79,8 @@ class Reading(Settings):
     def of_text(self, tokens: Tensor) -> Tensor:
         """Tokens (L, D) to (MEASURES + OTHERS,)."""
         scores, values = self.heads(F.normalize(tokens, dim=1)).chunk(2, dim=1)
-        return self._joined(self.expected((scores.softmax(0) * values).sum(0)), mean_vector(tokens))
+        pooled = (scores.softmax(0) * values).sum(0)
+        return self._joined(self.expected(pooled.tanh() if self.saturates else pooled), mean_vector(tokens))
 
     def of_clips(self, summaries: Tensor, vectors: Tensor) -> Tensor:
         """The same for training clips, with each caption's `mean_vector`. A clip tells its own measures."""
@@ -146,6 +151,7 @@ def fit_reading(
     return Reading(
         measures=Affine.of(weight, -weight @ summaries.mean(0).flatten()),
         heads=heads,
+        saturates=True,
         expected=expected,
         unexplained=unexplained.tolist(),
         others=Affine.of(others, -others @ vectors.mean(0)),
@@ -196,7 +202,7 @@ def _fit_heads(wordings: Sequence[Sequence[Tensor]], targets: Tensor) -> tuple[A
             heads = heads + TOKEN_NOISE * weight.norm(dim=1) * torch.randn(heads.shape, generator=generator)
         scores, values = heads.chunk(2, dim=2)
         attention = scores.where(is_token[..., None], -torch.inf).softmax(1)
-        errors = F.linear((attention * values).sum(1), mixing, bias) - targets[some]
+        errors = F.linear((GAIN * (attention * values).sum(1)).tanh(), mixing, bias) - targets[some]
         return errors.square().mean(0), 1 - attention.square().sum(1).mean()
 
     best = (torch.ones(count), weight.clone(), mixing.clone(), bias.clone())
@@ -210,4 +216,5 @@ def _fit_heads(wordings: Sequence[Sequence[Tensor]], targets: Tensor) -> tuple[A
         if step % 20 == 0 and (errors := read(held, False)[0].detach()).sum() < best[0].sum():
             best = (errors, weight.detach().clone(), mixing.detach().clone(), bias.detach().clone())
     errors, weight, mixing, bias = best
+    weight[HEADS:] *= GAIN
     return Affine.of(weight, -weight @ centre), Affine.of(mixing, bias), errors.clamp(max=1)
