@@ -27,11 +27,7 @@ DEMO_MARKER = ".onetake-demo"
 SETTINGS = [
     "masks.time_share=0",
     "train.keep=last",  # watching for copies would take a quarter of them
-    "model.clusters=32",  # so that one step does not blend two walls into a broken one
     "finishing.network=null",
-    "finishing.time_share=0.5",
-    "finishing.label_weight=12",
-    "finishing.train.batch_size=16",
 ]
 
 
