@@ -33,6 +33,8 @@ ARMS = {
     "no anchor": ["finishing.anchor_weight=0"],
     "transformer": ["model.type=transformer"],
     "even grain": ["tokenizer.type=lapped"],
+    "streaks": ["tokenizer.type=streaked"],
+    "no preconditioning": ["flow.output=clean", "flow.weight_power=1"],
     "haar tokenizer": ["tokenizer.type=haar"],
     "16 latent channels": ["tokenizer.latent_channels=16"],
     "no gate": ["model.gated=false"],

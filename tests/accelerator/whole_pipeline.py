@@ -44,8 +44,8 @@ with stand_in.Constructors(), stand_in.Factories():
     pipe(source=frames, strength=0.4, conditions={"ef": 30}, loop=True)
     onetake.evaluate(run, count=2, features=network)
     onetake.export(run, folder / "export")
-    for backbone in ("transformer", "unet"):
-        settings = quiet | {"model.type": backbone, "finishing.time_share": 0, "tokenizer.type": "haar"}
+    for backbone, tokenizer in (("transformer", "haar"), ("unet", "streaked")):
+        settings = quiet | {"model.type": backbone, "finishing.time_share": 0, "tokenizer.type": tokenizer}
         settings |= {"masks.time_share": 0, "text.share": 0}
         settings |= {"tokenizer.perceptual_weight": 0.1, "tokenizer.perceptual_model": str(network)}
         onetake.train(clips, folder / backbone, steps=1, set=settings, **options)

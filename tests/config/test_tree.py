@@ -17,7 +17,7 @@ def test_each_preset_is_valid_and_survives_being_stored(name):
         ({"train": {"learning_rate": 1}}, "no setting 'train.learning_rate'"),
         ({"flow": {"tpye": "mean"}}, "Did you mean 'type'"),
         ({"train": {"lr": -1}}, "'train.lr' cannot be -1"),
-        ({"flow": {"output": "noise"}}, "'clean' or 'velocity'"),
+        ({"flow": {"output": "noise"}}, "'preconditioned' or 'velocity'"),
         ({"minutes": None}, "no budget"),
         ({"data": {"condition": ["ef", "EF"]}}, "named twice"),
         ({"data": {"flip_views": True}}, "no views"),

@@ -4,7 +4,7 @@ from torch import nn
 
 from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import LinearFlow, MeanFlow, build_flow
+from onetake.flows.objectives import DETAIL_SPREAD, LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.embeddings import StepEmbedding
 from onetake.models.tangent import Linear
@@ -162,3 +162,22 @@ def test_the_defaults_learn_a_gaussian_mixture_with_its_weights_and_spreads(kind
     for index, (mean, spread) in enumerate(zip(means, spreads, strict=True)):
         torch.testing.assert_close(made[component == index].mean(0), mean, atol=0.12, rtol=0)
         torch.testing.assert_close(made[component == index].std(0), spread.expand(numbers), atol=0, rtol=0.25)
+
+
+@pytest.mark.parametrize("t", [0.0, 0.01, 0.4, 1.0])
+def test_a_silent_preconditioned_network_gives_the_velocity_of_gaussian_latents(t):
+    x, noise = torch.randn(2, 1, 400_000, generator=torch.Generator().manual_seed(0))
+    x = DETAIL_SPREAD * x
+    z, flow = x.lerp(noise, t), LinearFlow(FlowSettings(output="preconditioned"))
+    regressed = ((noise - x) * z).mean() / z.square().mean()
+    torch.testing.assert_close(
+        flow.field(lambda z, t, h: 0 * z, {})(z, t, 0), regressed * z, atol=0.03, rtol=0
+    )
+
+
+def test_a_preconditioned_output_is_the_clip_in_one_step_and_its_error_stays_bounded():
+    z, out = torch.randn(2, 1, 3, generator=torch.Generator().manual_seed(0))
+    flow = MeanFlow(FlowSettings(output="preconditioned"))
+    u, off = (flow.field(lambda z, t, h, by=by: out + by, {}) for by in (0, 0.1))
+    torch.testing.assert_close(integrate(u, z, 1, "jump"), out)
+    assert (u(z, 0.001, 0) - off(z, 0.001, 0)).abs().max() < 0.2

@@ -53,6 +53,17 @@ def test_training_measures_unless_a_compression_is_given(tmp_path_factory, tmp_p
     assert onetake.load_tokenizer(tmp_path).grid.latent_channels == channels
 
 
+@pytest.mark.parametrize(("size", "kind"), [(64, "speckled"), (128, "streaked")])
+def test_large_blocks_get_streaks_and_such_a_model_trains_and_exports(tmp_path_factory, tmp_path, size, kind):
+    clips, settings = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, size), {"finishing.network": None}
+    settings |= {"train.batch_size": 2, "finishing.train.batch_size": 2, "model.width": 32}
+    run = onetake.train(clips, tmp_path / "run", steps=1, size=size, frames=5, device="cpu", set=settings)
+    assert kind == onetake.load(run).tokenizer.NAME
+    if kind == "streaked":  # the export compares the graph's clips with the model's
+        onetake.export(run, tmp_path / "graph", format="onnx")
+        assert (tmp_path / "graph" / "model.onnx").exists()
+
+
 @pytest.mark.parametrize(("frames", "given", "views"), [(1, {}, 15), (1, {"data.views": 0}, 0), (5, {}, 0)])
 def test_a_few_stills_get_views_unless_told_otherwise(tmp_path_factory, tmp_path, frames, given, views):
     clips, rng = tmp_path_factory.mktemp("clips"), np.random.default_rng(0)

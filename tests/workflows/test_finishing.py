@@ -100,6 +100,9 @@ def test_a_distilled_backbone_is_gated_and_fine_tuning_keeps_it_as_it_was(clips,
         clips, tmp_path / "tuned", init=run, steps=1, preset="tiny", set={"finishing.distil_share": second}
     )
     assert [onetake.load(each).generator.gate is not None for each in (run, tuned)] == [bool(first)] * 2
+    flows = [onetake.load(each).spec.flow for each in (run, tuned)]
+    wanted = ("preconditioned", 0) if first else ("clean", 1)
+    assert [(flow.output, flow.weight_power) for flow in flows] == [wanted] * 2
 
 
 def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):

@@ -156,8 +156,8 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    type: Literal["speckled", "lapped", "haar"] = "speckled"
-    """`speckled` draws the clips' own speckle, and `lapped` an even grain. `haar` has no speckle."""
+    type: Literal["speckled", "streaked", "lapped", "haar"] = "speckled"
+    """Which [speckle](tokenizer.md#ours) it draws. `streaked` where the `cpu` preset takes blocks of 16."""
     time_factor: Literal[1, 4, 8] = 4
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
@@ -256,8 +256,8 @@ class ObserveSettings(Settings):
 class FlowSettings(Settings):
     type: str = "mean"
     """`mean` is MeanFlow, which samples in one step. `linear` is flow matching, which needs many."""
-    output: Literal["clean", "velocity"] = "clean"
-    """What the network predicts: the clean latent or the velocity."""
+    output: Literal["clean", "preconditioned", "velocity"] = "clean"
+    """What the network [predicts](training.md#the-method). Where finishing distils it is preconditioned."""
     tangent: Literal["predicted", "sample"] = "predicted"
     """MeanFlow differentiates along the predicted velocity (improved MeanFlow) or the sample's."""
     times: Literal["logit_normal", "uniform"] = "logit_normal"
@@ -269,7 +269,7 @@ class FlowSettings(Settings):
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)
-    """p in each row's weight 1 / (error + weight_eps)^p. For a linear flow it is 0 unless given."""
+    """p in each row's weight 1 / (error + weight_eps)^p. 0 for a linear flow, or where finishing distils."""
     weight_eps: float = Field(default=1e-3, gt=0)
     """See `weight_power`."""
     motion_weight: float = Field(default=0.0, ge=0)

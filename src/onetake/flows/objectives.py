@@ -17,6 +17,7 @@ from onetake.flows.batch import Conditions, Draws, FlowBatch, Network, drop_labe
 from onetake.flows.samplers import Velocity, classifier_free
 
 MIN_TIME = 0.05  # u = (z - x) / t has no limit at t = 0
+DETAIL_SPREAD = 0.6  # of standardised latents' weaker directions, which are decided last
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class LinearFlow:
 
     def velocity(self, network: Network, z: Tensor, t: Tensor, h: Tensor, conditions: Conditions) -> Tensor:
         out = network(z, t, h, **conditions)
+        if self.settings.output == "preconditioned":
+            return _preconditioned(z, per_row(t, z), out)
         return (z - out) / per_row(t.clamp(min=MIN_TIME), z) if self.settings.output == "clean" else out
 
     def field(self, network: Network, conditions: Conditions) -> Velocity:
@@ -254,6 +257,16 @@ def build_flow(settings: FlowSettings) -> LinearFlow:
             f"The setting 'flow.type' cannot be '{settings.type}'. {known_names(settings.type, FLOWS)}"
         )
     return FLOWS[settings.type](settings)
+
+
+def _preconditioned(z: Tensor, t: Tensor, out: Tensor) -> Tensor:
+    """The velocity for Gaussian latents of DETAIL_SPREAD, and the network's correction (Karras et al. 2022).
+
+    At t = 1, `out` is the clean latent. Near t = 0 a clean output would have to equal z to many digits,
+    since its error is divided by t. Here that error stays bounded.
+    """
+    spread = ((DETAIL_SPREAD * (1 - t)).square() + t.square()).sqrt()
+    return (z * ((t - DETAIL_SPREAD**2 * (1 - t)) / spread) - out) / spread
 
 
 def _variance_in_time(values: Tensor, loss_mask: Tensor | None) -> Tensor:

@@ -20,7 +20,7 @@ from onetake.models.generators.backbone import BACKBONES
 from onetake.models.outline import count_parameters
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.kinds import VAES
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
 from onetake.models.weights import (
     StateMismatchError,

@@ -10,7 +10,7 @@ from onetake.errors import ConfigError
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.outline import count_parameters
-from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.kinds import VAES
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.run.opening import Run
 from onetake.system.hardware import check_fits

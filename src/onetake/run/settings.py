@@ -104,6 +104,7 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
         if side == 16:  # a smaller crop would be all border
             implied |= {"tokenizer.crop": 64, "tokenizer.train.batch_size": 8}
+            implied["tokenizer.type"] = "streaked"  # such large blocks lose thin lines
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if (
@@ -116,7 +117,11 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     ):
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
-        implied |= {"flow.instant_share": 0.9} | ({} if layers["init"] else {"model.gated": True})
+        implied["flow.instant_share"] = 0.9
+        if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
+            implied |= {"model.gated": True, "flow.weight_power": 0.0}
+            if implied.get("model.type", layers["model.type"]) == "convnet":
+                implied["flow.output"] = "preconditioned"
         # A clip's layout, which prompts describe, is decided at the noisiest times. They cost some detail.
         if layers["text.share"] and any(entry.caption for entry in entries):
             implied |= {"flow.time_mean": 2.0, "flow.time_std": 1.5}

@@ -4,7 +4,7 @@ import torch
 from einops import rearrange
 
 from onetake.errors import DataError
-from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.kinds import VAES
 from onetake.models.tokenizers.speckle import band_mismatch
 from onetake.models.tokenizers.vae import haar_matrix
 from onetake.workflows.stages.tokenizer import reconstruction_terms

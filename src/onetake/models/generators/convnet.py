@@ -188,7 +188,7 @@ class VideoConvNet(Backbone):
     @classmethod
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
         width, depth = settings.width, settings.depth or max(1, settings.width // 64)
-        modes, is_clean = 4 if width < 256 else 8, flow.output == "clean"
+        modes, is_clean = 4 if width < 256 else 8, flow.output != "velocity"
         return cls(*shape, width, depth, modes=modes, gated=settings.gated, predicts_clean=is_clean)
 
     def settings(self) -> dict[str, Any]:

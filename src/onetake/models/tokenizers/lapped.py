@@ -1,4 +1,4 @@
-"""Our default tokenizer: the causal VAE with overlapping blocks, and a decoder that draws speckle.
+"""The causal VAE with overlapping blocks, and a decoder that draws speckle.
 
 Blocks that only abut show a grid as soon as their latents are a little off, as generated ones are. So a
 filter mixes the pixels across every block's edge before the code, and its inverse follows the decoder.
@@ -139,7 +139,7 @@ class Decoder(nn.Module):
 
 class LappedVAE(CausalVAE):
     NAME = "lapped"
-    SPECKLE = Speckle
+    SPECKLE, SPECKLE_REACH = Speckle, REACH
     edges: Tensor
     encoder: Encoder  # type: ignore[assignment]
     decoder: Decoder  # type: ignore[assignment]
@@ -157,7 +157,7 @@ class LappedVAE(CausalVAE):
     ) -> None:
         Tokenizer.__init__(self)
         self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
-        self.tile_margin = depth + fine_depth + 2 + -(-REACH // space_factor)
+        self.tile_margin = depth + fine_depth + 2 + -(-self.SPECKLE_REACH // space_factor)
         self.encoder = Encoder(self.grid, width, depth)
         self.decoder = Decoder(self.grid, width, depth, fine_depth, self.SPECKLE)
         forward = edge_filter(space_factor)
@@ -165,9 +165,10 @@ class LappedVAE(CausalVAE):
 
     def forward(self, video: Tensor, noise: Tensor) -> Reconstruction:
         latents, divergence = self._posterior_sample(video, noise)
-        features = self.decoder(latents, {})
-        speckle = self._speckle(features, noise.movedim(1, -1), {})[:, :, self.grid.time_factor - 1 :]
-        return Reconstruction(self._without_speckle(latents, features, True), divergence, speckle)
+        features, start = self.decoder(latents, {}), self.grid.time_factor - 1
+        plain = self._without_speckle(latents, features)
+        speckle = self._speckle(features, noise.movedim(1, -1), {}, plain)
+        return Reconstruction(plain[:, :, start:], divergence, speckle[:, :, start:])
 
     @torch.no_grad()
     def encode_windows(self, video: Tensor, starts: Sequence[int], frames: int) -> tuple[Tensor, Tensor]:
@@ -192,23 +193,22 @@ class LappedVAE(CausalVAE):
     def _decode_chunk(self, latents: Tensor, history: History, starts_clip: bool) -> Tensor:
         latents, *noise = latents.split(self.grid.latent_channels, dim=-1)
         features = self.decoder(latents, history)
-        video = self._without_speckle(latents, features, starts_clip)
-        if not noise:
-            return video
-        return video + self._speckle(features, noise[0], history)[:, :, -video.shape[2] :]
+        video = self._without_speckle(latents, features)
+        if noise:
+            video = video + self._speckle(features, noise[0], history, video)
+        return video[:, :, self.grid.time_factor - 1 :] if starts_clip else video
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History) -> Tensor:
+    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
         return self.decoder.speckle(features, noise, history)
 
-    def _without_speckle(self, latents: Tensor, features: Tensor, starts_clip: bool) -> Tensor:
+    def _without_speckle(self, latents: Tensor, features: Tensor) -> Tensor:
         factor, side = self.grid.time_factor, self.grid.space_factor
         with torch.autocast(latents.device.type, enabled=False):
             blocks = self.decoder.linear(latents)
         coded = rearrange(blocks, "b t h w (c s p q) -> b c (t s) (h p) (w q)", s=factor, p=side, q=side)
         drawn = self.decoder.out(features.flatten(0, 1))
         drawn = rearrange(drawn, "(b t) h w (c s) -> b c (t s) h w", b=len(latents), s=factor)
-        video = across_edges(coded, self.edges[1]) + drawn
-        return video[:, :, factor - 1 :] if starts_clip else video
+        return across_edges(coded, self.edges[1]) + drawn
 
     def _to_patches(self, video: Tensor, starts_clip: bool) -> Tensor:
         """(B, C, T, H, W) to whole blocks (B, T', H', W', F)."""
@@ -237,8 +237,5 @@ class SpeckledVAE(LappedVAE):
         left = rearrange(left, "b t h w (c s p) -> c (t s) (b h w) p", c=self.grid.channels, s=factor)
         return left.mean(0)[factor - 1 :][: video.shape[2]]
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History) -> Tensor:
-        return across_edges(super()._speckle(features, noise, history), self.edges[1])
-
-
-VAES = {kind.NAME: kind for kind in (SpeckledVAE, LappedVAE, CausalVAE)}
+    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
+        return across_edges(super()._speckle(features, noise, history, plain), self.edges[1])

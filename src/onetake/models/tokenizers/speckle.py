@@ -5,7 +5,7 @@ each is where, and learns that by matching the real clip's band energies.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import torch
@@ -20,17 +20,21 @@ UNIT = 0.03  # of the strengths, in the pixels' range of 2
 ENERGY_FLOOR, ENERGY_CELL = 0.003, 8  # under half a grey level; pixels on a side
 
 
-def bands(frames: Tensor) -> tuple[Tensor, Tensor]:
-    """The fine and the medium band of (..., H, W)."""
+def blurred(frames: Tensor, sigma: float) -> Tensor:
+    """Of (..., H, W)."""
 
-    def blur(side: int, sigma: float) -> Tensor:
+    def along(side: int) -> Tensor:
         place = torch.arange(side, device=frames.device)
         distance = (place[:, None] - place).abs().clamp(max=REACH + 1)  # an exp that underflows is slow
         weights = (distance.square() / (-2 * sigma**2)).exp() * (distance <= REACH)
         return weights / weights.sum(1, keepdim=True)
 
-    height, width = frames.shape[-2:]
-    slight, strong = (blur(height, sigma) @ (frames @ blur(width, sigma).T) for sigma in SIGMAS)
+    return along(frames.shape[-2]) @ (frames @ along(frames.shape[-1]).T)
+
+
+def bands(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """The fine and the medium band of (..., H, W)."""
+    slight, strong = (blurred(frames, sigma) for sigma in SIGMAS)
     return frames - slight, slight - strong
 
 
@@ -72,7 +76,13 @@ class Speckle(nn.Module):
         self.register_buffer("phases", 2 * math.pi * torch.rand(pixels))
 
     def forward(self, features: Tensor, noise: Tensor, history: dict[nn.Module, Tensor]) -> Tensor:
-        """Features (B, T', rows, columns, width) and noise (B, T', H', W', C) to (B, 1, frames, H, W).
+        """Features (B, T', rows, columns, width) and noise (B, T', H', W', C) to (B, 1, frames, H, W)."""
+        fields = self.fields(*self.white(noise, history))
+        strengths = self.strengths(features, fields[0].shape[-2:])
+        return reduce(torch.add, map(torch.mul, strengths, fields)).flatten(1, 2)[:, None]
+
+    def white(self, noise: Tensor, history: dict[nn.Module, Tensor]) -> tuple[Tensor, Tensor]:
+        """The fixed and the fresh white noise, each (B, T', H', W', frames, pixels of a block).
 
         Random Fourier features turn each cell's few normal numbers into white noise for all of its
         pixels. So a clip stays a function of its noise and labels, also in an exported graph.
@@ -81,14 +91,16 @@ class Speckle(nn.Module):
         with torch.autocast(noise.device.type, enabled=False):
             white = (noise.detach() @ self.frequencies + self.phases).cos_().mul_(2**0.5)
         white = white.unflatten(-1, (-1, side**2))
-        fields = self._fields(history.setdefault(self, white[:, :1, :, :, -1:]), white[..., :-1, :])
-        strengths = UNIT * F.softplus(self.strength(features).float()).flatten(0, 1).permute(0, 3, 1, 2)
-        strengths = F.interpolate(strengths.contiguous(), fields[0].shape[-2:], mode="bilinear")
-        strengths = strengths.unflatten(0, white.shape[:2]).split(1, dim=2)
-        return reduce(torch.add, map(torch.mul, strengths, fields)).flatten(1, 2)[:, None]
+        return history.setdefault(self, white[:, :1, :, :, -1:]), white[..., :-1, :]
 
-    def _fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
-        """From white noise (B, T', H', W', frames, pixels of a block)."""
+    def strengths(self, features: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
+        """(B, T', 1, H, W) for each field."""
+        strengths = UNIT * F.softplus(self.strength(features).float()).flatten(0, 1).permute(0, 3, 1, 2)
+        strengths = F.interpolate(strengths.contiguous(), size, mode="bilinear")
+        return strengths.unflatten(0, features.shape[:2]).split(1, dim=2)
+
+    def fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
+        """From white noise to (B, T', frames, H, W)."""
         return *bands(self._as_frames(fixed)), *bands(self._as_frames(fresh))
 
     def _as_frames(self, blocks: Tensor) -> Tensor:
@@ -122,5 +134,5 @@ class FittedSpeckle(Speckle):
         spreads = (variances.clamp(min=0) / variances.mean(1, keepdim=True)).sqrt()
         self.roots.copy_(directions * spreads[:, None] @ directions.mT)
 
-    def _fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
+    def fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
         return self._as_frames(fixed @ self.roots[0]), self._as_frames(fresh @ self.roots[1])

@@ -27,6 +27,7 @@ class Reconstruction(NamedTuple):
     video: Tensor
     divergence: Tensor  # each latent's KL divergence from the unit normal
     speckle: Tensor | None = None  # to be added to the video
+    direction_error: Tensor | float = 0.0  # (B,): of the speckle's streaks
 
 
 def haar_matrix(size: int) -> Tensor:

@@ -22,7 +22,7 @@ from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
-from onetake.models.tokenizers.lapped import VAES
+from onetake.models.tokenizers.kinds import VAES
 from onetake.models.tokenizers.speckle import band_mismatch
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline.folder import save_network
@@ -110,12 +110,14 @@ class TokenizerTask:
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         video, valid, noise = to_device(batch, learner.devices.device).values()
-        reconstruction, divergence, speckle = learner.wrapped(video, noise)
+        reconstruction, divergence, speckle, direction_error = learner.wrapped(video, noise)
         terms = reconstruction_terms(reconstruction, video, valid) | {"kl": divergence.flatten(1).mean(1)}
         if self.config.gradient_weight:
             terms["gradient"] = sum(_difference_error(reconstruction - video, valid, axis) for axis in (3, 4))
         if speckle is not None:  # detached, or the rest of the decoder would draw a fixed pattern instead
-            terms["speckle"] = band_mismatch(reconstruction.detach() + speckle, video, valid)
+            terms["speckle"] = (
+                band_mismatch(reconstruction.detach() + speckle, video, valid) + direction_error
+            )
         if self.perceptual:
             terms["perceptual"] = self.perceptual.to(video.device)(reconstruction, video, valid)
         weighted = [
