@@ -54,14 +54,10 @@ def test_training_measures_unless_a_compression_is_given(tmp_path_factory, tmp_p
 
 
 @pytest.mark.parametrize(("size", "kind"), [(64, "speckled"), (128, "streaked")])
-def test_large_blocks_get_streaks_and_such_a_model_trains_and_exports(tmp_path_factory, tmp_path, size, kind):
-    clips, settings = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, size), {"finishing.network": None}
-    settings |= {"train.batch_size": 2, "finishing.train.batch_size": 2, "model.width": 32}
-    run = onetake.train(clips, tmp_path / "run", steps=1, size=size, frames=5, device="cpu", set=settings)
-    assert kind == onetake.load(run).tokenizer.NAME
-    if kind == "streaked":  # the export compares the graph's clips with the model's
-        onetake.export(run, tmp_path / "graph", format="onnx")
-        assert (tmp_path / "graph" / "model.onnx").exists()
+def test_large_blocks_get_streaks(tmp_path_factory, tmp_path, size, kind):
+    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, size)
+    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, size=size, frames=5, device="cpu")
+    assert kind == onetake.load_tokenizer(tmp_path).NAME
 
 
 @pytest.mark.parametrize(("frames", "given", "views"), [(1, {}, 15), (1, {"data.views": 0}, 0), (5, {}, 0)])

@@ -14,6 +14,7 @@ from onetake.cli import main
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.results import Evaluation, model_digest
+from onetake.models.tokenizers.streaked import StreakedVAE
 from onetake.system.storage import write_json
 
 FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
@@ -119,6 +120,20 @@ def test_graph_makes_the_pipelines_clips(with_graph, evaluated):
         assert np.count_nonzero(difference) < difference.size / 500
         assert np.abs(difference).max() <= 1
     assert np.mean(clips[0] != clips[1]) > 1 / 100  # so the bound above would notice ignored labels
+
+
+def test_a_graph_draws_the_same_streaks(tiny_run, tmp_path):
+    runtime, trained = pytest.importorskip("onnxruntime"), onetake.load(tiny_run, device="cpu")
+    torch.manual_seed(0)
+    tokenizer = StreakedVAE(1, 8, 4, 8, width=16, depth=0, fine_depth=0)
+    torch.nn.init.normal_(tokenizer.streaks.direction.weight, std=0.3)
+    pipe = onetake.VideoPipeline(trained.generator, tokenizer, trained.spec)
+    pipe.save_pretrained(tmp_path / "model")
+    graph = onetake.export(tmp_path / "model", tmp_path / "graph", format="onnx") / "model.onnx"
+    session = runtime.InferenceSession(graph)
+    noise = normal(rng_at(7, "noise", 0), *session.get_inputs()[0].shape)
+    (clip,) = session.run(["frames"], {"noise": noise, "labels": np.float32([[22, 0]])})
+    assert np.abs(clip.astype(int) - pipe(conditions={"ef": 22, "view": "A"}, seed=7).frames).max() <= 1
 
 
 def test_the_cards_examples_run(with_graph, monkeypatch):
