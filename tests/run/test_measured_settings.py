@@ -3,9 +3,13 @@ import pytest
 import yaml
 
 import onetake
+from onetake.config.layers import flag_settings
+from onetake.config.options import TrainOptions
 from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
 from onetake.run.compression import choose_compression, linear_code_errors
+from onetake.run.opening import open_run
+from onetake.training.budget import Clock
 
 
 def clips_of_rank(folder, rank, size, noise=0):
@@ -77,3 +81,28 @@ def test_larger_clips_are_finished_in_smaller_batches(tmp_path_factory, tmp_path
     )
     onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, device="cpu", size=size, frames=frames)
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["finishing"]["train"]["batch_size"] == rows
+
+
+@pytest.mark.parametrize(
+    ("size", "given", "expected"),
+    [
+        (64, {}, (0.25, 2, 1.5, 0.8)),
+        (128, {}, (0.5, 1, 6, 1.3)),
+        (128, {"finishing.distil_share": 0}, (0, 2, 1.5, 0.8)),
+        (128, {"finishing.anchor_weight": 2, "flow.time_mean": 0}, (0.5, 1, 2, 0)),
+    ],
+    ids=str,
+)
+def test_large_blocks_are_distilled_longer_and_held_closer(tmp_path_factory, tmp_path, size, given, expected):
+    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, size)
+    flags = flag_settings(
+        clips, TrainOptions.from_keywords({"preset": "cpu", "size": size, "device": "cpu", "set": given})
+    )
+    with open_run(flags, None, tmp_path, Clock(), generator=True) as run:
+        finishing, flow = run.config.finishing, run.config.flow
+    assert (
+        finishing.distil_share,
+        finishing.anchor_cells,
+        finishing.anchor_weight,
+        flow.time_mean,
+    ) == expected

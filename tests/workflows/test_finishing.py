@@ -105,6 +105,15 @@ def test_a_distilled_backbone_is_gated_and_fine_tuning_keeps_it_as_it_was(clips,
     assert [(flow.output, flow.weight_power) for flow in flows] == [wanted] * 2
 
 
+def test_an_anchor_over_larger_squares_sees_less_of_the_same_change(clips, tmp_path):
+    def first_anchor(cells):
+        settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "log_every": 1}
+        run = train(clips, tmp_path / str(cells), finishing__anchor_cells=cells, **settings)
+        return logged(run, "anchor", "finishing")[2]
+
+    assert 0 < first_anchor(4) < first_anchor(1)
+
+
 def test_without_its_network_it_says_so_and_uses_the_weight_free_views(clips, tmp_path, caplog):
     (tmp_path / "empty").mkdir()
     run = train(clips, tmp_path / "run", finishing__network=str(tmp_path / "empty"))

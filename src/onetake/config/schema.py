@@ -263,9 +263,9 @@ class FlowSettings(Settings):
     times: Literal["logit_normal", "uniform"] = "logit_normal"
     """The distribution of training times."""
     time_mean: float = 0.8
-    """Mean of the times' logit. Higher is nearer to noise. 2 with captions, where finishing distils."""
+    """Mean of the times' logit. Higher is noisier. Captions and [large blocks](training.md#finishing) raise it."""
     time_std: float = Field(default=1.0, gt=0)
-    """Standard deviation of the times' logit. 1.5 where `time_mean` defaults to 2."""
+    """Standard deviation of the times' logit. They raise it too."""
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)
@@ -304,6 +304,8 @@ class FinishingSettings(Settings):
     """Its first part, in which one step learns to give what the generator gives in several. 0 is off."""
     anchor_weight: NonNegativeFloat = 1.5
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
+    anchor_cells: int = Field(default=2, ge=1, le=MOST)
+    """That layout is the clip's mean over time, and over squares of this many latent cells a side."""
     label_weight: NonNegativeFloat = 4.0
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     straying_weight: NonNegativeFloat = 0.0

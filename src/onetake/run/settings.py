@@ -29,6 +29,20 @@ CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
 FEWEST_FINISHING_ROWS = 8
 
+FOR_BLOCKS_OF_16 = {
+    "tokenizer.crop": 64,  # a smaller crop would be all border
+    "tokenizer.train.batch_size": 8,
+    "tokenizer.type": "streaked",  # such large blocks lose thin lines
+}
+# Such clips are dear to decode, and matching breaks up the lines that distilling gives unless it is held.
+FOR_DISTILLING_BLOCKS_OF_16 = {
+    "finishing.distil_share": 0.5,
+    "finishing.anchor_cells": 1,
+    "finishing.anchor_weight": 6.0,
+    "flow.time_mean": 1.3,  # noisier times put off copying
+    "flow.time_std": 1.2,
+}
+
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
 # What may change when a run continues. Where that changes the clips or their labels, the record notices it.
@@ -102,9 +116,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     if layers["preset"] == "cpu" and entries and not (tokenizer or has_own_grid):
         side, channels = choose_compression(entries, layers.data)
         implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
-        if side == 16:  # a smaller crop would be all border
-            implied |= {"tokenizer.crop": 64, "tokenizer.train.batch_size": 8}
-            implied["tokenizer.type"] = "streaked"  # such large blocks lose thin lines
+        if side == 16:
+            implied |= FOR_BLOCKS_OF_16
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if (
@@ -118,6 +131,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
         implied["flow.instant_share"] = 0.9
+        if implied.get("tokenizer.space_factor") == 16:
+            implied |= FOR_DISTILLING_BLOCKS_OF_16
         if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
             implied |= {"model.gated": True, "flow.weight_power": 0.0}
             if implied.get("model.type", layers["model.type"]) == "convnet":

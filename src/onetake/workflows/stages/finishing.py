@@ -130,8 +130,8 @@ class FinishingTask(GeneratorTask):
         data, draws = self.one_step.on_device(own, self.flow, device)
         latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
         unfinished = replace(data, x=self._unfinished(draws.noise, data.conditions))
-        before = _coarse(unfinished.x, data)
-        anchor = (_coarse(latents, data) - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
+        before, after = (_layout(each, data, settings.anchor_cells) for each in (unfinished.x, latents))
+        anchor = (after - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
         clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
         shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
@@ -245,11 +245,11 @@ def _unrelated(noise: Tensor) -> Tensor:
     return noise.flip(1, 3, 4)
 
 
-def _coarse(latents: Tensor, data: FlowBatch) -> Tensor:
-    """(B, numbers): the mean over the valid frames, at half the resolution."""
+def _layout(latents: Tensor, data: FlowBatch, cells: int) -> Tensor:
+    """(B, numbers): the mean over the valid frames, and over squares of `cells` a side."""
     valid = data.conditions.get(VALID, torch.ones_like(latents[:, 0, :, 0, 0]))
     valid = valid.float()[:, None, :, None, None]
-    return F.avg_pool2d((latents * valid).sum(2) / valid.sum(2), 2, ceil_mode=True).flatten(1)
+    return F.avg_pool2d((latents * valid).sum(2) / valid.sum(2), cells, ceil_mode=True).flatten(1)
 
 
 def finish(run: Run, products: Products) -> None:
