@@ -8,6 +8,7 @@ before one of them, drawn at random, and the same command is started again.
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import random
@@ -43,7 +44,8 @@ PATIENCE = 300
 
 # Children are forked from a server that has imported everything and computed nothing.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["onetake.cli", "onetake.workflows.train", "matplotlib.backends.backend_svg"])
+LOADED_LATE = ["matplotlib.backends.backend_svg", "torch._decomp.decompositions_for_jvp"]
+FORKS.set_forkserver_preload(["onetake.cli", "onetake.workflows.train", *LOADED_LATE])
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Child:
 def _child(log: str, env: dict[str, str], work: Callable[..., None], arguments: Sequence[Any]) -> None:
     import torch
 
+    gc.freeze()  # or the collector would copy every page that it shares with the server
     torch.set_num_threads(1)
     os.environ.update(env, OMP_NUM_THREADS="1")
     for stream in (1, 2):

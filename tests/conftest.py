@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -25,6 +26,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail each test that skips, unless for a GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imports' many objects last, so the garbage collector need not scan them
 
 
 def pytest_runtest_setup(item):

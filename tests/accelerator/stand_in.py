@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 NAME = "standin"
@@ -46,8 +45,25 @@ class OnDevice(torch.Tensor):
         return self.host.tolist()
 
 
+def on_tensors(change, value):
+    """For an operator's arguments and results. torch's own tree functions cost more than most operators."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([on_tensors(change, each) for each in value])
+    if type(value) is dict:
+        return {name: on_tensors(change, each) for name, each in value.items()}
+    return value
+
+
 def compute(operator, args, kwargs):
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = []
+
+    def unwrapped(tensor):
+        tensors.append(tensor)
+        return tensor.host if isinstance(tensor, OnDevice) else tensor
+
+    inner_args, inner_kwargs = on_tensors(unwrapped, (args, kwargs))
     has_input = any(isinstance(each, OnDevice) for each in tensors)
     target = kwargs.get("device")
     stays = has_input if target is None else torch.device(target).type == NAME
@@ -57,7 +73,6 @@ def compute(operator, args, kwargs):
     if operator == aten._efficientzerotensor.default:  # it has no memory, which a wrapper would hide
         operator = aten.zeros.default
     used_operators.add(operator)
-    inner_args, inner_kwargs = tree_map_only(OnDevice, lambda each: each.host, (args, kwargs))
     result = operator(*inner_args, **inner_kwargs | ({"device": "cpu"} if target else {}))
     given = {id(each.host if isinstance(each, OnDevice) else each): each for each in tensors}
 
@@ -66,7 +81,7 @@ def compute(operator, args, kwargs):
             return given[id(host)]
         return OnDevice(host) if stays else host
 
-    return tree_map_only(torch.Tensor, wrapped, result)
+    return on_tensors(wrapped, result)
 
 
 def refuse_what_a_device_would(operator, args, kwargs, tensors):

@@ -263,9 +263,9 @@ class FlowSettings(Settings):
     times: Literal["logit_normal", "uniform"] = "logit_normal"
     """The distribution of training times."""
     time_mean: float = 0.8
-    """Mean of the times' logit. Higher is noisier. Captions and [large blocks](training.md#finishing) raise it."""
+    """Mean of the times' logit. Higher is nearer to noise. Captions and blocks of 16 pixels raise it."""
     time_std: float = Field(default=1.0, gt=0)
-    """Standard deviation of the times' logit. They raise it too."""
+    """Standard deviation of the times' logit. It rises where the default of `time_mean` does."""
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import diffusers  # it loads its models on first use, which takes seconds
 import torch
 import yaml
-from diffusers import AutoencoderKL
 from diffusers.image_processor import VaeImageProcessor
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
@@ -39,10 +39,10 @@ def load_flow(cfg: Config, model: nn.Module) -> LinearFlow | RMMFlow:
     return flow
 
 
-def load_vae_processor(cfg: Config, device: Device) -> tuple[AutoencoderKL, VaeImageProcessor]:
+def load_vae_processor(cfg: Config, device: Device) -> tuple["diffusers.AutoencoderKL", VaeImageProcessor]:
     repo_id, subfolder = str(_required(cfg, "vae.repo_id")), value_at(cfg, "vae.subfolder")
     try:
-        vae = AutoencoderKL.from_pretrained(repo_id, subfolder=subfolder)
+        vae = diffusers.AutoencoderKL.from_pretrained(repo_id, subfolder=subfolder)
     except (OSError, ValueError) as error:
         raise ModelError(
             f"Cannot load a VAE from {repo_id}. Check vae.repo_id and vae.subfolder. {error}"

@@ -26,6 +26,8 @@ from onetake.system.storage import write_text
 
 Row = Mapping[str, Any]
 
+CURVE_MARGINS = {"left": 0.15, "right": 0.95, "bottom": 0.16, "top": 0.9}
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -102,7 +104,9 @@ def _curves(stage: TrainedStage) -> list[tuple[str, tuple[str, str]]]:
 
 
 def _curve(curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
-    figure, axes = new_figure()
+    if not any(key in row for row in rows for key in curve.lines):
+        return None
+    figure, axes = new_figure(margins=CURVE_MARGINS)
     for key, label in curve.lines.items():
         if points := [(row["step"], row[key]) for row in rows if key in row]:
             style = (
@@ -111,9 +115,8 @@ def _curve(curve: Curve, rows: Sequence[Row]) -> tuple[str, str] | None:
                 else {"linewidth": 0.8}
             )
             axes.plot(*zip(*points, strict=True), label=label, **style)
-    if not axes.lines:
-        return None
-    axes.set(title=curve.title[:1].upper() + curve.title[1:], xlabel="training step", yscale=curve.scale)
+    axes.set_title(curve.title[:1].upper() + curve.title[1:], y=1)
+    axes.set(xlabel="training step", yscale=curve.scale)
     if curve.scale == "log":  # 0.2 and 0.5, and not powers of ten
         low, high = axes.get_ylim()
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))

@@ -39,9 +39,10 @@ def figures(found: Evaluation) -> dict[str, dict[str, Figure]]:
     }
 
 
-def new_figure(height: float = 3) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
-    axes = figure.subplots()
+def new_figure(height: float = 3, margins: dict[str, float] | None = None) -> tuple[Figure, Axes]:
+    """Without `margins` they are fitted to the labels, for which the figure is drawn several times."""
+    figure = Figure(figsize=(WIDTH, height), layout=None if margins else "constrained")
+    axes = figure.subplots(gridspec_kw=margins)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
