@@ -41,7 +41,7 @@ def test_rows_on_two_devices_give_the_unbiased_mmd_and_the_gradient_of_its_logar
     )
 
 
-@pytest.mark.parametrize("view", [views.motion, views.swing, views.rhythm])
+@pytest.mark.parametrize("view", [views.motion, views.colour_motion, views.swing, views.rhythm])
 def test_padding_changes_no_view_of_time(view):
     video = torch.rand(1, 3, 12, 16, 24, generator=torch.Generator().manual_seed(0))
     padded = torch.cat([video, torch.full_like(video[:, :, :5], 9)], dim=2)
@@ -75,6 +75,23 @@ def test_ridges_tell_a_bright_line_from_a_dark_one_and_from_its_pixels_scattered
     features = views.ridges(views.Clips(frames[:, :, None], torch.ones(4), frames))
     moved, dark, mottled = (features[1:] - features[0]).norm(dim=1)
     assert moved < 1e-3 and dark > 1 and mottled > 1
+
+
+def test_a_red_spot_that_is_as_bright_as_its_ground_is_seen_in_colour_alone():
+    video = torch.zeros(2, 3, 9, 32, 32)
+    for frame in range(9):
+        video[0, :, frame, 8:12, 2 * frame : 2 * frame + 4] = torch.tensor([0.5, -0.5, 0])[:, None, None]
+    clips = views.Clips(video, torch.tensor([9, 9]), video[:, :, 4])
+    for grey, colour in ((views.motion, views.colour_motion), (views.ridges, views.colour_spots)):
+        assert torch.dist(*grey(clips)) == 0 and torch.dist(*colour(clips)) > 1
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (2, 8, 24), (9, 16, 8)])
+def test_every_view_of_the_smallest_colour_clips_is_finite(shape):
+    video = torch.rand(2, 3, *shape)
+    clips = views.Clips(video, torch.tensor([shape[0]] * 2), video[:, :, 0])
+    for name, view in views.weight_free_views(3, video.device).items():
+        assert (shape[0] == 1 and name in views.OF_TIME) or view(clips).isfinite().all(), name
 
 
 def test_the_reader_is_not_content_with_two_cues_that_err_in_opposite_directions():

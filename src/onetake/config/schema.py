@@ -95,6 +95,8 @@ class DataSettings(Settings):
     """The generator sees standardised latents times this."""
     standardise: Literal["jointly", "per_channel", "off"] = "jointly"
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
+    scene: bool = False
+    """Latents then lose the picture that clips share. On for [a fixed scene](training.md#a-fixed-scene)."""
     whitening: Share = 0.5
     """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
     sample_posterior: bool = False
@@ -263,9 +265,9 @@ class FlowSettings(Settings):
     times: Literal["logit_normal", "uniform"] = "logit_normal"
     """The distribution of training times."""
     time_mean: float = 0.8
-    """Mean of the times' logit. Higher is nearer to noise. Captions and blocks of 16 pixels raise it."""
+    """Mean of the times' logit: higher is noisier. It [follows the data](recipe.md#the-noise-in-training)."""
     time_std: float = Field(default=1.0, gt=0)
-    """Standard deviation of the times' logit. It rises where the default of `time_mean` does."""
+    """Standard deviation of the times' logit. It rises where the default of `time_mean` changes."""
     instant_share: float = Field(default=0.5, ge=0, le=1)
     """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
     weight_power: float = Field(default=1.0, ge=0)

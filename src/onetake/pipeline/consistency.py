@@ -69,6 +69,10 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
         yield "observe.rest", len(rest.pattern) == channels * SIDE**2 and spec.phases is not None
     if spec.text:
         yield "text.reading", spec.text.reading is not None and spec.text.reading.is_whole
+    if scene := spec.scene:
+        rows = [row for plane in scene.picture for row in plane]
+        is_whole = len(scene.picture) == channels and all(map(_is_rectangle, (scene.picture, rows)))
+        yield "scene", is_whole and scene.gain > 0
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
 
@@ -79,6 +83,10 @@ def _within(numbers: Sequence[int], least: int, most: int) -> bool:
 
 def _has_width(rows: Sequence[Sequence[object]], width: int) -> bool:
     return {len(row) for row in rows} == {width}
+
+
+def _is_rectangle(rows: Sequence[Sequence[object]]) -> bool:
+    return bool(rows and rows[0]) and _has_width(rows, len(rows[0]))
 
 
 def _column_fits(column: LabelColumn) -> bool:

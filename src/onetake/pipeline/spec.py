@@ -16,6 +16,7 @@ from onetake.conditioning.phases import Phases
 from onetake.conditioning.text import Text
 from onetake.config.migration import AS_IN_VERSION_1
 from onetake.config.schema import FlowSettings, Settings
+from onetake.data.scene import Scene
 from onetake.data.whitening import Whitening
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import InputShape
@@ -46,8 +47,10 @@ class ModelSpec(Settings):
     """False for an imported model until its latent statistics are given."""
     further: dict[str, SerializeAsAny[Condition]] = {}
     """The conditions of `model.conditions`, by name."""
+    scene: Scene | None = None
+    """Taken out after the mean and the spread."""
     whitening: Whitening | None = None
-    """Applied after the mean and the spread."""
+    """Applied last."""
     phases: Phases | None = None
     pixel_size: PositiveFloat | None = None
     """The side of a pixel in millimetres: the training clips' median, if their headers gave it."""
@@ -64,7 +67,7 @@ class ModelSpec(Settings):
 
     def fingerprint(self) -> str:
         """A field that was added later counts only where it is used, so that stored digests still hold."""
-        later = ("further", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
+        later = ("further", "scene", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
@@ -127,10 +130,12 @@ class ModelSpec(Settings):
     def standardise(self, latents: Tensor) -> Tensor:
         """(..., C, T, H, W)"""
         scaled = (latents - _per_channel(self.latent_mean, latents)) / _per_channel(self.latent_std, latents)
+        scaled = self.scene.remove(scaled) if self.scene else scaled
         return self.whitening.apply(scaled) if self.whitening else scaled
 
     def restore(self, standardised: Tensor) -> Tensor:
         scaled = self.whitening.undo(standardised) if self.whitening else standardised
+        scaled = self.scene.add(scaled) if self.scene else scaled
         return scaled * _per_channel(self.latent_std, scaled) + _per_channel(self.latent_mean, scaled)
 
 

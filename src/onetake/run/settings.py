@@ -23,6 +23,7 @@ from onetake.models.tokenizers.pretrained import PretrainedTokenizer
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline import VideoPipeline
 from onetake.run.compression import choose_compression
+from onetake.run.fixed_camera import show_one_scene
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
@@ -42,6 +43,8 @@ FOR_DISTILLING_BLOCKS_OF_16 = {
     "flow.time_mean": 1.3,  # noisier times put off copying
     "flow.time_std": 1.2,
 }
+# The last of the noise shows on a still scene, so the generator also trains at times near the data.
+FOR_DISTILLING_A_SCENE = {"flow.time_mean": 0.3, "flow.time_std": 1.5}
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -80,7 +83,7 @@ def settings_from_clips(infos: Sequence[ClipInfo], data: DataSettings) -> Tree:
 
 def settings_from_model(initial: VideoPipeline) -> Tree:
     spec, generator, tokenizer = initial.spec, initial.generator, initial.tokenizer
-    data: Tree = {"condition": spec.labels.names, "frames": spec.window}
+    data: Tree = {"condition": spec.labels.names, "frames": spec.window, "scene": bool(spec.scene)}
     if tokenizer:
         data["size"] = size_that_gives(initial.sizes, tokenizer.grid.space_factor)
     model = {"type": generator.NAME, "conditions": list(spec.further), **generator.settings()}
@@ -118,6 +121,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
         if side == 16:
             implied |= FOR_BLOCKS_OF_16
+    # A generator that has learned to draw its scene goes on drawing it.
+    may_have_scene = layers["data.scene"] if layers["init"] else layers["preset"] not in ("tiny", "echolvfm")
+    if may_have_scene and "data.scene" not in given:
+        implied["data.scene"] = bool(entries and show_one_scene(entries, layers.data))
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if (
@@ -133,6 +140,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["flow.instant_share"] = 0.9
         if implied.get("tokenizer.space_factor") == 16:
             implied |= FOR_DISTILLING_BLOCKS_OF_16
+        elif implied.get("data.scene", layers["data.scene"]) and not layers["init"]:
+            implied |= FOR_DISTILLING_A_SCENE
         if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
             implied |= {"model.gated": True, "flow.weight_power": 0.0}
             if implied.get("model.type", layers["model.type"]) == "convnet":

@@ -38,11 +38,12 @@ class Clips(NamedTuple):
 View = Callable[[Clips], Tensor]  # to (B, features)
 
 
-OF_TIME = ("motion", "rhythm")  # the views that stills lack
+OF_TIME = ("motion", "rhythm", "colour_motion")  # the views that stills lack
 
 
 def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
-    views = {view.__name__: view for view in (motion, rhythm, picture, ridges, outline)}
+    of_colour = (colour_motion, colour_spots) if channels == 3 else ()
+    views = {view.__name__: view for view in (motion, rhythm, picture, ridges, outline, *of_colour)}
     return {**views, "filters": RandomFilters(channels).to(device)}
 
 
@@ -106,6 +107,22 @@ def _moments(values: Tensor) -> Tensor:
     one, two, four = (each.mean(1).log() / p for each, p in ((sizes, 1), (squares, 2), (squares.square(), 4)))
     skew = values.pow(3).mean(1) / (squares * sizes).mean(1)
     return torch.stack([one / 4, two - one, four - two, skew], dim=1)
+
+
+def _chroma(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Red less green, and blue less yellow, at half the size. Each keeps the channel axis."""
+    red, green, blue = F.avg_pool2d(pixels.flatten(0, -3), 2).unflatten(0, pixels.shape[:-2]).split(1, dim=1)
+    return (red - green) / 2, (blue - (red + green) / 2) / 2
+
+
+def colour_motion(clips: Clips) -> Tensor:
+    """Most views see grey, in which a red object before a green ground could vanish at no cost."""
+    return torch.cat([motion(clips._replace(video=each)) for each in _chroma(clips.video)], dim=1)
+
+
+def colour_spots(clips: Clips) -> Tensor:
+    """Tells a few objects of a strong colour from a faint tint."""
+    return torch.cat([ridges(clips._replace(frame=each)) for each in _chroma(clips.frame)], dim=1)
 
 
 def swing(clips: Clips) -> Tensor:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from onetake.conditioning.phases import Phases
 from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip, plan_latents
 from onetake.data.pixel_size import typical_pixel_size
+from onetake.data.scene import Scene
 from onetake.data.whitening import Whitening
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.echolvfm.imported import inherited_labels
@@ -30,7 +31,7 @@ from onetake.system.progress import say
 
 logger = logging.getLogger(__name__)
 
-FITTED_WINDOWS = 512  # for the whitening and for the phases
+FITTED_WINDOWS = 512  # for the scene, the whitening and the phases
 ENOUGH_CLIPS, ENOUGH_SHARE = 100, 0.1  # either makes a length a usual one
 
 
@@ -107,6 +108,7 @@ def _describe_model(
         pixel_size=typical_pixel_size(videos, config.data),
         **shapes,
     )
+    spec = spec.model_copy(update={"scene": run.devices.on_first(lambda: _scene(run, clips, spec))})
     spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
     return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
 
@@ -146,16 +148,25 @@ def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | 
     return phases.with_groups([(clip, phases.of_latents(latents)) for clip, latents in windows], spec.labels)
 
 
+def _scene(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Scene | None:
+    """Not an initial model's: its generator draws what moves, which may now be in front of another scene."""
+    if not run.config.data.scene:
+        return None
+    return Scene.fit(_middle_windows(run, [clip for clip in clips if clip.cells == spec.cells[0]], spec))
+
+
+def _middle_windows(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Iterator[Tensor]:
+    for clip in spread_evenly(clips, FITTED_WINDOWS):
+        yield spec.standardise(run.latents.window(clip, 0, clip.windows // 2)[0])
+
+
 def _whitening(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Whitening | None:
     if (initial := run.initial()) and initial.spec.latent_mean == spec.latent_mean:
         return initial.spec.whitening
     # Whitening mixes frames, so an observed one could not be left out of the loss.
     if not run.config.data.whitening or run.config.data.standardise == "off" or spec.observe.loss == "hidden":
         return None
-    windows = (
-        run.latents.window(clip, 0, clip.windows // 2)[0] for clip in spread_evenly(clips, FITTED_WINDOWS)
-    )
-    return Whitening.fit(map(spec.standardise, windows), run.config.data.whitening)
+    return Whitening.fit(_middle_windows(run, clips, spec), run.config.data.whitening)
 
 
 def _latent_scales(

@@ -48,6 +48,7 @@ def _pattern(run: Run, products: Products, spec: ModelSpec) -> list[float] | Non
     clips = spread_evenly(moving, FITTED_CLIPS)
     stills = [run.latents.window(clip, 0, clip.windows // 2)[1] for clip in clips]
     stills = [F.adaptive_avg_pool2d(each, SIDE) for each in stills]
+    spec = spec.model_copy(update={"scene": spec.scene and spec.scene.pooled(SIDE)})
     windows, targets = list(map(spec.standardise, stills)), torch.stack([_targets(c, spec) for c in clips])
 
     def explained(pictures: list[Tensor]) -> Tensor:
