@@ -71,7 +71,7 @@ def _checks(spec: ModelSpec) -> Iterator[tuple[str, bool]]:
         yield "text.reading", spec.text.reading is not None and spec.text.reading.is_whole
     if scene := spec.scene:
         rows = [row for plane in scene.picture for row in plane]
-        is_whole = len(scene.picture) == channels and all(map(_is_rectangle, (scene.picture, rows)))
+        is_whole = len(scene.picture) == channels and _is_rectangle(scene.picture) and _is_rectangle(rows)
         yield "scene", is_whole and scene.gain > 0
     matrices = (*spec.whitening.forward, *spec.whitening.inverse) if spec.whitening else ()
     yield "whitening", all(len(each) == channels and _has_width(each, channels) for each in matrices)
