@@ -1,6 +1,6 @@
 """The default recipe with one ingredient removed at a time, on one core each.
 
-Budgets are in updates, so the scores do not depend on the machine's pace. The table gives what each arm cost.
+Budgets are in updates, so scores do not depend on the machine's pace. The table gives each arm's cost.
 
 DATA's labels.csv has `path`, `split` and the group's column. Only its training clips are used, and every
 fourth of their groups is held out, so the data's own held-out clips play no part in choosing a setting.

@@ -71,6 +71,7 @@ def test_shared_detail_is_the_scenes_share_of_the_variance():
         (range(10), {}, False),
         ([0] * 4, {}, False),
         ([0] * 10, {"set": {"data.scene": False}}, False),
+        ([0] * 10, {"set": {"data.standardise": "off"}}, False),
         ([0] * 10, {"preset": "echolvfm"}, False),
     ],
     ids=str,
@@ -96,6 +97,7 @@ def test_fine_tuning_takes_the_new_clips_scene_or_none(run, tmp_path):
     assert likeness(tuned, scene(0).T) > 0.8 > 0.3 > likeness(tuned, scene(0))
     varied = write_clips(tmp_path / "varied", map(scene, range(10)))
     assert not has_scene(varied, tmp_path / "run", init=run)
+    assert has_scene(write_clips(tmp_path / "few", [scene(0)] * 3), tmp_path / "of_few", init=run)
 
 
 def test_a_generator_that_draws_its_scene_itself_goes_on_so(tiny_run, run, tmp_path):

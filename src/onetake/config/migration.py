@@ -7,7 +7,7 @@ from onetake.config.tree import Tree, merge
 
 # Version 2 added these settings. With these values they do what version 1 did.
 AS_IN_VERSION_1: Tree = {
-    "data": {"whitening": 0.0, "use_layout": False},
+    "data": {"scene": False, "whitening": 0.0, "use_layout": False},
     "tokenizer": {"type": "haar", "augment": True, "gradient_weight": 0.0, "train": {"keep": "last"}},
     "model": {"phases": 0, "edit_share": 0.0},
     "flow": {"derivative_limit": None},

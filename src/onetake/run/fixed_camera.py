@@ -20,7 +20,9 @@ ENOUGH_SHARED = 0.5
 
 def show_one_scene(entries: Sequence[Entry], data: DataSettings) -> bool:
     clips = [clip for clip in plan_windows(entries, data, 8) if clip.entry.split == "train"]
-    if len(clips) < FEWEST_CLIPS or len({clip.size for clip in clips}) > 1:
+    if len(clips) < FEWEST_CLIPS:
+        return data.scene  # too few to tell, so an initial model's choice stands
+    if len({clip.size for clip in clips}) > 1:
         return False
     frames = np.stack([_late_frame(clip, data) for clip in spread_evenly(clips, MEASURED_CLIPS)])
     return shared_detail(frames) > ENOUGH_SHARED

@@ -123,8 +123,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
             implied |= FOR_BLOCKS_OF_16
     # A generator that has learned to draw its scene goes on drawing it.
     may_have_scene = layers["data.scene"] if layers["init"] else layers["preset"] not in ("tiny", "echolvfm")
-    if may_have_scene and "data.scene" not in given:
-        implied["data.scene"] = bool(entries and show_one_scene(entries, layers.data))
+    if may_have_scene and entries and "data.scene" not in given and layers["data.standardise"] != "off":
+        implied["data.scene"] = show_one_scene(entries, layers.data)
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if (
