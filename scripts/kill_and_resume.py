@@ -39,6 +39,7 @@ OPTIONS = (
     *("--preset", "tiny", "--device", "cpu", "--condition", "ef", "--set", "precision=fp32"),
     *("--steps", "9", "--checkpoint-every", "3"),  # lines of metrics.jsonl span checkpoints
     *("--set", "finishing.train.steps=5", "--set", "finishing.distil_share=0.5"),
+    *("--set", "finishing.autoguidance=2"),
 )
 PATIENCE = 300
 

@@ -10,6 +10,7 @@ from onetake.data.catalog import build_catalog
 from onetake.run.compression import choose_compression, linear_code_errors
 from onetake.run.opening import open_run
 from onetake.training.budget import Clock
+from tests.workflows.test_fixed_scene import settled
 
 
 def clips_of_rank(folder, rank, size, noise=0):
@@ -87,9 +88,9 @@ def test_larger_clips_are_finished_in_smaller_batches(tmp_path_factory, tmp_path
     ("size", "given", "expected"),
     [
         (64, {}, (0.25, 2, 1.5, 0.8)),
-        (128, {}, (0.5, 1, 6, 1.3)),
+        (128, {}, (0.5, 1, 6, 0)),
         (128, {"finishing.distil_share": 0}, (0, 2, 1.5, 0.8)),
-        (128, {"finishing.anchor_weight": 2, "flow.time_mean": 0}, (0.5, 1, 2, 0)),
+        (128, {"finishing.anchor_weight": 2, "flow.time_mean": 1}, (0.5, 1, 2, 1)),
     ],
     ids=str,
 )
@@ -106,3 +107,21 @@ def test_large_blocks_are_distilled_longer_and_held_closer(tmp_path_factory, tmp
         finishing.anchor_weight,
         flow.time_mean,
     ) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "views"),
+    [
+        ({"steps": 5}, 11),
+        ({"minutes": 10}, 11),
+        ({"minutes": 0.1}, 3),  # pays for 19 clips of 17 frames
+        ({"size": 64}, 0),
+        ({"set": {"data.scene": True}}, 0),
+        ({"set": {"finishing.time_share": 0}}, 0),
+    ],
+    ids=str,
+)
+def test_large_blocks_get_the_fading_views_that_the_budget_pays_for(tmp_path, options, views):
+    (clips := tmp_path / "clips").mkdir()
+    data = settled(clips_of_rank(clips, 2, 128), tmp_path / "run", **{"size": 128} | options).data
+    assert (data.views, data.fade_views) == (views, views > 0)

@@ -72,6 +72,7 @@ def test_ranks_distil_as_one_process_does(clips, tmp_path):
         "--tokenizer-steps=1",
         log_every=1,
         finishing__distil_share=0.5,
+        finishing__autoguidance=2,
         finishing__train__steps=2,
     )
     for ranks in (1, 2):

@@ -105,6 +105,22 @@ def test_a_distilled_backbone_is_gated_and_fine_tuning_keeps_it_as_it_was(clips,
     assert [(flow.output, flow.weight_power) for flow in flows] == [wanted] * 2
 
 
+def test_a_weaker_guide_changes_what_is_distilled_and_stays_out_of_the_model(clips, tmp_path):
+    settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "train__steps": 9}
+    settings["observe__share"] = 0  # such rows are not guided
+    plain, guided = (
+        train(clips, tmp_path / str(w), finishing__autoguidance=w, model__width=64, log_every=1, **settings)
+        for w in (1, 3)
+    )
+    assert (saved_steps(plain, "guide"), saved_steps(guided, "guide")) == ([], [2])
+    generator, guide = (last_state(guided, stage)["weights/length"] for stage in ("generator", "guide"))
+    assert (len(generator), len(guide)) == (64, 32)
+    assert logged(plain, "loss") == logged(guided, "loss")
+    assert logged(plain, "distilled", "finishing") != logged(guided, "distilled", "finishing")
+    first, second = (onetake.load(run).generator.state_dict() for run in (plain, guided))
+    assert first.keys() == second.keys()
+
+
 def test_an_anchor_over_larger_squares_sees_less_of_the_same_change(clips, tmp_path):
     def first_anchor(cells):
         settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "log_every": 1}

@@ -84,11 +84,13 @@ class DataSettings(Settings):
     max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
     views: int = Field(default=0, ge=0, le=MOST_VIEWS)
-    """Extra zoomed and shifted views of each training clip for the generator. Few stills get up to 15."""
+    """Extra zoomed and shifted views of each training clip. The `cpu` preset adds some where they help."""
     flip_views: bool = False
     """Mirror half of those views."""
     reverse_views: bool = False
     """Reverse time in half of those views."""
+    fade_views: bool = False
+    """Leave the views out at the noisiest times, so that samples are framed as the clips themselves are."""
     latent_stats: str | None = None
     """For a folder of EchoLVFM latents: their scaling file. By default they are measured."""
     latent_scale: float = Field(default=1.0, gt=0)
@@ -274,8 +276,8 @@ class FlowSettings(Settings):
     """p in each row's weight 1 / (error + weight_eps)^p. 0 for a linear flow, or where finishing distils."""
     weight_eps: float = Field(default=1e-3, gt=0)
     """See `weight_power`."""
-    motion_weight: float = Field(default=0.0, ge=0)
-    """Extra weight on the part of the error that changes over time, which still anatomy would drown."""
+    motion_weight: float = Field(default=0.0, gt=-1)
+    """Extra weight on the part of the error that changes over time. Below 0, still anatomy counts more."""
     reconstruction_weight: float = Field(default=0.0, ge=0)
     """Weight of EchoLVFM's extra error on the implied clean latent."""
     label_dropout: float = Field(default=0.1, ge=0, le=1)
@@ -304,6 +306,8 @@ class FinishingSettings(Settings):
     """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
     distil_share: float = Field(default=0.0, ge=0, lt=1)
     """Its first part, in which one step learns to give what the generator gives in several. 0 is off."""
+    autoguidance: float = Field(default=1.0, ge=1, le=10)
+    """In distilling, how far clips are pushed away from a weaker generator's, which clears them. 1 is off."""
     anchor_weight: NonNegativeFloat = 1.5
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
     anchor_cells: int = Field(default=2, ge=1, le=MOST)

@@ -25,7 +25,7 @@ COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
 COPY_PENALTY = 2.0  # distance per share of copies. Finishing can mend a distance, but not copying
 TOO_FEW_CLIPS = (
     "The clips are too few for so much training, which has begun to copy them. Add clips, or start a run "
-    "with --set data.views=3, which copies less and looks less real."
+    "with more views (--set data.views=3 if it had none), which copies less and looks less real."
 )
 
 WATCH_CURVES = [

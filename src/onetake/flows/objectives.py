@@ -77,6 +77,10 @@ class LinearFlow:
         guidance = self._draw_guidance(uniforms[:, 4], dropped)
         return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance)
 
+    def times(self, uniforms: Tensor) -> Tensor:
+        """The t that `draw` makes of these."""
+        return self._draw_interval(uniforms[:, :3])[0]
+
     def loss(
         self,
         network: Network,

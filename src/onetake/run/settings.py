@@ -28,6 +28,8 @@ from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
+ENOUGH_CLIPS, MOST_FADING_VIEWS = 3000, 11
+VIEW_PIXELS_PER_MINUTE = 100 * 128**2 * 33  # encoding them takes under a tenth of that minute
 FEWEST_FINISHING_ROWS = 8
 
 FOR_BLOCKS_OF_16 = {
@@ -40,8 +42,10 @@ FOR_DISTILLING_BLOCKS_OF_16 = {
     "finishing.distil_share": 0.5,
     "finishing.anchor_cells": 1,
     "finishing.anchor_weight": 6.0,
-    "flow.time_mean": 1.3,  # noisier times put off copying
-    "flow.time_std": 1.2,
+    "finishing.autoguidance": 1.6,
+    "flow.motion_weight": -0.7,  # the lines lie in what stays, which is a small part of a long clip's numbers
+    "flow.time_mean": 0.0,  # they are decided late
+    "flow.time_std": 1.45,
 }
 # The last of the noise shows on a still scene, so the generator also trains at times near the data.
 FOR_DISTILLING_A_SCENE = {"flow.time_mean": 0.3, "flow.time_std": 1.5}
@@ -138,9 +142,12 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
         implied["flow.instant_share"] = 0.9
+        has_scene = implied.get("data.scene", layers["data.scene"])
         if implied.get("tokenizer.space_factor") == 16:
             implied |= FOR_DISTILLING_BLOCKS_OF_16
-        elif implied.get("data.scene", layers["data.scene"]) and not layers["init"]:
+            if layers.data.frames > 1 and not has_scene:  # a view would move the scene
+                implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
+        elif has_scene and not layers["init"]:
             implied |= FOR_DISTILLING_A_SCENE
         if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
             implied |= {"model.gated": True, "flow.weight_power": 0.0}
@@ -151,9 +158,20 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
             implied |= {"flow.time_mean": 2.0, "flow.time_std": 1.5}
     if layers["preset"] == "cpu" and entries and layers["data.frames"] == 1:
         # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
-        stills = sum(entry.split == "train" for entry in entries)
-        implied["data.views"] = min(MOST_IMPLIED_VIEWS, ENOUGH_STILLS // max(stills, 1))
+        implied["data.views"] = min(MOST_IMPLIED_VIEWS, ENOUGH_STILLS // _training_clips(entries))
     return nested(implied)
+
+
+def _fading_views(layers: Layers, entries: Sequence[Entry]) -> int:
+    """Views show a thin line at every place within a block, and put off copying."""
+    total, data = ENOUGH_CLIPS, layers.data
+    if minutes := layers["minutes"]:
+        total = min(total, int(float(minutes) * VIEW_PIXELS_PER_MINUTE / (data.size**2 * data.frames)))
+    return min(MOST_FADING_VIEWS, total // _training_clips(entries))
+
+
+def _training_clips(entries: Sequence[Entry]) -> int:
+    return max(sum(entry.split == "train" for entry in entries), 1)
 
 
 def _finishing_batch_size(data: DataSettings) -> int:

@@ -32,6 +32,7 @@ class Products:
     captions: dict[str, Tensor] = field(default_factory=dict)  # each one's vector
     segmenter: Segmenter | None = None
     pipe: VideoPipeline | None = None
+    updates: int = 0  # that the generator has had
     watch: Watch | None = None
 
 

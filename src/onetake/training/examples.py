@@ -1,6 +1,7 @@
 """Batches of cached latents with their conditions and noise, as a flow trains on them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,34 +13,38 @@ from onetake.conditioning.observed import pad_in_time
 from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import LinearFlow
+from onetake.flows.objectives import LinearFlow, build_flow
 from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
 
 CACHED_NUMBERS = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
+FRAMING_NOISE = 5  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
 PREFIX = "condition/"  # of the conditions' values in a batch
 
 
 class Examples:
-    def __init__(self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool) -> None:
-        self.spec, self.builder, self.cache, self.sample_posterior = (
-            spec,
-            spec.builder,
-            cache,
-            sample_posterior,
-        )
+    def __init__(
+        self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool, fade_views: bool = False
+    ) -> None:
+        self.spec, self.builder, self.cache = spec, spec.builder, cache
+        self.sample_posterior, self.fade_views = sample_posterior, fade_views
         largest = 2 * spec.latent_channels * spec.window * max(rows * columns for rows, columns in spec.cells)
         self._window = lru_cache(CACHED_NUMBERS // largest)(self._read)
 
     def load(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
         """A random window of each clip, on the host. The clips have one size, and any lengths."""
         latents, values, noises, uniforms = [], [], [], []
+        if self.fade_views:  # the time comes first, since it chooses the view
+            uniforms = [_uniforms(rng) for _, rng in rows]
+            times = build_flow(self.spec.flow).times(torch.stack(uniforms)).tolist()
+            rows = [(_faded(clip, t, rng), rng) for (clip, rng), t in zip(rows, times, strict=True)]
         for clip, rng in rows:
             example = self._example(clip, rng)
             latents.append(example.latents)
             values.append(self.builder.of_example(example, rng))
             noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))
-            uniforms.append(torch.from_numpy(rng.random(LinearFlow.UNIFORMS, dtype=np.float32)))
+            if not self.fade_views:
+                uniforms.append(_uniforms(rng))
         lengths = [each.shape[1] for each in latents]
         x, noise = (
             torch.stack([pad_in_time(row, max(lengths)) for row in each]) for each in (latents, noises)
@@ -74,3 +79,13 @@ class Examples:
             spec.flow.label_dropout,
             partial(self.cache.classes, clip, view, window) if clip.mask_keys else None,
         )
+
+
+def _uniforms(rng: np.random.Generator) -> torch.Tensor:
+    return torch.from_numpy(rng.random(LinearFlow.UNIFORMS, dtype=np.float32))
+
+
+def _faded(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:
+    """The clip, or the clip without its views. The odds of that are (t / (1 - t) / FRAMING_NOISE)³."""
+    against = (FRAMING_NOISE * (1 - t)) ** 3
+    return replace(clip, keys=clip.keys[:1]) if rng.random() * (t**3 + against) >= against else clip

@@ -49,6 +49,7 @@ from onetake.training.loop import Loop
 from onetake.training.matching import Matcher
 from onetake.training.task import Batch
 from onetake.workflows.stages.generator import GeneratorTask
+from onetake.workflows.stages.guide import distillation_of
 
 logger = logging.getLogger(__name__)
 
@@ -79,13 +80,20 @@ class FinishingTask(GeneratorTask):
         "finishing.train.batch_size, or with finishing.time_share=0."
     )
 
-    def __init__(self, run: Run, products: Products, pretrained: nn.Module | None, steps: int | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        products: Products,
+        distillation: Distillation,
+        pretrained: nn.Module | None,
+        steps: int | None,
+    ) -> None:
         super().__init__(run, products, run.config.finishing.train)
         assert products.pipe is not None and products.tokenizer is not None
         self.start, self.frames, self.publishes = products.pipe.generator, run.frames, True
         self.sampling_steps, self.jump_period, share = None, 1, run.config.finishing.distil_share
         self.matches_from = int(share * steps) / steps if steps else share  # the last update always matches
-        self.distillation = Distillation(self.spec.flow, self.start)
+        self.distillation = distillation
         self.render = products.tokenizer.requires_grad_(False).render
         self.windowed = {clip.entry.name: clip for clip in products.clips}
         flow = self.spec.flow.model_copy(update={"label_dropout": 0})
@@ -270,7 +278,7 @@ def finish(run: Run, products: Products) -> None:
     steps = config.finishing.train.steps
     if not (steps or config.minutes):
         steps = min(-(-(config.train.steps or 1) // 10), MOST_DEFAULT_STEPS)
-    task = FinishingTask(run, products, pretrained, steps)
+    task = FinishingTask(run, products, distillation_of(run, products), pretrained, steps)
     learner = Learner(InOneCall(pipe.generator), config.finishing.train, run.devices, sharded=False)
     finished = Loop(task, learner, run.budget(steps), run).train().to(run.devices.device)
     products.pipe = VideoPipeline(finished.generator, pipe.tokenizer, pipe.spec, pipe.segmenter)

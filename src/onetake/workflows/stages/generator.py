@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from onetake.conditioning.text_reading import MEASURES
-from onetake.config.schema import TrainSettings
+from onetake.config.schema import ModelSettings, TrainSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.randomness import rng_at
@@ -26,7 +26,7 @@ from onetake.media.overlay import overlay
 from onetake.models.compiling import Compiled
 from onetake.models.generators import Backbone, build_generator
 from onetake.models.segmenter import Segmenter
-from onetake.pipeline import VideoPipeline
+from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.clips import seen_by_initial
 from onetake.run.opening import Run
 from onetake.run.seen import Seen, SeenClip
@@ -62,7 +62,7 @@ class GeneratorTask:
         self.config, self.spec, self.tokenizer = config, spec, products.tokenizer
         # Without the watch only the held-out error could choose, which is lowest before clips look best.
         self.settings = settings if products.watch else settings.model_copy(update={"keep": "last"})
-        self.examples = Examples(spec, run.latents, config.data.sample_posterior)
+        self.examples = Examples(spec, run.latents, config.data.sample_posterior, config.data.fade_views)
         self.devices, self.destination = run.devices, run.folder / "model"
         self.segmenter = products.segmenter
         self.flow, self.watch = build_flow(spec.flow), products.watch
@@ -152,6 +152,20 @@ class GeneratorTask:
         return trained
 
 
+def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
+    network = build_generator(settings, spec.flow, spec.input_shape)
+    if spec.mask_channels:
+        network.add_mask_input(spec.mask_channels)
+    spec.builder.check_taken_by(network)
+    columns = list(spec.builder.label_columns)
+    for chosen in (spec.clusters, spec.phases):
+        if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
+            network.condition.randomise(columns.index(chosen.COLUMN))
+    if spec.text and network.LABELS:  # from zero, a short run would hardly begin to follow them
+        network.condition.randomise(columns.index(spec.text.COLUMN), MEASURES)
+    return network
+
+
 def fit_generator(run: Run, products: Products) -> None:
     config = run.config
     products.watch = _watch(run, products, run.devices.on_first(lambda: _note_seen(run, products)))
@@ -159,15 +173,7 @@ def fit_generator(run: Run, products: Products) -> None:
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        network = build_generator(config.model, config.flow, spec.input_shape)
-        if spec.mask_channels:
-            network.add_mask_input(spec.mask_channels)
-        spec.builder.check_taken_by(network)
-        for chosen in (spec.clusters, spec.phases):
-            if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
-                network.condition.randomise(columns.index(chosen.COLUMN))
-        if spec.text and network.LABELS:  # from zero, a short run would hardly begin to follow them
-            network.condition.randomise(columns.index(spec.text.COLUMN), MEASURES)
+        network = untrained_generator(config.model, spec)
         if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
             moved = transfer_weights(initial.generator, network, carried_columns(initial.spec, spec), columns)
             say(f"Generator from {config.init}. {moved}")
@@ -178,13 +184,12 @@ def fit_generator(run: Run, products: Products) -> None:
     products.pipe = VideoPipeline(
         loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter
     )
-    if (
-        config.minutes and loop.position.step < FEWEST_UPDATES
-    ):  # reading and encoding can leave almost no time
+    products.updates = loop.position.step
+    if config.minutes and products.updates < FEWEST_UPDATES:  # reading and encoding can leave almost no time
         logger.warning(
             "The budget ended at the generator's update %d, which is too early for good clips. "
             "Run the same command with more --minutes to continue.",
-            loop.position.step,
+            products.updates,
         )
 
 

@@ -1,0 +1,33 @@
+"""Guiding a network away from a weaker one that learned the same task (Karras et al. 2024).
+
+Both make the same mistakes, such as smearing a line into a haze, and the weaker one makes them more.
+So going on from the weaker's output past the stronger's takes some of the rest away.
+"""
+
+import torch
+from torch import Tensor
+
+from onetake.flows.batch import Network, per_row
+from onetake.models.generators.observed import ObservedLayout
+
+MOTION_SHARE = 0.3  # of the push, for what changes over time. With all of it, clips move too much
+
+
+def autoguided(network: Network, guide: Network, weight: float, layout: ObservedLayout) -> Network:
+    """guide + weight (network - guide), for the mean over time of (B, C, T, H, W). A weight of 1 is off.
+
+    Rows with observed frames are left alone, since a push would take them past those frames.
+    """
+
+    def call(z: Tensor, t: Tensor, h: Tensor, **conditions: Tensor) -> Tensor:
+        out = network(z, t, h, **conditions)
+        gap = out - guide(z, t, h, **conditions)
+        valid = conditions.get("valid", torch.ones_like(z[:, 0, :, 0, 0], dtype=torch.bool))
+        valid = valid[:, None, :, None, None]
+        still = gap.where(valid, 0).sum(2, keepdim=True) / valid.sum(2, keepdim=True)
+        push = (weight - 1) * torch.lerp(still, gap.to(still.dtype), MOTION_SHARE)
+        if (observed := conditions.get("observed")) is not None:
+            push = push * per_row(~layout.shown(observed).flatten(1).any(1), push)
+        return out + push
+
+    return call
