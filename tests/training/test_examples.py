@@ -24,4 +24,4 @@ def test_fading_views_leave_the_noisiest_times_to_the_clip_itself(tiny_run, tmp_
     odds = (draws.t / (1 - draws.t) / 5) ** 3 * fade
     expected = (odds + 1 / 4) / (odds + 1)
     for rows in (draws.t < 0.7, (draws.t > 0.7) & (draws.t < 0.9), draws.t > 0.9):
-        assert is_itself[rows].mean() == pytest.approx(expected[rows].mean(), abs=0.07)
+        assert is_itself[rows].mean().item() == pytest.approx(expected[rows].mean().item(), abs=0.07)
