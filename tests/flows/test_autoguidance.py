@@ -14,7 +14,7 @@ def clips(*rows):
 
 
 def pushed(strong, weak, weight, **conditions):
-    network = autoguided(lambda *_, **__: strong, lambda *_, **__: weak, weight, LAYOUT)
+    network = autoguided(lambda *_, **__: strong, lambda *_, **__: weak, weight, LAYOUT.shown)
     return network(strong, torch.ones(len(strong)), torch.zeros(len(strong)), **conditions)
 
 
@@ -46,7 +46,7 @@ def test_the_path_ends_where_two_gaussians_say(weight):
     def of_spread(spread):
         return lambda z, t, h: gaussian(z.flatten(1), t, h, 0, spread).view_as(z)
 
-    flow = Distillation(SETTINGS, autoguided(of_spread(1.5), of_spread(2), weight, LAYOUT))
+    flow = Distillation(SETTINGS, autoguided(of_spread(1.5), of_spread(2), weight, LAYOUT.shown))
     noise, whole = clips([1.0]), torch.ones(1)
     end = noise - flow.mean_velocity(noise, whole, whole, {})
     assert end.item() == pytest.approx(1.5**weight / 2 ** (weight - 1), rel=0.03)

@@ -4,19 +4,21 @@ Both make the same mistakes, such as smearing a line into a haze, and the weaker
 So going on from the weaker's output past the stronger's takes some of the rest away.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from onetake.flows.batch import Network, per_row
-from onetake.models.generators.observed import ObservedLayout
 
 MOTION_SHARE = 0.3  # of the push, for what changes over time. With all of it, clips move too much
 
 
-def autoguided(network: Network, guide: Network, weight: float, layout: ObservedLayout) -> Network:
+def autoguided(network: Network, guide: Network, weight: float, shown: Callable[[Tensor], Tensor]) -> Network:
     """guide + weight (network - guide), for the mean over time of (B, C, T, H, W). A weight of 1 is off.
 
     Rows with observed frames are left alone, since a push would take them past those frames.
+    `shown` gives each row's flags from its `observed` condition.
     """
 
     def call(z: Tensor, t: Tensor, h: Tensor, **conditions: Tensor) -> Tensor:
@@ -27,7 +29,7 @@ def autoguided(network: Network, guide: Network, weight: float, layout: Observed
         still = gap.where(valid, 0).sum(2, keepdim=True) / valid.sum(2, keepdim=True)
         push = (weight - 1) * torch.lerp(still, gap.to(still.dtype), MOTION_SHARE)
         if (observed := conditions.get("observed")) is not None:
-            push = push * per_row(~layout.shown(observed).flatten(1).any(1), push)
+            push = push * per_row(~shown(observed).flatten(1).any(1), push)
         return out + push
 
     return call

@@ -34,7 +34,7 @@ def distillation_of(run: Run, products: Products) -> Distillation:
     if settings.autoguidance == 1 or not settings.distil_share:
         return Distillation(spec.flow, generator)
     guide = _fit_guide(run, products)
-    return Distillation(spec.flow, autoguided(generator, guide, settings.autoguidance, spec.layout))
+    return Distillation(spec.flow, autoguided(generator, guide, settings.autoguidance, spec.layout.shown))
 
 
 def _fit_guide(run: Run, products: Products) -> nn.Module:
