@@ -48,6 +48,25 @@ def test_jumps_learn_from_the_teacher_and_the_other_rows_from_the_data():
     torch.testing.assert_close(loss.error, targets.square().mean(1), atol=0, rtol=0.02)
 
 
+def test_whole_jumps_go_from_different_noises_to_each_rows_own_clip():
+    x, noise, labels = torch.randn(3, 2, 7, generator=torch.Generator().manual_seed(0))
+    mask, starts = torch.arange(7) < torch.tensor([[7], [4]]), []
+
+    def standing_still(z, t, h, labels):
+        assert t.tolist() == h.tolist() == [1] * 6
+        starts.extend(z)
+        return 0 * z
+
+    batch = FlowBatch(x, {"labels": labels}, loss_mask=mask)
+    losses = Distillation(SETTINGS, gaussian).whole_jumps(standing_still, batch, noise, 3)
+    assert len(torch.stack(starts).unique(dim=0)) == 6
+    for row in range(2):
+        own = torch.stack(starts[row::2])
+        torch.testing.assert_close(own.sort().values, noise[row].sort().values.expand(3, -1))
+        ways = own - (labels[row] + SPREAD * own)
+        torch.testing.assert_close(losses[row], ways[:, mask[row]].square().mean(1).sum(), atol=0, rtol=0.03)
+
+
 def test_most_jumps_are_the_single_step_and_none_goes_past_the_data():
     uniforms = torch.rand(20_000, Distillation.UNIFORMS, generator=torch.Generator().manual_seed(0))
     given = Distillation(SETTINGS, gaussian).draw(torch.zeros(len(uniforms), 1), uniforms)

@@ -88,9 +88,9 @@ def test_larger_clips_are_finished_in_smaller_batches(tmp_path_factory, tmp_path
     ("size", "given", "expected"),
     [
         (64, {}, (0.25, 2, 1.5, 0.8)),
-        (128, {}, (0.5, 1, 6, 0)),
+        (128, {}, (0.75, 1, 40, 0)),
         (128, {"finishing.distil_share": 0}, (0, 2, 1.5, 0.8)),
-        (128, {"finishing.anchor_weight": 2, "flow.time_mean": 1}, (0.5, 1, 2, 1)),
+        (128, {"finishing.anchor_weight": 2, "flow.time_mean": 1}, (0.75, 1, 2, 1)),
     ],
     ids=str,
 )

@@ -73,6 +73,7 @@ def test_ranks_distil_as_one_process_does(clips, tmp_path):
         log_every=1,
         finishing__distil_share=0.5,
         finishing__autoguidance=2,
+        finishing__whole_jumps=2,
         finishing__train__steps=2,
     )
     for ranks in (1, 2):

@@ -121,6 +121,16 @@ def test_a_weaker_guide_changes_what_is_distilled_and_stays_out_of_the_model(cli
     assert first.keys() == second.keys()
 
 
+def test_whole_jumps_add_to_what_distilling_learns_from(clips, tmp_path):
+    settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "log_every": 1}
+    runs = [train(clips, tmp_path / str(n), finishing__whole_jumps=n, **settings) for n in (0, 2)]
+    usual, objective = (
+        [logged(run, name, "finishing")[1] for run in runs] for name in ("distilled", "objective")
+    )
+    assert usual[0] == usual[1]
+    assert objective[0] < objective[1]
+
+
 def test_an_anchor_over_larger_squares_sees_less_of_the_same_change(clips, tmp_path):
     def first_anchor(cells):
         settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "log_every": 1}

@@ -306,6 +306,8 @@ class FinishingSettings(Settings):
     """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
     distil_share: float = Field(default=0.0, ge=0, lt=1)
     """Its first part, in which one step learns to give what the generator gives in several. 0 is off."""
+    whole_jumps: int = Field(default=0, ge=0, le=4)
+    """For each row of a distilling update, so many more that go from noise alone to a clip in one step."""
     autoguidance: float = Field(default=1.0, ge=1, le=10)
     """In distilling, how far clips are pushed away from a weaker generator's, which clears them. 1 is off."""
     anchor_weight: NonNegativeFloat = 1.5

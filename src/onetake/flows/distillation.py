@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import FlowSettings
-from onetake.flows.batch import Conditions, Draws, Network, per_row, take_rows
+from onetake.flows.batch import Conditions, Draws, FlowBatch, Network, per_row, take_rows
 from onetake.flows.objectives import MIN_TIME, MeanFlow, Passes
 
 MIDPOINT_STEPS = 4
@@ -37,6 +37,22 @@ class Distillation(MeanFlow):
             v = self.velocity(self.teacher, halfway, t - step / 2, zero, conditions)
             z, t, total = z - per_row(step, z) * v, t - step, total + share * v
         return total
+
+    def whole_jumps(self, network: Network, batch: FlowBatch, noise: Tensor, count: int) -> Tensor:
+        """(B,): each row's summed loss on `count` jumps from noise to data, which is what sampling takes.
+
+        Of the usual draws only half are such jumps, and the single step's detail grows with their number.
+        Each jump has the row's noise moved on by one more channel and column, which is as good as new.
+        """
+        rows = torch.arange(len(noise), device=noise.device).repeat(count)
+        noises = torch.cat([noise.roll((shift, shift), (1, -1)) for shift in range(count)])
+        mask = None if batch.loss_mask is None else batch.loss_mask[rows]
+        repeated = FlowBatch(
+            batch.x[rows], take_rows(batch.conditions, rows), take_rows(batch.unlabelled, rows), mask
+        )
+        ones = noise.new_ones(len(rows))
+        draws = Draws(noises, ones, ones, ones == 0, None, torch.arange(len(rows), device=noise.device))
+        return self.loss(network, repeated, draws).total.view(count, -1).sum(0)
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         start, length = (uniforms[:, :2] / PARTIAL_SHARE).clamp(MIN_TIME, 1).unbind(1)

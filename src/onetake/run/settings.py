@@ -39,10 +39,11 @@ FOR_BLOCKS_OF_16 = {
 }
 # Such clips are dear to decode, and matching breaks up the lines that distilling gives unless it is held.
 FOR_DISTILLING_BLOCKS_OF_16 = {
-    "finishing.distil_share": 0.5,
+    "finishing.distil_share": 0.75,
+    "finishing.whole_jumps": 2,
     "finishing.anchor_cells": 1,
-    "finishing.anchor_weight": 6.0,
-    "finishing.autoguidance": 1.6,
+    "finishing.anchor_weight": 40.0,
+    "finishing.autoguidance": 1.8,
     "flow.motion_weight": -0.7,  # the lines lie in what stays, which is a small part of a long clip's numbers
     "flow.time_mean": 0.0,  # they are decided late
     "flow.time_std": 1.45,

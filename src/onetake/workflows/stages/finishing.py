@@ -126,7 +126,11 @@ class FinishingTask(GeneratorTask):
 
     def _distilling_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
         loss = self._flow_loss(self.distillation, generator, batch)
-        return {"objective": loss.total, "distilled": loss.error}
+        objective = loss.total
+        if count := self.config.finishing.whole_jumps:
+            data, draws = self.one_step.on_device(_one_step_rows(batch), self.flow, self.devices.device)
+            objective = objective + self.distillation.whole_jumps(generator, data, draws.noise, count)
+        return {"objective": objective, "distilled": loss.error}
 
     def _flow_loss(self, flow: LinearFlow, generator: Backbone, batch: Batch) -> FlowLoss:
         trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
@@ -134,7 +138,7 @@ class FinishingTask(GeneratorTask):
 
     def _matching_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
         settings, device = self.config.finishing, self.devices.device
-        own = {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
+        own = _one_step_rows(batch)
         data, draws = self.one_step.on_device(own, self.flow, device)
         latents = jump(self.flow.field(generator, data.conditions), draws.noise, 1, 1)
         unfinished = replace(data, x=self._unfinished(draws.noise, data.conditions))
@@ -246,6 +250,10 @@ class FinishingTask(GeneratorTask):
 
 def _load(examples: Examples, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
     return examples.load(rows) | {"lengths": torch.tensor([clip.frames for clip, _ in rows])}
+
+
+def _one_step_rows(batch: Batch) -> Batch:
+    return {name.removeprefix(ONE_STEP): each for name, each in batch.items() if name.startswith(ONE_STEP)}
 
 
 def _unrelated(noise: Tensor) -> Tensor:
