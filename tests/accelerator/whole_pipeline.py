@@ -33,7 +33,7 @@ assert pick_device("auto").type == "cpu"
 
 with stand_in.Constructors(), stand_in.Factories():
     finishing = {"finishing.network": str(network), "finishing.distil_share": 0.5}
-    finishing |= {"finishing.autoguidance": 2, "finishing.whole_jumps": 2}
+    finishing |= {"finishing.autoguidance": 2, "finishing.whole_jumps": 2, "finishing.shift_weight": 4}
     onetake.train(clips, run, steps=2, set=quiet | finishing | {"finishing.train.steps": 2}, **options)
     onetake.train(clips, run, steps=3)
     pipe = onetake.load(run)

@@ -86,11 +86,33 @@ def test_a_red_spot_that_is_as_bright_as_its_ground_is_seen_in_colour_alone():
         assert torch.dist(*grey(clips)) == 0 and torch.dist(*colour(clips)) > 1
 
 
+def shifts_of(video, lengths=None):
+    """(B, scales and spans, axes, the log share and the direction)."""
+    lengths = torch.tensor(lengths or [video.shape[1]] * len(video))
+    return views.shifts(views.Clips(video[:, None], lengths, video[:, None, 0])).view(len(video), -1, 2, 2)
+
+
+def test_a_shift_explains_all_of_a_sliding_wave_and_little_of_one_that_fades():
+    x, t = torch.arange(64.0).expand(64, 64), torch.arange(17.0)[:, None, None]
+    right, left = ((0.3 * x - speed * t).sin() / 2 for speed in (0.05, -0.05))
+    found = shifts_of(torch.stack([right, left, right.mT, (0.3 * x).sin() * (0.5 - t / 50)]))
+    shares, directions = found[..., 0].exp(), found[..., 1] / views.DIRECTION_WEIGHT
+    for row, axis, sign in ((0, 1, -1), (1, 1, 1), (2, 0, -1)):
+        assert shares[row, :, axis].min() > 0.95 and shares[row, :, 1 - axis].max() < 0.01
+        assert (sign * directions[row, :, axis]).min() > 0.95
+    assert shares[3].max() < 0.05 and directions[3].abs().max() < 0.1
+
+
+def test_shifts_do_not_see_padding():
+    video = torch.rand(1, 17, 24, 40, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(shifts_of(video, [10]), shifts_of(video[:, :10]))
+
+
 @pytest.mark.parametrize("shape", [(1, 8, 8), (2, 8, 24), (9, 16, 8)])
 def test_every_view_of_the_smallest_colour_clips_is_finite(shape):
     video = torch.rand(2, 3, *shape)
     clips = views.Clips(video, torch.tensor([shape[0]] * 2), video[:, :, 0])
-    for name, view in views.weight_free_views(3, video.device).items():
+    for name, view in (views.weight_free_views(3, video.device) | {"shifts": views.shifts}).items():
         assert (shape[0] == 1 and name in views.OF_TIME) or view(clips).isfinite().all(), name
 
 

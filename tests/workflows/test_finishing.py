@@ -131,6 +131,17 @@ def test_whole_jumps_add_to_what_distilling_learns_from(clips, tmp_path):
     assert objective[0] < objective[1]
 
 
+def test_the_view_of_shifts_counts_in_proportion_to_its_weight(clips, tmp_path):
+    def first_objective(weight):
+        run = train(clips, tmp_path / str(weight), finishing__shift_weight=weight, **settings)
+        return logged(run, "objective", "finishing")[1]
+
+    settings = {"finishing__train__steps": 1, "log_every": 1}
+    off, once, thrice = map(first_objective, (0, 1, 3))
+    assert abs(once - off) > 0.01
+    assert thrice - off == pytest.approx(3 * (once - off), rel=0.01)
+
+
 def test_an_anchor_over_larger_squares_sees_less_of_the_same_change(clips, tmp_path):
     def first_anchor(cells):
         settings = {"finishing__distil_share": 0.5, "finishing__train__steps": 2, "log_every": 1}

@@ -314,6 +314,8 @@ class FinishingSettings(Settings):
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
     anchor_cells: int = Field(default=2, ge=1, le=MOST)
     """That layout is the clip's mean over time, and over squares of this many latent cells a side."""
+    shift_weight: NonNegativeFloat = 0.0
+    """Weight of one more view, by which things move as in real clips, and do not just fade. 0 is off."""
     label_weight: NonNegativeFloat = 4.0
     """Weight of the error with which labels are read from generated clips, if real clips show them."""
     straying_weight: NonNegativeFloat = 0.0

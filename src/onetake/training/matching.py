@@ -23,10 +23,15 @@ class Matcher:
 
     @torch.no_grad()
     def __init__(
-        self, views: Mapping[str, View], real: Iterable[Clips], labels: Tensor, categories: Sequence[int]
+        self,
+        views: Mapping[str, View],
+        real: Iterable[Clips],
+        labels: Tensor,
+        categories: Sequence[int],
+        weights: Mapping[str, float],
     ) -> None:
-        """`real` comes in batches."""
-        self.views = views
+        """`real` comes in batches. A view that `weights` does not name counts once."""
+        self.views, self.weights = views, weights
         batches = [self._describe(clips) for clips in real]
         features = {name: torch.cat([each[name] for each in batches]) for name in views}
         with torch.autocast(labels.device.type, enabled=False):
@@ -40,7 +45,7 @@ class Matcher:
             for name, reference in self.references.items():
                 made = features[name]
                 row_losses, distance = reference.row_losses(made, places, gather(made)[0], all_labels)
-                objective = objective + row_losses
+                objective = objective + self.weights.get(name, 1) * row_losses
                 distances.append(distance)
         return objective, torch.stack(distances).mean()
 

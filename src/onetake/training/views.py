@@ -18,6 +18,9 @@ from onetake.models.vision import imagenet_pixels, load_vision_transformer
 CELLS = 3  # statistics are local, on a grid of this side
 FLOOR = 0.01  # under each logarithm: about one grey level
 LAGS = (1, 3, 8)
+SHIFT_SIDES, SHIFT_CELLS, SHIFT_WINDOW = (64, 32), 16, 5  # a window spans 5 of the 16 cells on a side
+DIRECTION_WEIGHT = 6  # so that it varies as much among clips as the log shares do
+FAINT = FLOOR**2 / 10  # a squared change or slope that cannot be seen
 LINE_LENGTH = 5  # pixels
 FILTER_WIDTHS = (16, 64, 128)
 PRETRAINED_LAYERS, PATCHES = 6, 8  # more layers, or more patches on a side, cost too many updates
@@ -38,7 +41,7 @@ class Clips(NamedTuple):
 View = Callable[[Clips], Tensor]  # to (B, features)
 
 
-OF_TIME = ("motion", "rhythm", "colour_motion")  # the views that stills lack
+OF_TIME = ("motion", "rhythm", "shifts", "colour_motion")  # the views that stills lack
 
 
 def weight_free_views(channels: int, device: torch.device) -> dict[str, View]:
@@ -75,6 +78,41 @@ def motion(clips: Clips) -> Tensor:
         energy = weights @ (differences @ level.flatten(2)).abs()
         parts.append(_log_cells(energy.unflatten(2, level.shape[2:])))
     return torch.cat(parts, dim=1)
+
+
+def shifts(clips: Clips) -> Tensor:
+    """Tells things that move from things that fade, at two scales and over two spans of time."""
+    grey, parts = clips.video.mean(1), []
+    frames = grey.shape[1]
+    for side in SHIFT_SIDES:
+        level = cell_means(grey, side)
+        for lag in (min(each, frames - 1) for each in LAGS[1:]):
+            first, second = level[:, : frames - lag : 3], level[:, lag::3]
+            usable = torch.arange(lag, frames, 3, device=grey.device) < clips.lengths[:, None]
+            weights = usable / usable.sum(1, keepdim=True).clamp(min=1)
+            slopes = torch.gradient((first + second) / 2, dim=(2, 3))
+            parts += [_explained(second - first, slope, weights) for slope in slopes]
+    return torch.cat(parts, dim=1)
+
+
+def _explained(change: Tensor, slope: Tensor, weights: Tensor) -> Tensor:
+    """The log share of a change (B, T, H, W) that local shifts on one axis explain, and their direction.
+
+    A small shift changes a window by a multiple of its slope. The best multiple explains
+    mean(slope change)² / mean(slope²) of the squared change (Lucas and Kanade 1981).
+    """
+
+    def mean(values: Tensor) -> Tensor:
+        return (values.mean((2, 3)) * weights).sum(1)
+
+    both, steepness, total = (
+        F.avg_pool2d(cell_means(each, SHIFT_CELLS), SHIFT_WINDOW, stride=1)
+        for each in (slope * change, slope**2, change**2)
+    )
+    along, total = both * (steepness + FAINT).rsqrt(), mean(total) + FAINT
+    share = (mean(along**2) + FAINT / 10) / total  # chance explains about a tenth
+    direction = mean(along) * total.rsqrt()  # without it, all clips would learn to drift the same way
+    return torch.stack([share.log(), DIRECTION_WEIGHT * direction], dim=1)
 
 
 def picture(clips: Clips) -> Tensor:

@@ -100,6 +100,8 @@ class FinishingTask(GeneratorTask):
         plain = self.spec.without_observed().model_copy(update={"flow": flow})
         self.from_noise = Examples(plain, run.latents, sample_posterior=False)
         self.views = views.weight_free_views(run.config.data.channels, run.devices.device)
+        if run.config.finishing.shift_weight:
+            self.views["shifts"] = views.shifts
         if pretrained:
             self.views["pretrained"] = pretrained.to(run.devices.device)
         if self.segmenter:
@@ -219,6 +221,7 @@ class FinishingTask(GeneratorTask):
             map(real, self._in_batches(clips)),
             torch.tensor([schema.encode(clip.labels) for clip in clips], device=device).float(),
             schema.category_counts,
+            {"shifts": self.config.finishing.shift_weight},
         )
 
     @torch.no_grad()
