@@ -43,6 +43,7 @@ FOR_DISTILLING_BLOCKS_OF_16 = {
     "finishing.whole_jumps": 2,
     "finishing.anchor_cells": 1,
     "finishing.anchor_weight": 40.0,
+    "finishing.label_weight": 16.0,  # or that anchor would outweigh the labels
     "finishing.autoguidance": 1.8,
     "finishing.shift_weight": 4.0,  # the generator learns to fade lines in and out, and not to slide them
     "flow.motion_weight": -0.7,  # the lines lie in what stays, which is a small part of a long clip's numbers
