@@ -5,6 +5,9 @@ import pytest
 import torch
 
 import onetake
+from onetake.system.storage import read_lines
+from onetake.training.replay import Replayer
+from onetake.training.task import Replayable
 
 pytestmark = pytest.mark.gpu
 
@@ -29,3 +32,53 @@ def test_cuda_graphs_give_the_plain_clips_call_after_call(tiny_run, caplog):
     for seed in range(4):
         assert levels_apart(compiled(2, seed=seed, steps=2), plain(2, seed=seed, steps=2)) < 2
     assert "torch.compile" not in caplog.text
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Counts the launches of CUDA graphs."""
+    launched, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: (launched.append(1), replay(graph)))
+    return launched
+
+
+def losses_of(run, stage):
+    return [
+        row["objective"]
+        for row in read_lines(run / "metrics.jsonl")
+        if row["stage"] == stage and "objective" in row
+    ]
+
+
+@pytest.mark.parametrize("backbone", ["convnet", "transformer"])
+def test_replayed_passes_train_as_plain_ones_do(clips, tmp_path, backbone, replays, caplog):
+    settings = {
+        "model.type": backbone,
+        "precision": "fp32",
+        "train.batch_size": 8,
+        "tokenizer.type": "streaked",
+    }
+    settings |= {"finishing.train.steps": 40, "finishing.distil_share": 0.5, "finishing.autoguidance": 1.5}
+    settings |= {"finishing.whole_jumps": 1, "finishing.shift_weight": 1, "finishing.train.lr": 1e-4}
+    options = {"condition": ["ef"], "preset": "tiny", "device": "cuda", "steps": 40}
+    plain = onetake.train(clips, tmp_path / "plain", set=settings | {"cuda_graphs": False}, **options)
+    assert not replays
+    replayed = onetake.train(clips, tmp_path / "replayed", set=settings, **options)
+    assert len(replays) > 50 and "CUDA graph" not in caplog.text
+    for stage in ("tokenizer", "generator", "finishing"):
+        assert losses_of(replayed, stage) == pytest.approx(losses_of(plain, stage), rel=0.02, abs=0.02)
+    assert levels_apart(onetake.load(replayed)(count=3), onetake.load(plain)(count=3)) < 2
+
+
+def test_a_pass_that_cannot_be_recorded_still_gives_its_gradient(caplog):
+    weight = torch.ones(3, device="cuda", requires_grad=True)
+    replayer = Replayer([weight], weight.device)
+
+    def reads_the_device(batch):
+        return {"objective": (weight * batch["x"].sum().item()).sum()}
+
+    for value in range(5):
+        replayer(reads_the_device, Replayable({"x": torch.full((2,), float(value))}, {}, None))
+        assert weight.grad.tolist() == [2 * value] * 3
+    assert caplog.text.count("CUDA graph failed") == 1
+    assert torch.randn(2, device="cuda").isfinite().all()

@@ -82,8 +82,8 @@ def test_the_generator_leaves_the_jumps_to_finishing_only_if_that_distils(
 def test_rare_jumps_share_every_fifth_update_and_keep_their_share(clips, tmp_path, monkeypatch):
     jumps, draw = [], MeanFlow.draw
 
-    def counted(flow, noise, uniforms):
-        draws = draw(flow, noise, uniforms)
+    def counted(flow, noise, *given):
+        draws = draw(flow, noise, *given)
         jumps.append(len(draws.jumping) / len(noise))
         return draws
 

@@ -363,10 +363,12 @@ class RunConfig(Settings):
     """`auto` becomes bf16 where the hardware has it natively."""
     compile: bool = False
     """Run the generator's gradient pass through `torch.compile`, checked against the plain one."""
+    cuda_graphs: bool = True
+    """On one NVIDIA GPU, record each kind of training pass and [replay it](machines.md#speed-on-a-gpu)."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """How several devices share the generator: a copy each, or a shard each."""
     workers: int | None = Field(default=None, ge=0, le=MOST_THREADS)
-    """Threads that prepare batches ahead. By default 4 beside an accelerator, and none on the CPU."""
+    """Threads or processes that prepare batches ahead. By default up to 8 beside a GPU, and else none."""
     cache: str | None = None
     """A cache folder to share between runs, instead of the run's own."""
     checkpoint_every: PositiveInt | None = None

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import DataSettings
-from onetake.data.cache import Cache
+from onetake.data.cache import Cache, prefetch
 from onetake.data.frame_cache import FrameCache
 from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
-from onetake.data.side_by_side import map_clips
+from onetake.data.side_by_side import MOST_CORES, map_clips
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.base import PIXELS_PER_PASS, Tokenizer
@@ -101,7 +101,10 @@ class LatentCache(Cache):
 
         if missing:
             largest = max(clip.frames * math.prod(clip.size) for clip, _ in missing.values())
-            encoded = map_clips(encode, missing, tokenizer.device, largest, tokenizer)
+            if tokenizer.device.type == "cuda" and tokenizer.THREAD_SAFE:  # most of the work is on the host
+                encoded = prefetch(encode, missing, MOST_CORES)
+            else:
+                encoded = map_clips(encode, missing, tokenizer.device, largest, tokenizer)
             with bar("Encoding") as advance:
                 for done, _ in enumerate(encoded, start=1):
                     advance(done, len(missing))

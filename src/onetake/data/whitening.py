@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import Settings
+from onetake.system.transfers import constant
 
 WEAKEST = 1e-5  # of the strongest variance: a direction that holds nothing is not blown up
 
@@ -54,6 +55,6 @@ def _each_part(matrices: tuple[Matrix, Matrix], latents: Tensor) -> Tensor:
     with torch.autocast(latents.device.type, enabled=False):
         still, change = (
             (matrix @ part.flatten(-3)).unflatten(-1, part.shape[-3:])
-            for matrix, part in zip(latents.new_tensor(matrices), _parts(latents), strict=True)
+            for matrix, part in zip(constant(matrices, latents), _parts(latents), strict=True)
         )
     return still + change

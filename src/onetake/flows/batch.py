@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from onetake.system.transfers import send
+
 Network = Callable[..., Tensor]
 """network(z, t, h, **conditions), of z's shape. t and h are (B,), and each condition has a row per clip."""
 
@@ -29,7 +31,7 @@ class Draws:
     h: Tensor
     dropped: Tensor  # true for rows trained without labels
     guidance: Tensor | None
-    jumping: Tensor  # indices of the rows with h > 0
+    jumping: Tensor  # indices of the rows with h > 0. It may also hold the last few of the others
 
     @classmethod
     def of(
@@ -39,12 +41,13 @@ class Draws:
         h: Tensor,
         dropped: Tensor | None = None,
         guidance: Tensor | None = None,
+        jumping: Tensor | None = None,
     ) -> "Draws":
         dropped = torch.zeros_like(t, dtype=torch.bool) if dropped is None else dropped
-        return cls(noise, t, h, dropped, guidance, h.nonzero()[:, 0])
+        return cls(noise, t, h, dropped, guidance, h.nonzero()[:, 0] if jumping is None else jumping)
 
     def to(self, device: torch.device) -> "Draws":
-        return replace(self, **{k: v.to(device) for k, v in vars(self).items() if v is not None})
+        return replace(self, **{k: send(v, device) for k, v in vars(self).items() if v is not None})
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

@@ -74,5 +74,5 @@ class Distillation(MeanFlow):
         target, _ = self._guide(self.teacher, z, v, draws, conditions, unlabelled)
         if len(rows):
             mean = self.mean_velocity(z[rows], t[rows], h[rows], take_rows(conditions, rows))
-            target = target.index_copy(0, rows, mean)
+            target = target.index_copy(0, rows, mean.where(per_row(h[rows], mean) > 0, target[rows]))
         return self.velocity(passes.trained, z, t, h, conditions), target

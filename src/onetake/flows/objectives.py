@@ -17,6 +17,7 @@ from onetake.flows.batch import Conditions, Draws, FlowBatch, Network, drop_labe
 from onetake.flows.samplers import Velocity, classifier_free
 
 MIN_TIME = 0.05  # u = (z - x) / t has no limit at t = 0
+JUMPS_STEP = 4
 DETAIL_SPREAD = 0.6  # of standardised latents' weaker directions, which are decided last
 
 
@@ -70,12 +71,18 @@ class LinearFlow:
         plain = self.field(network, {**conditions, **unlabelled})
         return classifier_free(self.field(network, conditions), plain, weight)
 
-    def draw(self, noise: Tensor, uniforms: Tensor) -> Draws:
+    def draw(self, noise: Tensor, uniforms: Tensor, jumping: Tensor | None = None) -> Draws:
         """Turn unit noise and (B, UNIFORMS) uniform numbers into a step's draws, row by row."""
         t, h = self._draw_interval(uniforms[:, :3])
         dropped = uniforms[:, 3] < self.settings.label_dropout
         guidance = self._draw_guidance(uniforms[:, 4], dropped)
-        return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance)
+        return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance, jumping)
+
+    def jumping_rows(self, uniforms: Tensor) -> Tensor:
+        """For `draw`, which then needs no host. Their count is rounded up, so that few counts occur."""
+        jumps = self._draw_interval(uniforms[:, :3])[1] != 0
+        count = min(-(-int(jumps.sum()) // JUMPS_STEP) * JUMPS_STEP, len(jumps))
+        return jumps.argsort(stable=True)[len(jumps) - count :]
 
     def times(self, uniforms: Tensor) -> Tensor:
         """The t that `draw` makes of these."""

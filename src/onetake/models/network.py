@@ -18,6 +18,8 @@ class Network(ModelMixin, ConfigMixin):
     """They embed the labels, and go on learning beside LoRA, since a label may be new."""
     THREAD_SAFE: ClassVar[bool] = False
     """A call keeps nothing on the network, so two may run at once."""
+    REPLAYABLE: ClassVar[bool] = False
+    """A call draws no random number and exchanges nothing with the host, so a CUDA graph can hold it."""
 
 
 def lies_in(name: str, parts: tuple[str, ...]) -> bool:

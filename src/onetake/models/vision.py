@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, float32
 
 from onetake.errors import ModelError
+from onetake.system.transfers import constant
 
 IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 NEVER_TRAINED_AGAINST = ("resnet", "vjepa2")  # `load_vision_transformer` refuses these model types
@@ -14,7 +15,7 @@ NEVER_TRAINED_AGAINST = ("resnet", "vjepa2")  # `load_vision_transformer` refuse
 
 def imagenet_pixels(images: Tensor) -> Tensor:
     """(N, 1 or 3, H, W) in [0, 1] to the three standardised channels that these networks take."""
-    mean, std = images.new_tensor(IMAGENET_MEAN_AND_STD)[..., None, None]
+    mean, std = constant(IMAGENET_MEAN_AND_STD, images)[..., None, None]
     return (images - mean) / std
 
 

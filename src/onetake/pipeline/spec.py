@@ -22,6 +22,7 @@ from onetake.flows.objectives import FLOWS
 from onetake.models.generators import InputShape
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.tokenizers.base import LatentGrid
+from onetake.system.transfers import constant
 
 
 class ModelSpec(Settings):
@@ -140,4 +141,4 @@ class ModelSpec(Settings):
 
 
 def _per_channel(values: list[float], like: Tensor) -> Tensor:
-    return like.new_tensor(values)[:, None, None, None]
+    return constant(values, like)[:, None, None, None]

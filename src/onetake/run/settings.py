@@ -59,7 +59,7 @@ TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *
 ADJUSTABLE = {
     *("minutes", "data.path", "data.labels", "data.joined_labels"),
     *("data.include", "data.exclude", "data.file_column", "data.masks"),
-    *("device", "precision", "compile", "parallel", "workers", "cache", "trackers"),
+    *("device", "precision", "compile", "cuda_graphs", "parallel", "workers", "cache", "trackers"),
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
 }
 ADJUSTABLE_IN_TRAINING = ("steps", "accumulate", "validations", "previews")
@@ -146,7 +146,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
         implied["flow.instant_share"] = 0.9
         has_scene = implied.get("data.scene", layers["data.scene"])
-        if implied.get("tokenizer.space_factor") == 16:
+        given_side = tokenizer.grid.space_factor if tokenizer and not layers["init"] else None
+        if implied.get("tokenizer.space_factor", given_side) == 16:
             implied |= FOR_DISTILLING_BLOCKS_OF_16
             if layers.data.frames > 1 and not has_scene:  # a view would move the scene
                 implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}

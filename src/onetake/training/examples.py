@@ -20,6 +20,7 @@ from onetake.training.task import Batch, to_device
 CACHED_NUMBERS = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
 FRAMING_NOISE = 5  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
 PREFIX = "condition/"  # of the conditions' values in a batch
+JUMPING = "jumping"  # a batch that is moved to the device whole must say which of its rows jump
 
 
 class Examples:
@@ -58,7 +59,7 @@ class Examples:
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
         data = FlowBatch(moved["x"], *self.builder.inputs(values), loss_mask[:, None, :, None, None])
-        return data, flow.draw(moved["noise"], batch["uniforms"]).to(device)
+        return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(JUMPING)).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
         view, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))

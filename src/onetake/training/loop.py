@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from statistics import fmean
 
@@ -16,18 +15,20 @@ from torch import Tensor, nn
 
 from onetake.config.schema import RunConfig
 from onetake.data.batches import share_of
-from onetake.data.cache import prefetch
 from onetake.errors import Interrupted, NotFiniteError, RunError
 from onetake.media import write_video
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.progress import bar, say
+from onetake.system.transfers import send
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import Checkpoints, Position, open_state, read_position
 from onetake.training.devices import Devices, local
 from onetake.training.history import History
 from onetake.training.learner import Learner
+from onetake.training.loading import load_ahead
+from onetake.training.replay import Replayer
 from onetake.training.signals import noting_signals
-from onetake.training.task import Batch, Task
+from onetake.training.task import Batch, ReplayableTask, Task
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,10 @@ class Loop:
         now = run.devices.from_first(run.clock())
         self.position = Position(began=now, seconds=now)
         self.timed_since, self.timed_rows = time.monotonic(), 0
+        self.replayer: Replayer | None = None
+        is_one_pass = run.devices.count == task.settings.accumulate == 1
+        if run.config.cuda_graphs and run.devices.device.type == "cuda" and is_one_pass:
+            self.replayer = Replayer(list(learner.weights.values()), run.devices.device)
 
     def train(self) -> nn.Module:
         """Go on from the newest checkpoint to the end of the budget. Returns the EMA network."""
@@ -75,6 +80,9 @@ class Loop:
             if not is_out_of_memory(error):
                 raise
             raise RunError(f"The {self.task.name} ran out of memory. {self.task.memory_settings}") from error
+        finally:
+            if self.replayer:
+                self.replayer.close()
         return network
 
     def _resume(self) -> None:
@@ -95,8 +103,7 @@ class Loop:
     def _take_steps(self, signalled: threading.Event) -> None:
         position, config = self.position, self.run.config
         position.percent, saved_at = 100 * self._progress(), position.seconds
-        workers = config.workers if config.workers is not None else 4 * (self.devices.device.type != "cpu")
-        batches = prefetch(self._load, count(position.step), workers)
+        batches = load_ahead(self._load, position.step, config.workers, self.devices)
         with bar(self.task.name.capitalize()) as advance, closing(batches):  # type: ignore[type-var]
             while self._progress() < 1:
                 values, stopping = self._step(next(batches), signalled.is_set())
@@ -133,8 +140,6 @@ class Loop:
             rows = share_of(total, self.devices.count * passes, part)
             # A pass without rows still has to join the gradient sync, so it takes one that weighs nothing.
             batch = self.task.load(step, rows or range(1))
-            if self.devices.device.type == "cuda":
-                batch = {name: tensor.pin_memory() for name, tensor in batch.items()}
             loaded.append((batch, 1 / total if rows else 0, total))
         return loaded
 
@@ -143,16 +148,13 @@ class Loop:
         sums: dict[str, Tensor] = {}
         for index, (batch, weight, _) in enumerate(passes, start=1):
             with devices.gradient_sync(learner.wrapped, on=index == len(passes)):
-                with devices.autocast():
-                    losses = self.task.losses(learner, batch, progress)
-                # Gradients are averaged over processes, and the rows' weights already add up to 1.
-                (losses["objective"].sum() * weight * devices.count).backward()
+                losses = self._pass(batch, weight, progress)
             for name, loss in losses.items():
-                sums[name] = sums.get(name, 0) + loss.detach().sum() * weight
+                sums[name] = sums.get(name, 0) + loss.detach()
         sums["grad_norm"] = learner.clip_gradients() / devices.count
 
         # The step's one exchange with the host, after which all processes decide alike.
-        status = torch.tensor([self.run.clock() * devices.is_first, signalled], device=devices.device)
+        status = send(torch.tensor([self.run.clock() * devices.is_first, signalled]), devices.device)
         *totals, position.seconds, stopping = devices.sum(
             torch.cat([torch.stack([*sums.values()]), status])
         ).tolist()
@@ -168,6 +170,22 @@ class Loop:
             self._note_failure("loss" if not math.isfinite(values["objective"]) else "gradient")
         learner.zero_gradients()
         return values, bool(stopping)
+
+    def _pass(self, batch: Batch, weight: float, progress: float) -> dict[str, Tensor]:
+        """Adds to the gradients, and returns each loss's weighted sum over the rows."""
+
+        def forward(batch: Batch) -> dict[str, Tensor]:
+            with self.devices.autocast():
+                losses = self.task.losses(self.learner, batch, progress)
+            return {name: loss.sum() * weight for name, loss in losses.items()}
+
+        task = self.task
+        if self.replayer and isinstance(task, ReplayableTask) and (given := task.replayable(batch, progress)):
+            return self.replayer(forward, given)
+        losses = forward(batch)
+        # Gradients are averaged over processes, and the rows' weights already add up to 1.
+        (losses["objective"] * self.devices.count).backward()
+        return losses
 
     def _note_failure(self, what: str) -> None:
         position = self.position

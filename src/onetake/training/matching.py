@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from onetake.system.transfers import constant
 from onetake.training.views import Clips, View
 
 LABEL_WIDTH = 0.5  # standard deviations within which two numbers count as alike
@@ -55,7 +56,7 @@ class Matcher:
 
 def label_similarity(a: Tensor, b: Tensor, categories: Sequence[int]) -> Tensor:
     """(A, L) and (B, L) encoded labels to (A, B), from 0 to 1. An unknown label is like any other."""
-    widths = a.new_tensor([0.1 if count else LABEL_WIDTH for count in categories])
+    widths = constant([0.1 if count else LABEL_WIDTH for count in categories], a)
     return (((a[:, None] - b) / widths).nan_to_num().square().sum(2) / -2).exp()
 
 

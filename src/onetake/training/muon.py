@@ -5,7 +5,7 @@ in bf16, which crawls on hardware without it. This one has none of those limits.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -60,17 +60,21 @@ class Muon(torch.optim.Optimizer):
                     self._update(weights[start : start + count], group["lr"], group["weight_decay"])
 
     def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
-        updates = torch.stack([gathered(self._look_ahead(weight)).flatten(1) for weight in weights])
+        ahead = self._look_ahead(weights)
+        updates = torch.stack([gathered(each).flatten(1) for each in ahead]).to(self.dtype)
         rows, columns = updates.shape[1:]
         updates = orthogonalise(updates) if rows <= columns else orthogonalise(updates.mT).mT
-        for weight, update in zip(weights, updates.to(weights[0].dtype), strict=True):
-            update = placed_like(update.reshape(weight.shape), weight)
-            weight.mul_(1 - lr * weight_decay).add_(update, alpha=-lr * 0.2 * max(rows, columns) ** 0.5)
+        pairs = zip(weights, updates.to(weights[0].dtype, memory_format=torch.contiguous_format), strict=True)
+        steps = [placed_like(update.reshape(weight.shape), weight) for weight, update in pairs]
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        torch._foreach_add_(weights, steps, alpha=-lr * 0.2 * max(rows, columns) ** 0.5)
 
-    def _look_ahead(self, weight: Tensor) -> Tensor:
-        """Update the momentum, and return Nesterov's mix of it and the gradient."""
-        assert weight.grad is not None
-        if not self.state[weight]:
-            self.state[weight]["momentum"] = torch.zeros_like(weight)
-        momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-        return weight.grad.lerp(momentum, MOMENTUM).to(self.dtype)
+    def _look_ahead(self, weights: list[Tensor]) -> Sequence[Tensor]:
+        """Update the momenta, and return Nesterov's mix of each and its gradient."""
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        return torch._foreach_lerp(gradients, momenta, MOMENTUM)

@@ -1,12 +1,14 @@
 """What the loop asks of the thing that it trains."""
 
-from typing import Protocol
+from collections.abc import Hashable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onetake.config.schema import TrainSettings
+from onetake.system.transfers import send
 from onetake.training.learner import Learner
 
 Batch = dict[str, Tensor]
@@ -39,6 +41,19 @@ class Task(Protocol):
         """Store the network where users load it from."""
 
 
+class Replayable(NamedTuple):
+    """A batch for which `losses` reads nothing back from the device, so that a CUDA graph can hold it."""
+
+    inputs: Batch  # `losses` gets these on the device
+    on_host: Batch  # and these on the host. Other values need another graph
+    choices: Hashable  # all else that decides what `losses` does
+
+
+@runtime_checkable
+class ReplayableTask(Protocol):
+    def replayable(self, batch: Batch, progress: float) -> Replayable | None:
+        """None if no pass of this task can be replayed."""
+
+
 def to_device(batch: Batch, device: torch.device) -> Batch:
-    """Only pinned memory is safe to copy without waiting."""
-    return {name: each.to(device, non_blocking=each.is_pinned()) for name, each in batch.items()}
+    return {name: send(each, device) for name, each in batch.items()}

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from onetake.data.randomness import normal, rng_at
 from onetake.models.resampling import cell_means, resize
 from onetake.models.vision import imagenet_pixels, load_vision_transformer
+from onetake.system.transfers import send
 
 CELLS = 3  # statistics are local, on a grid of this side
 FLOOR = 0.01  # under each logarithm: about one grey level
@@ -33,9 +34,10 @@ class Clips(NamedTuple):
 
     @classmethod
     def of(cls, video: Tensor, lengths: Tensor, uniforms: Tensor) -> Self:
-        """The uniform numbers choose the frames. They and the lengths are on the host."""
+        """The uniform numbers choose the frames."""
         chosen = (uniforms * lengths).long().minimum(lengths - 1)
-        return cls(video, lengths.to(video.device), video[torch.arange(len(video)), :, chosen])
+        rows = torch.arange(len(video), device=video.device)
+        return cls(video, send(lengths, video.device), video[rows, :, send(chosen, video.device)])
 
 
 View = Callable[[Clips], Tensor]  # to (B, features)

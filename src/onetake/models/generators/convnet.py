@@ -132,7 +132,7 @@ class VideoConvNet(Backbone):
     NAME = "convnet"
     HIDDEN = ("blocks", "fold", "unfold", "down", "up", "position")
     ADAPTED = ("blocks", "fold", "unfold", "down", "up")
-    TAKES_MASKS = THREAD_SAFE = True
+    TAKES_MASKS = THREAD_SAFE = REPLAYABLE = True
 
     @register_to_config
     def __init__(

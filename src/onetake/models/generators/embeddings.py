@@ -22,8 +22,9 @@ def sinusoidal_embedding(x: Tensor, frequencies: Tensor) -> Tensor:
 
 
 def log_spaced(lowest: float, highest: float, count: int, device: torch.device) -> Tensor:
-    """Made on the host, since Apple's GPUs lack `logspace`."""
-    return torch.logspace(math.log10(lowest), math.log10(highest), count).to(device)
+    """Apple's GPUs lack `logspace`. On CUDA, a copy from the host would hold up every pass."""
+    maker = device if device.type == "cuda" else "cpu"
+    return torch.logspace(math.log10(lowest), math.log10(highest), count, device=maker).to(device)
 
 
 class LabelEmbedding(nn.Module):

@@ -70,6 +70,7 @@ class VideoTransformer(Backbone):
     NAME = "transformer"
     HIDDEN = ("blocks", "patch_in", "observed_in", "position")
     ADAPTED = ("blocks",)
+    REPLAYABLE = True
 
     @register_to_config
     def __init__(

@@ -138,7 +138,7 @@ class CausalVAE(Tokenizer):
     SHAPE = ("time_factor", "space_factor", "latent_channels", "width", "depth", "fine_depth")  # its settings
     HIDDEN = ("encoder.stages", "decoder.stages")
     FITTED = ("encoder.linear", "decoder.linear")
-    THREAD_SAFE = True
+    THREAD_SAFE = REPLAYABLE = True
     cells_per_chunk = 2**10  # latent cells of one clip worked on at once
     haar: Tensor
 

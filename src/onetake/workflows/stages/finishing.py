@@ -40,14 +40,15 @@ from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
+from onetake.system.transfers import send
 from onetake.training import views
 from onetake.training.checkpoints import has_checkpoint, remove_checkpoints
-from onetake.training.examples import Examples
+from onetake.training.examples import JUMPING, PREFIX, Examples
 from onetake.training.label_reader import LabelReader
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.matching import Matcher
-from onetake.training.task import Batch
+from onetake.training.task import Batch, Replayable
 from onetake.workflows.stages.generator import GeneratorTask
 from onetake.workflows.stages.guide import distillation_of
 
@@ -59,6 +60,7 @@ LEAST_STRAYING = 0.01  # below this its loss fades
 FIRST_FRAME_SHARE, REST_SHARE = 0.25, 0.25
 MOST_DEFAULT_STEPS = 2000
 ONE_STEP = "one_step/"  # the prefix in a batch of the rows that are generated in one step
+PLACE = "place"  # of each row: its number, the global batch's size, and which kind of shape that has
 
 
 class InOneCall(Network):
@@ -107,6 +109,8 @@ class FinishingTask(GeneratorTask):
         if self.segmenter:
             self.views["classes"] = partial(views.classes, self.segmenter.requires_grad_(False))
         self.matcher, self.reader = cache(self._describe_real), cache(self._fit_reader)
+        self.kinds = sorted(set(self.shapes))
+        self.may_replay &= products.tokenizer.REPLAYABLE
         self.one_step = self.from_noise
         if self.spec.observe.share and run.devices.from_first(self._reads_labels(mode(self.shapes))):
             # A frame does not tell the phase of the motion, so one pass from it moves too little.
@@ -117,14 +121,25 @@ class FinishingTask(GeneratorTask):
     def load(self, step: int, rows: range) -> Batch:
         members, position = self.plan.batch(step), (self.config.seed, self.name, step, ONE_STEP)
         batch = _load(self.one_step, [(self.clips[members[row]], rng_at(*position, row)) for row in rows])
-        batch["place"] = torch.tensor([(row, len(members), members[0]) for row in rows])
-        return super().load(step, rows) | {ONE_STEP + name: value for name, value in batch.items()}
+        kind = self.kinds.index(self.shapes[members[0]])
+        place = {PLACE: torch.tensor([(row, len(members), kind) for row in rows])}
+        return super().load(step, rows) | place | {ONE_STEP + name: value for name, value in batch.items()}
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         generator = self._generator(learner.module)
         if progress < self.matches_from:
             return learner.wrapped(partial(self._distilling_losses, generator, batch))
         return learner.wrapped(partial(self._matching_losses, generator, batch))
+
+    def replayable(self, batch: Batch, progress: float) -> Replayable | None:
+        if not self.may_replay:
+            return None
+        distils = progress < self.matches_from
+        jumping = (self.distillation if distils else self.flow).jumping_rows(batch["uniforms"])
+        inputs = {name: each for name, each in batch.items() if name != PLACE}
+        # Of the one-step rows' draws only the noise is used.
+        inputs |= {JUMPING: jumping, ONE_STEP + JUMPING: jumping[:0]}
+        return Replayable(inputs, {PLACE: batch[PLACE]}, distils)
 
     def _distilling_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
         loss = self._flow_loss(self.distillation, generator, batch)
@@ -135,7 +150,7 @@ class FinishingTask(GeneratorTask):
         return {"objective": objective, "distilled": loss.error}
 
     def _flow_loss(self, flow: LinearFlow, generator: Backbone, batch: Batch) -> FlowLoss:
-        trained = {name: each for name, each in batch.items() if not name.startswith(ONE_STEP)}
+        trained = {name: each for name, each in batch.items() if not name.startswith((ONE_STEP, PLACE))}
         return flow.loss(generator, *self.examples.on_device(trained, flow, self.devices.device))
 
     def _matching_losses(self, generator: Backbone, batch: Batch) -> dict[str, Tensor]:
@@ -147,15 +162,15 @@ class FinishingTask(GeneratorTask):
         before, after = (_layout(each, data, settings.anchor_cells) for each in (unfinished.x, latents))
         anchor = (after - before).square().mean(1) / before.square().mean(1).clamp(min=0.1)
 
-        clips, labels, (_, total, member) = self._decode(latents, own), self._labels(data), own["place"][0]
-        shape, gather = self.shapes[member], partial(self._gather, own["place"][:, 0].to(device), int(total))
+        clips, labels, (_, total, kind) = self._decode(latents, own), self._labels(data), batch[PLACE][0]
+        shape, gather = self.kinds[kind], partial(self._gather, batch[PLACE][:, 0], int(total))
         matching, distance = self.matcher(shape).losses(clips, labels, gather)
         objective = matching + settings.anchor_weight * anchor
         if self._reads_labels(shape):
             reading = self.reader(shape).losses(views.swing(clips), self._read(data), gather)
             objective = objective + settings.label_weight * reading
             if settings.straying_weight:
-                noise, uniforms = _unrelated(draws.noise), own["uniforms"][:, 1].to(device)
+                noise, uniforms = _unrelated(draws.noise), send(own["uniforms"][:, 1], device)
                 strayed = straying(self.flow, self.start, latents, unfinished, noise, uniforms)
                 typical = gather(strayed[:, None])[0].mean() + LEAST_STRAYING
                 objective = objective + settings.straying_weight * strayed / typical
@@ -183,16 +198,19 @@ class FinishingTask(GeneratorTask):
         return torch.cat([self._labels(data), *told], dim=1)
 
     def _decode(self, latents: Tensor, batch: Batch) -> views.Clips:
-        """Row by row, since whitening depends on a clip's mean over time, which padding must not enter."""
-        counts = map(self.spec.grid.latent_frames, batch["lengths"].tolist())
-        rows = (self.spec.restore(row[:, :count]) for row, count in zip(latents, counts, strict=True))
-        restored = torch.stack([pad_in_time(row, latents.shape[2]) for row in rows])
-        video = self.render(restored, batch["noise"].to(latents.device)).clamp(-1, 1)
+        """Whitening depends on a clip's mean over time, so padding is set to that mean."""
+        if (valid := batch.get(PREFIX + VALID)) is not None:
+            valid = send(valid, latents.device)[:, None, :, None, None]
+            mean = latents.where(valid, 0).sum(2, keepdim=True) / valid.sum(2, keepdim=True)
+            latents = latents.where(valid, mean)
+        video = self.render(self.spec.restore(latents), send(batch["noise"], latents.device)).clamp(-1, 1)
         return views.Clips.of(video, batch["lengths"], batch["uniforms"][:, 0])
 
     def _gather(self, rows: Tensor, total: int, values: Tensor) -> tuple[Tensor, Tensor]:
         """See `Gather`. Each device fills its `rows` of a table, and a last column counts who did."""
-        table = values.new_zeros(total, values.shape[1] + 1)
+        if self.devices.count == 1:  # a selection by `held` would wait for the device
+            return values.detach(), torch.arange(len(values), device=values.device)
+        rows, table = send(rows, values.device), values.new_zeros(total, values.shape[1] + 1)
         table[rows] = F.pad(values.detach(), (0, 1), value=1)
         table = self.devices.sum(table)
         held = table[:, -1] > 0

@@ -25,6 +25,7 @@ from onetake.media import tile
 from onetake.media.overlay import overlay
 from onetake.models.compiling import Compiled
 from onetake.models.generators import Backbone, build_generator
+from onetake.models.generators.backbone import find_backbone
 from onetake.models.segmenter import Segmenter
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.clips import seen_by_initial
@@ -34,10 +35,10 @@ from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder
 from onetake.training.checkpoints import has_checkpoint
-from onetake.training.examples import Examples
+from onetake.training.examples import JUMPING, Examples
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
-from onetake.training.task import Batch
+from onetake.training.task import Batch, Replayable
 from onetake.training.tuning import carried_columns, transfer_weights
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,8 @@ class GeneratorTask:
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
         self.clips = [clip for clip in clips if clip.split == "train"]
+        plain = not (config.compile or config.model.recompute_activations or config.model.conditions)
+        self.may_replay = plain and find_backbone(config.model).REPLAYABLE
         self.held_out = spread_evenly([clip for clip in clips if clip.split == "val"], VALIDATION_ROWS)
         for clip in self.clips:  # a label that the run cannot take is refused now, and not hours in
             spec.labels.encode(clip.labels)
@@ -104,6 +107,11 @@ class GeneratorTask:
         joint = None if self.compiled or learner.sharded else learner.module.joint_pass(learner.wrapped)
         loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
         return {"objective": loss.total, "loss": loss.error}
+
+    def replayable(self, batch: Batch, progress: float) -> Replayable | None:
+        if not self.may_replay:
+            return None
+        return Replayable(batch | {JUMPING: self.flow.jumping_rows(batch["uniforms"])}, {}, None)
 
     @torch.no_grad()
     def validate(self, network: nn.Module) -> dict[str, float]:

@@ -34,7 +34,7 @@ from onetake.training.budget import Budget
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.perceptual import PerceptualLoss
-from onetake.training.task import Batch, to_device
+from onetake.training.task import Batch, Replayable, to_device
 from onetake.training.tuning import transfer_weights
 
 PIXELS_FOR_LINEAR_CODE = 2**23
@@ -124,6 +124,10 @@ class TokenizerTask:
             _weight(getattr(self.config, f"{name}_weight"), progress) * term for name, term in terms.items()
         ]
         return {"objective": torch.stack(weighted).sum(0), "loss": terms.pop("l1"), **terms}
+
+    def replayable(self, batch: Batch, progress: float) -> Replayable | None:
+        is_scheduled = any(isinstance(value, list) for _, value in self.config)
+        return None if self.perceptual or is_scheduled else Replayable(batch, {}, None)
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         scores = []
