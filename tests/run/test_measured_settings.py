@@ -9,6 +9,7 @@ from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
 from onetake.run.compression import choose_compression, linear_code_errors
 from onetake.run.opening import open_run
+from onetake.run.stillness import hardly_move, moving_share
 from onetake.training.budget import Clock
 from tests.workflows.test_fixed_scene import settled
 
@@ -125,3 +126,45 @@ def test_large_blocks_get_the_fading_views_that_the_budget_pays_for(tmp_path, op
     (clips := tmp_path / "clips").mkdir()
     data = settled(clips_of_rank(clips, 2, 128), tmp_path / "run", **{"size": 128} | options).data
     assert (data.views, data.fade_views) == (views, views > 0)
+
+
+def test_a_given_tokenizer_with_large_blocks_gets_the_same_recipe(tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    options = {"preset": "cpu", "size": 128, "frames": 5, "device": "cpu"}
+    onetake.train_tokenizer(clips_of_rank(clips, 2, 128), tmp_path / "tokenizer", steps=1, **options)
+    own = settled(clips, tmp_path / "own", size=128, frames=5)
+    given = settled(clips, tmp_path / "given", size=128, frames=5, tokenizer=str(tmp_path / "tokenizer"))
+    assert given.finishing.autoguidance > 1
+    assert (given.finishing, given.flow, given.data) == (own.finishing, own.flow, own.data)
+
+
+def test_the_moving_share_is_that_of_the_edges_which_change():
+    rng = np.random.default_rng(0)
+    still, changing = rng.normal(size=(1, 64, 64, 1)), rng.normal(size=(200, 64, 64, 1))
+    assert moving_share(128 + 3 * still + changing) == pytest.approx(1 / (1 + 3**2), rel=0.05)
+    assert moving_share(np.zeros((3, 4, 4, 1))) == 0
+
+
+@pytest.mark.parametrize(
+    ("noise", "given", "weight"),
+    [(2, {}, 3), (15, {}, 0), (2, {"flow.motion_weight": 1}, 1), (2, {"data.scene": True}, 0)],
+    ids=str,
+)
+def test_motion_weighs_more_where_there_is_little(tmp_path, noise, given, weight):
+    (clips := tmp_path / "clips").mkdir()
+    config = settled(clips_of_rank(clips, 7, 64, noise), tmp_path / "run", set=given)
+    assert config.flow.motion_weight == weight
+
+
+def test_the_heart_moves_little_and_the_lungs_do_not(shared):
+    for name, expected in (("cardiac_mri", True), ("lung_ultrasound", False)):
+        entries = build_catalog(shared / "data" / name).entries
+        assert hardly_move(entries, DataSettings(channels=1)) == expected
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(5, (2, 2)), (60, (30, 5)), (600, (40, 10))])
+def test_a_gpu_gets_fading_views_and_the_validations_that_its_budget_pays_for(tmp_path, minutes, expected):
+    (clips := tmp_path / "clips").mkdir()
+    config = settled(clips_of_rank(clips, 7, 64, 15), tmp_path / "run", preset="small", minutes=minutes)
+    assert (config.train.validations, config.finishing.train.validations) == expected
+    assert (config.data.views, config.data.fade_views) == (11, True)

@@ -24,12 +24,30 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, lr: float, minutes: i
         "model": {"width": width, "patch": 2},
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
-        "train": {"batch_size": 32, "lr": lr, "schedule": schedule, "validations": 40},
+        "train": {"batch_size": 32, "lr": lr, "weight_decay": 0.15, "schedule": schedule, "validations": 40},
         "finishing": {"time_share": 0.2, "train": {"lr": lr / 5, "validations": 10}},
         "masks": {"width": 32, "time_share": 0.05},
     }
 
 
+FOR_GPUS = ("small", "base", "large")
+
+# An hour on a few hundred clips leaves few updates before copying starts, too few for MeanFlow's derivative.
+_DISTILLED_ON_A_GPU = {
+    "flow": {"time_mean": 0.4, "time_std": 1.3},
+    "finishing": {
+        "time_share": 0.4,
+        "distil_share": 0.75,
+        "whole_jumps": 1,
+        "autoguidance": 1.6,
+        "anchor_cells": 1,
+        "anchor_weight": 20.0,
+        "label_weight": 16.0,
+        "straying_weight": 8.0,
+        "shift_weight": 4.0,
+        "train": {"batch_size": 16, "lr": 4e-4},
+    },
+}
 _FINISHING = {
     "lr": 1e-3,
     "ema": 0.1,
@@ -64,7 +82,9 @@ PRESETS: dict[str, dict[str, Any]] = {
             "train": {"lr": 1.7e-3, "ema": 0.03},
         },
     },
-    "small": _for_gpus(size=112, width=384, tokenizer_width=192, lr=1e-3, minutes=60),
+    "small": merge(
+        _for_gpus(size=112, width=384, tokenizer_width=192, lr=1e-3, minutes=60), _DISTILLED_ON_A_GPU
+    ),
     "base": _for_gpus(size=128, width=640, tokenizer_width=256, lr=6e-4, minutes=480),
     "large": _for_gpus(size=256, width=1024, tokenizer_width=384, lr=4e-4, minutes=1440),
     # The recipe of arXiv 2603.13967. It trained 1,000 epochs; the steps are those of 800 clips.

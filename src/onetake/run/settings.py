@@ -9,6 +9,7 @@ import torch
 
 from onetake.config.layers import Layers, with_tokenizer_budget
 from onetake.config.migration import current_config
+from onetake.config.presets import FOR_GPUS
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig, TrainSettings
 from onetake.config.stored import checked_whole, naming_damage
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
@@ -24,12 +25,15 @@ from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline import VideoPipeline
 from onetake.run.compression import choose_compression
 from onetake.run.fixed_camera import show_one_scene
+from onetake.run.stillness import hardly_move
 from onetake.system.storage import check_version
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
 ENOUGH_CLIPS, MOST_FADING_VIEWS = 3000, 11
 VIEW_PIXELS_PER_MINUTE = 100 * 128**2 * 33  # encoding them takes under a tenth of that minute
+GPU_ENCODES_MORE = 4
+MINUTES_PER_VALIDATION = {"train": 2, "finishing.train": 12}  # of a GPU's budget. Each takes some 15 seconds
 FEWEST_FINISHING_ROWS = 8
 
 FOR_BLOCKS_OF_16 = {
@@ -44,14 +48,18 @@ FOR_DISTILLING_BLOCKS_OF_16 = {
     "finishing.anchor_cells": 1,
     "finishing.anchor_weight": 40.0,
     "finishing.label_weight": 16.0,  # or that anchor would outweigh the labels
-    "finishing.autoguidance": 1.8,
+    "finishing.autoguidance": 1.6,
     "finishing.shift_weight": 4.0,  # the generator learns to fade lines in and out, and not to slide them
     "flow.motion_weight": -0.7,  # the lines lie in what stays, which is a small part of a long clip's numbers
     "flow.time_mean": 0.0,  # they are decided late
     "flow.time_std": 1.45,
+    "train.weight_decay": 0.15,
 }
 # The last of the noise shows on a still scene, so the generator also trains at times near the data.
 FOR_DISTILLING_A_SCENE = {"flow.time_mean": 0.3, "flow.time_std": 1.5}
+
+# The error in what moves would be lost in the error of what stays.
+FOR_LITTLE_MOTION = {"flow.motion_weight": 3.0}
 
 TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *CausalVAE.SHAPE)))
 
@@ -134,6 +142,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["data.scene"] = show_one_scene(entries, layers.data)
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
+    if layers["preset"] in FOR_GPUS and layers["minutes"]:
+        for part, minutes in MINUTES_PER_VALIDATION.items():
+            affordable = max(2, int(float(layers["minutes"]) / minutes))
+            implied[f"{part}.validations"] = min(layers[f"{part}.validations"], affordable)
     if (
         entries is None
         or layers["flow.type"] != "mean"
@@ -147,12 +159,17 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["flow.instant_share"] = 0.9
         has_scene = implied.get("data.scene", layers["data.scene"])
         given_side = tokenizer.grid.space_factor if tokenizer and not layers["init"] else None
-        if implied.get("tokenizer.space_factor", given_side) == 16:
+        side = implied.get("tokenizer.space_factor", given_side)
+        has_large_blocks = layers["preset"] == "cpu" and side == 16
+        if has_large_blocks:
             implied |= FOR_DISTILLING_BLOCKS_OF_16
-            if layers.data.frames > 1 and not has_scene:  # a view would move the scene
-                implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
         elif has_scene and not layers["init"]:
             implied |= FOR_DISTILLING_A_SCENE
+        if layers.data.frames > 1 and not has_scene:  # a view would move the scene
+            if has_large_blocks or layers["preset"] == "small":
+                implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
+            if not layers["init"] and hardly_move(entries, layers.data):
+                implied |= FOR_LITTLE_MOTION
         if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
             implied |= {"model.gated": True, "flow.weight_power": 0.0}
             if implied.get("model.type", layers["model.type"]) == "convnet":
@@ -170,7 +187,8 @@ def _fading_views(layers: Layers, entries: Sequence[Entry]) -> int:
     """Views show a thin line at every place within a block, and put off copying."""
     total, data = ENOUGH_CLIPS, layers.data
     if minutes := layers["minutes"]:
-        total = min(total, int(float(minutes) * VIEW_PIXELS_PER_MINUTE / (data.size**2 * data.frames)))
+        pace = VIEW_PIXELS_PER_MINUTE * (GPU_ENCODES_MORE if layers["preset"] in FOR_GPUS else 1)
+        total = min(total, int(float(minutes) * pace / (data.size**2 * data.frames)))
     return min(MOST_FADING_VIEWS, total // _training_clips(entries))
 
 

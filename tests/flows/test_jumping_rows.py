@@ -1,0 +1,34 @@
+"""For CUDA graphs, a few rows that do not jump are taken through the jumping rows' passes."""
+
+import pytest
+import torch
+
+from onetake.config.schema import FlowSettings
+from onetake.flows.batch import FlowBatch, per_row
+from onetake.flows.distillation import Distillation
+from onetake.flows.objectives import MeanFlow
+
+
+def network(z, t, h, labels, guidance=None):
+    return (z * per_row(1 + t - h.square(), z) + labels).sin()
+
+
+SETTINGS = FlowSettings(max_guidance=4)
+
+
+@pytest.mark.parametrize(
+    "flow", [MeanFlow(SETTINGS), Distillation(SETTINGS, network)], ids=["mean", "distilled"]
+)
+@pytest.mark.parametrize("joint", [None, network], ids=["two passes", "joint"])
+def test_they_change_no_loss_and_leave_few_counts(flow, joint):
+    torch.manual_seed(0)
+    counts, added = set(), 0
+    for _ in range(20):
+        (x, noise, labels), uniforms = torch.randn(3, 10, 6), torch.rand(10, flow.UNIFORMS)
+        batch = FlowBatch(x, {"labels": labels}, {"labels": torch.zeros_like(labels)})
+        exact, rounded = flow.draw(noise, uniforms), flow.draw(noise, uniforms, flow.jumping_rows(uniforms))
+        wanted, found = (flow.loss(network, batch, each, joint=joint).total for each in (exact, rounded))
+        torch.testing.assert_close(found, wanted)
+        counts.add(len(rounded.jumping))
+        added += len(rounded.jumping) - len(exact.jumping)
+    assert counts <= {0, 4, 8, 10} and added
