@@ -32,22 +32,6 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, lr: float, minutes: i
 
 FOR_GPUS = ("small", "base", "large")
 
-# An hour on a few hundred clips leaves few updates before copying starts, too few for MeanFlow's derivative.
-_DISTILLED_ON_A_GPU = {
-    "flow": {"time_mean": 0.4, "time_std": 1.3},
-    "finishing": {
-        "time_share": 0.4,
-        "distil_share": 0.75,
-        "whole_jumps": 1,
-        "autoguidance": 1.6,
-        "anchor_cells": 1,
-        "anchor_weight": 20.0,
-        "label_weight": 16.0,
-        "straying_weight": 8.0,
-        "shift_weight": 4.0,
-        "train": {"batch_size": 16, "lr": 4e-4},
-    },
-}
 _FINISHING = {
     "lr": 1e-3,
     "ema": 0.1,
@@ -82,9 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "train": {"lr": 1.7e-3, "ema": 0.03},
         },
     },
-    "small": merge(
-        _for_gpus(size=112, width=384, tokenizer_width=192, lr=1e-3, minutes=60), _DISTILLED_ON_A_GPU
-    ),
+    "small": _for_gpus(size=112, width=384, tokenizer_width=192, lr=1e-3, minutes=60),
     "base": _for_gpus(size=128, width=640, tokenizer_width=256, lr=6e-4, minutes=480),
     "large": _for_gpus(size=256, width=1024, tokenizer_width=384, lr=4e-4, minutes=1440),
     # The recipe of arXiv 2603.13967. It trained 1,000 epochs; the steps are those of 800 clips.

@@ -33,7 +33,8 @@ ENOUGH_STILLS, MOST_IMPLIED_VIEWS = 8000, 15
 ENOUGH_CLIPS, MOST_FADING_VIEWS = 3000, 11
 VIEW_PIXELS_PER_MINUTE = 100 * 128**2 * 33  # encoding them takes under a tenth of that minute
 GPU_ENCODES_MORE = 4
-MINUTES_PER_VALIDATION = {"train": 2, "finishing.train": 12}  # of a GPU's budget. Each takes some 15 seconds
+# Of a GPU's whole budget. Validating is the host's work, and takes as long as hundreds of updates.
+MINUTES_PER_VALIDATION = {"tokenizer.train": 6, "train": 2, "finishing.train": 12}
 FEWEST_FINISHING_ROWS = 8
 
 FOR_BLOCKS_OF_16 = {
@@ -140,6 +141,11 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     may_have_scene = layers["data.scene"] if layers["init"] else layers["preset"] not in ("tiny", "echolvfm")
     if may_have_scene and entries and "data.scene" not in given and layers["data.standardise"] != "off":
         implied["data.scene"] = show_one_scene(entries, layers.data)
+    has_scene = implied.get("data.scene", layers["data.scene"])
+    may_have_views = layers.data.frames > 1 and not has_scene  # a view would move the scene
+    is_dear = isinstance(tokenizer, PretrainedTokenizer)
+    if layers["preset"] == "small" and entries and may_have_views and not is_dear:
+        implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
     if layers["preset"] == "cpu":
         implied["finishing.train.batch_size"] = _finishing_batch_size(layers.data)
     if layers["preset"] in FOR_GPUS and layers["minutes"]:
@@ -157,7 +163,6 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         implied["finishing.time_share"] = 0.0
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
         implied["flow.instant_share"] = 0.9
-        has_scene = implied.get("data.scene", layers["data.scene"])
         given_side = tokenizer.grid.space_factor if tokenizer and not layers["init"] else None
         side = implied.get("tokenizer.space_factor", given_side)
         has_large_blocks = layers["preset"] == "cpu" and side == 16
@@ -165,11 +170,10 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
             implied |= FOR_DISTILLING_BLOCKS_OF_16
         elif has_scene and not layers["init"]:
             implied |= FOR_DISTILLING_A_SCENE
-        if layers.data.frames > 1 and not has_scene:  # a view would move the scene
-            if has_large_blocks or layers["preset"] == "small":
-                implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
-            if not layers["init"] and hardly_move(entries, layers.data):
-                implied |= FOR_LITTLE_MOTION
+        if has_large_blocks and may_have_views:
+            implied |= {"data.views": _fading_views(layers, entries), "data.fade_views": True}
+        if not (layers["init"] or has_scene) and hardly_move(entries, layers.data):
+            implied |= FOR_LITTLE_MOTION
         if not layers["init"]:  # the teacher's path must be true at all times, and for bright clips too
             implied |= {"model.gated": True, "flow.weight_power": 0.0}
             if implied.get("model.type", layers["model.type"]) == "convnet":

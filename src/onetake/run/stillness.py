@@ -11,8 +11,8 @@ from onetake.data.catalog import Entry
 from onetake.data.windows import WindowedClip, plan_windows
 from onetake.media import read_frames
 
-MEASURED_CLIPS, MEASURED_FRAMES = 9, 17
-LITTLE = 0.05  # cardiac MRI has 0.02, and lung ultrasound 0.15
+MEASURED_CLIPS, MEASURED_FRAMES = 15, 17
+LITTLE = 0.035  # cardiac MRI has 0.02, and two sets of lung ultrasound have 0.06 and 0.18
 
 
 def hardly_move(entries: Sequence[Entry], data: DataSettings) -> bool:

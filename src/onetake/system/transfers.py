@@ -12,9 +12,9 @@ from torch import Tensor
 _ON_CUDA: dict[object, Tensor] = {}
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
+def send(tensor: Tensor, device: torch.device | str) -> Tensor:
     """Only CUDA is known to take such copies safely. On Apple's GPUs they can arrive corrupt."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
 
 
 def constant(values: Any, like: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.workflows.stages.generator import GeneratorTask, untrained_generator
 
-USUAL_UPDATES = 300
-WEAKER_BY = (8, 20)  # the generator has had at least, and at most, so many times its updates
+MOST_UPDATES = 300
+WEAKER_BY = 8  # the generator has had at least so many times its updates
 WIDTH_STEP = 32
 
 
@@ -46,7 +46,6 @@ def _fit_guide(run: Run, products: Products) -> nn.Module:
         torch.manual_seed(config.seed)
         model = config.model.model_copy(update={"width": width, "depth": None})
         learner = Learner(untrained_generator(model, task.spec), task.settings, run.devices, sharded=False)
-    most, fewest = (-(-products.updates // each) for each in WEAKER_BY)
     # A generator from --init has had updates that this run did not count.
-    updates = max(fewest, USUAL_UPDATES if config.init else min(USUAL_UPDATES, most))
+    updates = MOST_UPDATES if config.init else min(MOST_UPDATES, -(-products.updates // WEAKER_BY))
     return Loop(task, learner, Budget(updates, None), run).train().to(run.devices.device)
