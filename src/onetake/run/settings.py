@@ -164,8 +164,8 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     elif layers["finishing.time_share"] and layers["finishing.distil_share"]:
         implied["flow.instant_share"] = 0.9
         given_side = tokenizer.grid.space_factor if tokenizer and not layers["init"] else None
-        side = implied.get("tokenizer.space_factor", given_side)
-        has_large_blocks = layers["preset"] == "cpu" and side == 16
+        block = implied.get("tokenizer.space_factor", given_side)
+        has_large_blocks = layers["preset"] == "cpu" and block == 16
         if has_large_blocks:
             implied |= FOR_DISTILLING_BLOCKS_OF_16
         elif has_scene and not layers["init"]:
