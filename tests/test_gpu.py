@@ -56,7 +56,7 @@ def test_replayed_passes_train_as_plain_ones_do(clips, tmp_path, backbone, repla
         "model.type": backbone,
         "precision": "fp32",
         "train.batch_size": 8,
-        "tokenizer.type": "streaked",
+        "tokenizer.type": {"convnet": "sliding", "transformer": "matted"}[backbone],
     }
     settings |= {"finishing.train.steps": 40, "finishing.distil_share": 0.5, "finishing.autoguidance": 1.5}
     settings |= {"finishing.whole_jumps": 1, "finishing.shift_weight": 1, "finishing.train.lr": 1e-4}

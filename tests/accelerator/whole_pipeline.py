@@ -45,7 +45,7 @@ with stand_in.Constructors(), stand_in.Factories():
     pipe(source=frames, strength=0.4, conditions={"ef": 30}, loop=True)
     onetake.evaluate(run, count=2, features=network)
     onetake.export(run, folder / "export")
-    for backbone, tokenizer in (("transformer", "haar"), ("unet", "streaked")):
+    for backbone, tokenizer in (("transformer", "haar"), ("unet", "sliding"), ("convnet", "matted")):
         settings = quiet | {"model.type": backbone, "finishing.time_share": 0, "tokenizer.type": tokenizer}
         settings |= {"masks.time_share": 0, "text.share": 0}
         settings |= {"tokenizer.perceptual_weight": 0.1, "tokenizer.perceptual_model": str(network)}

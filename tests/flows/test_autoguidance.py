@@ -50,3 +50,10 @@ def test_the_path_ends_where_two_gaussians_say(weight):
     noise, whole = clips([1.0]), torch.ones(1)
     end = noise - flow.mean_velocity(noise, whole, whole, {})
     assert end.item() == pytest.approx(1.5**weight / 2 ** (weight - 1), rel=0.03)
+
+
+def test_the_coarse_layout_gets_its_share_of_the_push_and_a_line_all_of_it():
+    gap = torch.ones(1, 1, 2, 6, 6) + torch.tensor([2.0, -1, -1] * 2)[:, None]  # any three rows add up to 0
+    network = autoguided(lambda *_, **__: gap, lambda *_, **__: 0 * gap, 2, LAYOUT.shown, coarse_share=0.25)
+    push = network(gap, torch.ones(1), torch.zeros(1)) - gap
+    torch.testing.assert_close(push[..., 1:-1, :], (gap - 1 + 0.25)[..., 1:-1, :])

@@ -7,6 +7,7 @@ from onetake.config.layers import flag_settings
 from onetake.config.options import TrainOptions
 from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
+from onetake.errors import ConfigError
 from onetake.run.compression import choose_compression, linear_code_errors
 from onetake.run.opening import open_run
 from onetake.run.stillness import hardly_move, moving_share
@@ -59,11 +60,29 @@ def test_training_measures_unless_a_compression_is_given(tmp_path_factory, tmp_p
     assert onetake.load_tokenizer(tmp_path).grid.latent_channels == channels
 
 
-@pytest.mark.parametrize(("size", "kind"), [(64, "speckled"), (128, "streaked")])
-def test_large_blocks_get_streaks(tmp_path_factory, tmp_path, size, kind):
-    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, size)
-    onetake.train_tokenizer(clips, tmp_path, preset="cpu", steps=1, size=size, frames=5, device="cpu")
-    assert kind == onetake.load_tokenizer(tmp_path).NAME
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"size": 64}, ("speckled", 8)),
+        ({}, ("sliding", 14)),
+        ({"frames": 1}, ("streaked", 12)),
+        ({"set": {"tokenizer.type": "lapped"}}, ("lapped", 12)),
+        ({"size": 64, "set": {"tokenizer.type": "sliding"}}, ("sliding", 10)),
+        ({"size": 64, "set": {"data.scene": True}}, ("matted", 12)),
+    ],
+    ids=str,
+)
+def test_the_clips_choose_the_kind_of_tokenizer(tmp_path_factory, tmp_path, options, expected):
+    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, 128)
+    tokenizer = settled(clips, tmp_path, **{"size": 128, "frames": 5} | options).tokenizer
+    assert (tokenizer.type, tokenizer.latent_channels) == expected
+
+
+@pytest.mark.parametrize("given", [{"tokenizer.latent_channels": 2}, {"tokenizer.time_factor": 1}], ids=str)
+def test_a_sliding_tokenizer_without_room_for_shifts_is_refused(tmp_path_factory, tmp_path, given):
+    clips = clips_of_rank(tmp_path_factory.mktemp("clips"), 2, 32)
+    with pytest.raises(ConfigError, match="a sliding tokenizer needs"):
+        settled(clips, tmp_path, set=given | {"tokenizer.type": "sliding"})
 
 
 @pytest.mark.parametrize(("frames", "given", "views"), [(1, {}, 15), (1, {"data.views": 0}, 0), (5, {}, 0)])

@@ -14,7 +14,7 @@ from onetake.cli import main
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.results import Evaluation, model_digest
-from onetake.models.tokenizers.streaked import StreakedVAE
+from onetake.models.tokenizers.kinds import VAES
 from onetake.system.storage import write_json
 
 FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
@@ -122,11 +122,15 @@ def test_graph_makes_the_pipelines_clips(with_graph, evaluated):
     assert np.mean(clips[0] != clips[1]) > 1 / 100  # so the bound above would notice ignored labels
 
 
-def test_a_graph_draws_the_same_streaks(tiny_run, tmp_path):
+@pytest.mark.parametrize("kind", ["streaked", "sliding", "matted"])
+def test_a_graph_draws_the_same_streaks_shifts_and_scene(tiny_run, tmp_path, kind):
     runtime, trained = pytest.importorskip("onnxruntime"), onetake.load(tiny_run, device="cpu")
     torch.manual_seed(0)
-    tokenizer = StreakedVAE(1, 8, 4, 8, width=16, depth=0, fine_depth=0)
-    torch.nn.init.normal_(tokenizer.streaks.direction.weight, std=0.3)
+    tokenizer = VAES[kind](1, 8, 4, 8, width=16, depth=0, fine_depth=0)
+    if kind == "matted":
+        tokenizer.set_scene(torch.rand(1, 32, 32) - 0.5)
+    else:
+        torch.nn.init.normal_(tokenizer.streaks.direction.weight, std=0.3)
     pipe = onetake.VideoPipeline(trained.generator, tokenizer, trained.spec)
     pipe.save_pretrained(tmp_path / "model")
     graph = onetake.export(tmp_path / "model", tmp_path / "graph", format="onnx") / "model.onnx"

@@ -116,3 +116,42 @@ def test_a_damaged_scene_is_named(run, tmp_path, damage):
     index.write_text(json.dumps(stored))
     with pytest.raises(ModelError, match=r"spec\.scene"):
         onetake.load(index.parent)
+
+
+@pytest.fixture(scope="module")
+def matted(run):
+    settings = {"data.scene": True, "tokenizer.type": "matted", "tokenizer.crop": 16}
+    return onetake.train(
+        run.parent / "clips", run.parent / "matted", tokenizer_steps=2, set=settings, **QUICK
+    )
+
+
+def held_by(run):
+    return ((onetake.load_tokenizer(run).scene[0] + 1) * 127.5).round().numpy()
+
+
+def test_a_matted_tokenizer_holds_the_scene_without_what_crosses_it(matted):
+    assert np.array_equal(held_by(matted), scene(0))
+    assert likeness(picture_of(matted), scene(0)) > 0.99
+    assert onetake.load(matted)(count=1, size=(48, 16)).frames.shape == (1, 5, 48, 16, 1)
+
+
+@pytest.mark.parametrize(
+    ("how", "more"),
+    [("init", {}), ("tokenizer", {}), ("init", {"tokenizer_steps": 1, "set": {"tokenizer.augment": True}})],
+    ids=str,
+)
+def test_a_given_matted_tokenizer_takes_the_new_scene_and_keeps_it(matted, tmp_path, how, more):
+    clips, options = write_clips(tmp_path / "clips", [scene(1)] * 10), QUICK | {how: str(matted)} | more
+    run = onetake.train(clips, tmp_path / "run", **options)
+    assert np.array_equal(held_by(run), scene(1))
+    assert np.array_equal(held_by(matted), scene(0))
+    for index in range(14):
+        np.save(clips / f"added{index}.npy", np.repeat(scene(2)[None] + index, 5, axis=0))
+    assert np.array_equal(held_by(onetake.train(clips, run, **options | {"steps": 3})), scene(1))
+
+
+@pytest.mark.parametrize("scenes", [[scene(1)] * 3, [scene(0) + 1] * 10], ids=["few", "alike"])
+def test_it_keeps_its_scene_for_clips_that_are_few_or_have_the_same(matted, tmp_path, scenes):
+    run = onetake.train(write_clips(tmp_path / "clips", scenes), tmp_path / "run", init=matted, **QUICK)
+    assert np.array_equal(held_by(run), scene(0))

@@ -160,8 +160,8 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    type: Literal["speckled", "streaked", "lapped", "haar"] = "speckled"
-    """Which [speckle](tokenizer.md#ours) it draws. `streaked` where the `cpu` preset takes blocks of 16."""
+    type: Literal["speckled", "streaked", "sliding", "matted", "lapped", "haar"] = "speckled"
+    """Which of [ours](tokenizer.md#ours) is trained. The `cpu` preset chooses by the clips."""
     time_factor: Literal[1, 4, 8] = 4
     """Compression in time."""
     space_factor: Literal[4, 8, 16] = 8
@@ -310,6 +310,8 @@ class FinishingSettings(Settings):
     """For each row of a distilling update, so many more that go from noise alone to a clip in one step."""
     autoguidance: float = Field(default=1.0, ge=1, le=10)
     """In distilling, how far clips are pushed away from a weaker generator's, which clears them. 1 is off."""
+    coarse_push: Share = 1.0
+    """The share of that push which a clip's coarse layout gets. Its detail gets all of it."""
     anchor_weight: NonNegativeFloat = 1.5
     """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
     anchor_cells: int = Field(default=2, ge=1, le=MOST)
@@ -407,6 +409,9 @@ class RunConfig(Settings):
             raise ValueError("there are two crops: set data.crop=null or data.auto_crop=false")
         if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
             raise ValueError("there are no views to flip or reverse: set data.views above 0")
+        tokenizer = self.tokenizer
+        if tokenizer.type == "sliding" and (tokenizer.latent_channels < 3 or tokenizer.time_factor == 1):
+            raise ValueError("a sliding tokenizer needs 3 latent channels or more, and a time factor over 1")
         if self.model.unet and self.model.type != "unet":
             raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
         if self.init_checkpoint is not None and not self.init:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onetake.config.schema import Settings
+from onetake.models.resampling import about_centre
 from onetake.system.transfers import constant
 
 MOST_GAIN = 10.0  # clips that are all alike leave only noise, which is not blown up
@@ -45,8 +46,4 @@ class Scene(Settings):
 
     def _behind(self, latents: Tensor) -> Tensor:
         """For (..., C, T, H, W). At another size it is cut or extended about its centre."""
-        picture, margins = constant(self.picture, latents), []
-        for axis in (-1, -2):
-            more = latents.shape[axis] - picture.shape[axis]
-            margins += [more // 2, more - more // 2]
-        return F.pad(picture, margins, mode="replicate")[:, None]
+        return about_centre(constant(self.picture, latents), latents.shape[-2:])[:, None]

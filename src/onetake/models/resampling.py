@@ -3,6 +3,7 @@
 On Apple's GPUs, adaptive pooling takes only sizes that divide evenly, and antialiasing has no gradient.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import torch
@@ -18,6 +19,15 @@ def cell_means(images: Tensor, cells: int) -> Tensor:
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     """As bilinear `interpolate` with antialiasing."""
     return _resample(images, size, "bilinear")
+
+
+def about_centre(picture: Tensor, size: Sequence[int]) -> Tensor:
+    """(C, H, W), cut to this size or extended by repeating its border."""
+    margins = []
+    for axis in (-1, -2):
+        more = size[axis] - picture.shape[axis]
+        margins += [more // 2, more - more // 2]
+    return F.pad(picture, margins, mode="replicate")
 
 
 def _resample(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:

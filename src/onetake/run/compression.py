@@ -23,15 +23,21 @@ ENOUGH_PSNR = 33.0  # dB
 MEASURED_CLIPS, MEASURED_FRAMES, MEASURED_PIXELS = 24, 17, 2**21
 
 
-def choose_compression(entries: Sequence[Entry], data: DataSettings) -> tuple[int, int]:
+def choose_compression(
+    entries: Sequence[Entry], data: DataSettings, without_scene: bool = False
+) -> tuple[int, int]:
     """The first of `CHOICES` that keeps the training clips' detail, or else the last."""
     fits_16 = data.size >= 16 * FEWEST_CELLS and data.size % 16 == 0
     choices = [(side, channels) for side, channels in CHOICES if side == 8 or fits_16]
+    if without_scene:  # the bare scene is most of a picture, and has no error
+        choices.remove((8, 8))
     count = min(MEASURED_CLIPS, MEASURED_PIXELS // data.size**2)
     clips = [clip for clip in plan_windows(entries, data, 8) if clip.entry.split == "train"]
     if not (count and clips):
         return choices[0]
     pictures = [_mean_picture(clip, data) for clip in spread_evenly(clips, count)]
+    if without_scene and len({each.shape for each in pictures}) == 1:
+        pictures = list(pictures - np.median(pictures, axis=0))
     errors = {side: linear_code_errors(pictures, side) for side in dict(choices)}
     most = 255**2 / 10 ** (ENOUGH_PSNR / 10)
     return next(((side, kept) for side, kept in choices if errors[side][kept] <= most), choices[-1])

@@ -4,18 +4,23 @@ Any clips of one kind share a coarse layout, such as a scan's cone. Only a fixed
 fine detail, so that is what is measured.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.catalog import Entry
+from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import WindowedClip, plan_windows
 from onetake.media import read_frames
 
 FEWEST_CLIPS, MEASURED_CLIPS = 8, 16
 ENOUGH_SHARED = 0.5
+PICTURE_FRAMES, PICTURE_PIXELS = 255, 2**26
 
 
 def show_one_scene(entries: Sequence[Entry], data: DataSettings) -> bool:
@@ -26,6 +31,16 @@ def show_one_scene(entries: Sequence[Entry], data: DataSettings) -> bool:
         return False
     frames = np.stack([_late_frame(clip, data) for clip in spread_evenly(clips, MEASURED_CLIPS)])
     return shared_detail(frames) > ENOUGH_SHARED
+
+
+def scene_picture(clips: Sequence[WindowedClip], cache: FrameCache) -> Tensor:
+    """uint8 (C, H, W): each pixel's median over the training clips, which leaves out what passes by."""
+    clips = [clip for clip in clips if clip.entry.split == "train"]
+    size = Counter(clip.size for clip in clips).most_common(1)[0][0]
+    count = max(FEWEST_CLIPS, min(PICTURE_FRAMES, PICTURE_PIXELS // (size[0] * size[1])))
+    chosen = spread_evenly([clip for clip in clips if clip.size == size], count)
+    frames = [cache.read(clip, index % clip.frames, 1)[:, 0] for index, clip in enumerate(chosen)]
+    return torch.stack(frames).median(0).values
 
 
 def _late_frame(clip: WindowedClip, data: DataSettings) -> np.ndarray:

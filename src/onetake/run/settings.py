@@ -40,7 +40,6 @@ FEWEST_FINISHING_ROWS = 8
 FOR_BLOCKS_OF_16 = {
     "tokenizer.crop": 64,  # a smaller crop would be all border
     "tokenizer.train.batch_size": 8,
-    "tokenizer.type": "streaked",  # such large blocks lose thin lines
 }
 # Such clips are dear to decode, and matching breaks up the lines that distilling gives unless it is held.
 FOR_DISTILLING_BLOCKS_OF_16 = {
@@ -49,7 +48,8 @@ FOR_DISTILLING_BLOCKS_OF_16 = {
     "finishing.anchor_cells": 1,
     "finishing.anchor_weight": 40.0,
     "finishing.label_weight": 16.0,  # or that anchor would outweigh the labels
-    "finishing.autoguidance": 1.6,
+    "finishing.autoguidance": 2.0,
+    "finishing.coarse_push": 0.15,
     "finishing.shift_weight": 4.0,  # the generator learns to fade lines in and out, and not to slide them
     "flow.motion_weight": -0.7,  # the lines lie in what stays, which is a small part of a long clip's numbers
     "flow.time_mean": 0.0,  # they are decided late
@@ -129,19 +129,16 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
     given = dict(leaves(layers.given)).keys()
     if not layers["init"] and {"model.patch", "model.grain"} & given:
         implied["model.type"] = "transformer"  # no other backbone has them
-    has_own_grid = {
-        f"tokenizer.{name}" for name in ("time_factor", "space_factor", "latent_channels")
-    } & given
-    if layers["preset"] == "cpu" and entries and not (tokenizer or has_own_grid):
-        side, channels = choose_compression(entries, layers.data)
-        implied |= {"tokenizer.space_factor": side, "tokenizer.latent_channels": channels}
-        if side == 16:
-            implied |= FOR_BLOCKS_OF_16
     # A generator that has learned to draw its scene goes on drawing it.
     may_have_scene = layers["data.scene"] if layers["init"] else layers["preset"] not in ("tiny", "echolvfm")
     if may_have_scene and entries and "data.scene" not in given and layers["data.standardise"] != "off":
         implied["data.scene"] = show_one_scene(entries, layers.data)
     has_scene = implied.get("data.scene", layers["data.scene"])
+    has_own_grid = {
+        f"tokenizer.{name}" for name in ("time_factor", "space_factor", "latent_channels")
+    } & given
+    if layers["preset"] == "cpu" and entries and not (tokenizer or has_own_grid):
+        implied |= _measured_tokenizer(layers, entries, has_scene, "tokenizer.type" in given)
     may_have_views = layers.data.frames > 1 and not has_scene  # a view would move the scene
     is_dear = isinstance(tokenizer, PretrainedTokenizer)
     if layers["preset"] == "small" and entries and may_have_views and not is_dear:
@@ -185,6 +182,19 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
         # A clip gives many windows, but a still gives one, and a generator soon copies a few hundred.
         implied["data.views"] = min(MOST_IMPLIED_VIEWS, ENOUGH_STILLS // _training_clips(entries))
     return nested(implied)
+
+
+def _measured_tokenizer(layers: Layers, entries: Sequence[Entry], has_scene: bool, has_type: bool) -> Tree:
+    kind = layers["tokenizer.type"] if has_type else "matted" if has_scene else None
+    side, channels = choose_compression(entries, layers.data, without_scene=kind == "matted")
+    if side == 16 and not kind:
+        kind = "sliding" if layers.data.frames > 1 else "streaked"  # such large blocks lose thin lines
+    kind = kind or layers["tokenizer.type"]
+    return (FOR_BLOCKS_OF_16 if side == 16 else {}) | {
+        "tokenizer.type": kind,
+        "tokenizer.space_factor": side,
+        "tokenizer.latent_channels": channels + 2 * (kind == "sliding"),  # for its shifts
+    }
 
 
 def _fading_views(layers: Layers, entries: Sequence[Entry]) -> int:

@@ -55,6 +55,10 @@ class Tokenizer(Network):
     def _decode(self, latents: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _as_planes(self, video: Tensor) -> Tensor:
+        """What is coded of whole frames, before they are cut into tiles."""
+        return video
+
     @torch.no_grad()
     def encode(self, video: Tensor) -> Tensor:
         """(B, C, T, H, W) in [-1, 1] to the posterior mean (B, latent_channels, T', H', W').
@@ -67,7 +71,8 @@ class Tokenizer(Network):
                 f"not {video.dtype} of shape {tuple(video.shape)}."
             )
         factor = self.grid.space_factor
-        return self._in_tiles(self._encode, repeat_edges(video, (1, factor, factor)), factor, 1)
+        planes = self._as_planes(repeat_edges(video, (1, factor, factor)))
+        return self._in_tiles(self._encode, planes, factor, 1)
 
     def encode_windows(self, video: Tensor, starts: Sequence[int], frames: int) -> tuple[Tensor, Tensor]:
         """(C, T, H, W) to each frame encoded alone (C', T, H', W'), and each window (N, C', T', H', W')."""

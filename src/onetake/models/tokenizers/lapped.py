@@ -140,6 +140,7 @@ class Decoder(nn.Module):
 class LappedVAE(CausalVAE):
     NAME = "lapped"
     SPECKLE, SPECKLE_REACH = Speckle, REACH
+    SHIFT_CHANNELS = 0  # the last ones, which no network writes or reads
     edges: Tensor
     encoder: Encoder  # type: ignore[assignment]
     decoder: Decoder  # type: ignore[assignment]
@@ -158,8 +159,14 @@ class LappedVAE(CausalVAE):
         Tokenizer.__init__(self)
         self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
         self.tile_margin = depth + fine_depth + 2 + -(-self.SPECKLE_REACH // space_factor)
-        self.encoder = Encoder(self.grid, width, depth)
-        self.decoder = Decoder(self.grid, width, depth, fine_depth, self.SPECKLE)
+        self.tile_margin += (REACH + 4) * bool(
+            self.SHIFT_CHANNELS
+        )  # cells that a shift is fitted on, and crosses
+        coded = LatentGrid(
+            channels + self.MATTE_PLANES, latent_channels - self.SHIFT_CHANNELS, time_factor, space_factor
+        )
+        self.encoder = Encoder(coded, width, depth)
+        self.decoder = Decoder(coded, width, depth, fine_depth, self.SPECKLE)
         forward = edge_filter(space_factor)
         self.register_buffer("edges", torch.stack([forward, forward.inverse()]))
 
@@ -176,7 +183,7 @@ class LappedVAE(CausalVAE):
         grid, side = self.grid, self.grid.space_factor
         if grid.time_factor == 1 or max(video.shape[2:]) > self.tile_side:
             return super().encode_windows(video, starts, frames)
-        filtered = across_edges(repeat_edges(video[None], (1, side, side))[0], self.edges[0])
+        filtered = across_edges(self._as_planes(repeat_edges(video[None], (1, side, side)))[0], self.edges[0])
         blocks = rearrange(filtered, "c t (h p) (w q) -> t h w c (p q)", p=side, q=side)
         offsets = torch.arange(1 - grid.time_factor, grid.padded_frames(frames)).clamp(0, frames - 1)
         slots = torch.tensor(starts)[:, None, None] + offsets.view(-1, grid.time_factor)
@@ -191,7 +198,7 @@ class LappedVAE(CausalVAE):
         return super().render(latents if noise is None else torch.cat([latents, noise], dim=1))
 
     def _decode_chunk(self, latents: Tensor, history: History, starts_clip: bool) -> Tensor:
-        latents, *noise = latents.split(self.grid.latent_channels, dim=-1)
+        latents, *noise = latents.split(self.decoder.linear.in_features, dim=-1)
         features = self.decoder(latents, history)
         video = self._without_speckle(latents, features)
         if noise:
@@ -234,8 +241,8 @@ class SpeckledVAE(LappedVAE):
         """(T, blocks, pixels): what the linear code leaves, in grey."""
         blocks, factor = self._to_patches(video, True), self.grid.time_factor
         left = blocks - self.decoder.linear(self.encoder.linear(blocks))
-        left = rearrange(left, "b t h w (c s p) -> c (t s) (b h w) p", c=self.grid.channels, s=factor)
-        return left.mean(0)[factor - 1 :][: video.shape[2]]
+        left = rearrange(left, "b t h w (c s p) -> c (t s) (b h w) p", c=video.shape[1], s=factor)
+        return left[: self.grid.channels].mean(0)[factor - 1 :][: video.shape[2]]
 
     def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
         return across_edges(super()._speckle(features, noise, history, plain), self.edges[1])

@@ -139,6 +139,7 @@ class CausalVAE(Tokenizer):
     HIDDEN = ("encoder.stages", "decoder.stages")
     FITTED = ("encoder.linear", "decoder.linear")
     THREAD_SAFE = REPLAYABLE = True
+    MATTE_PLANES = 0  # coded after the picture's own
     cells_per_chunk = 2**10  # latent cells of one clip worked on at once
     haar: Tensor
 
@@ -188,7 +189,7 @@ class CausalVAE(Tokenizer):
             products += (blocks.T @ blocks).cpu()
         mean = total / count
         variances, directions = torch.linalg.eigh(products / count - mean.outer(mean))
-        kept = min(self.grid.latent_channels, features)
+        kept = min(self.encoder.linear.out_features, features)
         directions = directions.flip(1)[:, :kept]
         # Halfway to whitening: the convolutions see all channels, and weak ones stay weak.
         variances = variances.flip(0)[:kept].clamp(min=1e-4)
@@ -212,8 +213,8 @@ class CausalVAE(Tokenizer):
     def _decode(self, latents: Tensor) -> Tensor:
         history: History = {}
         batch, _, count, rows, columns = latents.shape
-        grid, side = self.grid, self.grid.space_factor
-        video = latents.new_empty(batch, grid.channels, grid.pixel_frames(count), rows * side, columns * side)
+        grid, side, planes = self.grid, self.grid.space_factor, self.grid.channels + self.MATTE_PLANES
+        video = latents.new_empty(batch, planes, grid.pixel_frames(count), rows * side, columns * side)
         for steps, frames in self._chunks(count, rows * columns):
             video[:, :, frames] = self._decode_chunk(
                 latents[:, :, steps].movedim(1, -1), history, frames.start == 0

@@ -34,7 +34,8 @@ def distillation_of(run: Run, products: Products) -> Distillation:
     if settings.autoguidance == 1 or not settings.distil_share:
         return Distillation(spec.flow, generator)
     guide = _fit_guide(run, products)
-    return Distillation(spec.flow, autoguided(generator, guide, settings.autoguidance, spec.layout.shown))
+    teacher = autoguided(generator, guide, settings.autoguidance, spec.layout.shown, settings.coarse_push)
+    return Distillation(spec.flow, teacher)
 
 
 def _fit_guide(run: Run, products: Products) -> nn.Module:

@@ -21,8 +21,10 @@ from onetake.evaluation.fidelity import psnr, ssim
 from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.models.pixels import to_pictures, to_unit_range
+from onetake.models.resampling import about_centre
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
 from onetake.models.tokenizers.kinds import VAES
+from onetake.models.tokenizers.matted import MattedVAE
 from onetake.models.tokenizers.speckle import band_mismatch
 from onetake.models.tokenizers.vae import CausalVAE
 from onetake.pipeline.folder import save_network
@@ -36,6 +38,7 @@ from onetake.training.loop import Loop
 from onetake.training.perceptual import PerceptualLoss
 from onetake.training.task import Batch, Replayable, to_device
 from onetake.training.tuning import transfer_weights
+from onetake.workflows.stages.scene import give_scene, scene_of
 
 PIXELS_FOR_LINEAR_CODE = 2**23
 VALIDATION_CLIPS = 16
@@ -57,10 +60,12 @@ class TokenizerTask:
         cache: FrameCache,
         fps: float | None,
         destination: Path,
+        scene: Tensor | None,
     ) -> None:
+        """`scene` is the picture of a tokenizer that holds one, uint8 (C, H, W)."""
         self.config, self.settings, self.seed = config.tokenizer, config.tokenizer.train, config.seed
         self.grid, self.cache, self.fps, self.destination = grid, cache, fps, destination
-        self.clips = [clip for clip in clips if clip.entry.split == "train"]
+        self.clips, self.scene = [clip for clip in clips if clip.entry.split == "train"], scene
         self.held_out = spread_evenly([clip for clip in clips if clip.entry.split == "val"], VALIDATION_CLIPS)
         shapes = [Shape(min(clip.frames, self.config.crop_frames), *clip.size) for clip in self.clips]
         self.plan = RepeatingBatchPlan(shapes, self.settings.batch_size, self.seed)
@@ -84,7 +89,10 @@ class TokenizerTask:
             start = clip.offset(int(rng.integers(len(clip.starts)))) + int(
                 rng.integers(clip.frames - frames + 1)
             )
-            sample = self._crop(self.cache.read(clip, start, frames), clip.size, rng)
+            pixels = self.cache.read(clip, start, frames)
+            if self.scene is not None:  # as further channels, so that it gets the same crop
+                pixels = torch.cat([pixels, about_centre(self.scene, clip.size)[:, None].expand_as(pixels)])
+            sample = self._crop(pixels, clip.size, rng)
             order = torch.arange(grid.padded_frames(frames))
             videos.append(sample["video"][:, order.clamp(max=frames - 1)])
             masks.append(~sample["padding_mask"] & (order < frames)[:, None, None])
@@ -110,7 +118,9 @@ class TokenizerTask:
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         video, valid, noise = to_device(batch, learner.devices.device).values()
-        reconstruction, divergence, speckle, direction_error = learner.wrapped(video, noise)
+        video, *behind = video.split(self.grid.channels, dim=1)
+        scene = [each[:, :, :1] for each in behind]
+        reconstruction, divergence, speckle, direction_error = learner.wrapped(video, noise, *scene)
         terms = reconstruction_terms(reconstruction, video, valid) | {"kl": divergence.flatten(1).mean(1)}
         if self.config.gradient_weight:
             terms["gradient"] = sum(_difference_error(reconstruction - video, valid, axis) for axis in (3, 4))
@@ -195,7 +205,10 @@ def obtain_tokenizer(run: Run, products: Products) -> None:
         products.tokenizer = fit_tokenizer(
             run, products.clips, run.budget(settings.train.steps, settings.time_share)
         )
-    elif run.tokenizer and not (settings.source or run.record.spec) and run.devices.is_first:
+        return
+    if isinstance(run.tokenizer, MattedVAE) and products.clips:
+        give_scene(run, run.tokenizer, products.clips)
+    if run.tokenizer and not (settings.source or run.record.spec) and run.devices.is_first:
         with atomic_folder(
             run.folder / "tokenizer"
         ) as partial:  # so that the run outlives the model of `init`
@@ -212,9 +225,14 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
         torch.manual_seed(config.seed)
         shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
         network = VAES[config.tokenizer.type](channels=config.data.channels, **shape)
-    task = TokenizerTask(
-        config, network.grid, clips, run.frames, playback_rate(config.data, clips), run.folder / "tokenizer"
-    )
+    scene = None
+    if isinstance(network, MattedVAE):
+        scene = scene_of(run, clips)
+        for each in (network, run.tokenizer):  # or the given one's would be copied over it
+            if isinstance(each, MattedVAE):
+                each.set_scene(to_unit_range(scene))
+    fps, folder = playback_rate(config.data, clips), run.folder / "tokenizer"
+    task = TokenizerTask(config, network.grid, clips, run.frames, fps, folder, scene)
     if run.tokenizer:
         say(f"Tokenizer from {config.init}. {transfer_weights(run.tokenizer, network)}")
     else:
