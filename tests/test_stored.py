@@ -1,5 +1,6 @@
 """Runs that earlier versions stored. They are never regenerated: see docs/stored.md."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -15,7 +16,11 @@ from onetake.models.generators import VideoUNet
 from onetake.pipeline.folder import load_network, read_json, save_network
 from onetake.system.storage import read_lines, write_json
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+STORED = Path(__file__).parent / "stored"
+VERSIONS = sorted(STORED.glob("v[0-9]"))
+# Each has `calls.json`, with the keywords of several calls, and what they gave in `expected.npz`.
+FEATURES = sorted((STORED / "v2-features").iterdir())
+MODELS = [model for case in FEATURES for model in (case / "run", case / "export") if model.exists()]
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -30,6 +35,31 @@ def levels_from_expected(stored):
 
 def test_it_samples_the_same_clips(stored):
     assert levels_from_expected(stored) <= 1  # processors round differently
+
+
+def with_arrays(call, clips):
+    """A call names its clips and masks by their files."""
+    arrays = {name: np.load(clips / call[name]) for name in ("source", "mask") if name in call}
+    if "observed" in call:
+        arrays["observed"] = {int(i): np.load(clips / file)[int(i)] for i, file in call["observed"].items()}
+    return call | arrays
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_each_feature_of_version_2_gives_the_same_clips(model):
+    case, pipe = model.parent, onetake.load(model, device="cpu")
+    expected = np.load(case / "expected.npz")
+    for name, call in json.loads((case / "calls.json").read_text()).items():
+        made = pipe(count=2, seed=7, **with_arrays(call, case / "clips"))
+        np.testing.assert_allclose(made.frames.astype(int), expected[name], atol=1, rtol=0, err_msg=name)
+        if f"{name}.masks" in expected:
+            assert (made.masks == expected[f"{name}.masks"]).mean() > 0.995, name
+
+
+@pytest.mark.parametrize("case", [each for each in FEATURES if "stopped" in each.name], ids=lambda p: p.name)
+def test_a_run_that_version_2_stopped_gives_its_last_weights(case):
+    made = onetake.load(case / "run", device="cpu", checkpoint="last")(count=2, seed=7).frames
+    assert np.abs(made.astype(int) - np.load(case / "expected.npz")["last checkpoint"]).max() <= 1
 
 
 def test_its_checkpoint_gives_its_model_back(stored):

@@ -1,0 +1,226 @@
+format_version: 2
+preset: tiny
+seed: 0
+minutes: null
+init: null
+init_checkpoint: null
+device: cpu
+precision: fp32
+compile: false
+cuda_graphs: true
+parallel: ddp
+workers: null
+cache: null
+checkpoint_every: null
+keep_checkpoints: 2
+log_every: 20
+trackers: []
+data:
+  path: clips
+  include: []
+  exclude: []
+  use_layout: true
+  labels: null
+  joined_labels: []
+  file_column: null
+  from_path: null
+  masks: null
+  caption: null
+  condition:
+  - squeeze
+  group: null
+  val_fraction: 0.1
+  size: 16
+  buckets: null
+  frames: 9
+  fps: null
+  crop: null
+  auto_crop: false
+  channels: 1
+  max_windows: 4
+  views: 0
+  flip_views: false
+  reverse_views: false
+  fade_views: false
+  latent_stats: null
+  latent_scale: 1.0
+  standardise: jointly
+  scene: false
+  whitening: 0.5
+  sample_posterior: false
+tokenizer:
+  source: null
+  scaled: true
+  type: sliding
+  time_factor: 4
+  space_factor: 4
+  latent_channels: 6
+  width: 16
+  depth: 1
+  fine_depth: 1
+  crop: 16
+  crop_frames: 9
+  augment: false
+  l1_weight: 1.0
+  flicker_weight: 0.5
+  gradient_weight: 0.5
+  speckle_weight: 0.01
+  kl_weight: 1.0e-06
+  perceptual_weight: 0.0
+  perceptual_model: facebook/dinov2-small
+  time_share: 0.07
+  train:
+    steps: 80
+    batch_size: 4
+    accumulate: 1
+    optimizer: muon
+    lr: 0.005
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.03
+    keep: best
+    freeze: []
+    lora_rank: 0
+    validations: 1
+    previews: 1
+model:
+  type: convnet
+  conditions: []
+  width: 32
+  depth: 1
+  patch: 2
+  grain: true
+  unet: null
+  clusters: 0
+  phases: 16
+  edit_share: 0.2
+  gated: true
+  recompute_activations: false
+flow:
+  type: mean
+  output: preconditioned
+  tangent: predicted
+  times: logit_normal
+  time_mean: 0.8
+  time_std: 1.0
+  instant_share: 0.9
+  weight_power: 0.0
+  weight_eps: 0.001
+  motion_weight: 0.0
+  reconstruction_weight: 0.0
+  label_dropout: 0.1
+  max_guidance: 1.0
+  unlabelled_blend: 0.0
+  noise_std: 1.0
+  derivative_limit: 3.0
+observe:
+  share: 0.5
+  frames: mixed
+  loss: valid
+  exact: true
+train:
+  steps: 120
+  batch_size: 4
+  accumulate: 1
+  optimizer: muon
+  lr: 0.005
+  betas:
+  - 0.9
+  - 0.95
+  weight_decay: 0.01
+  schedule:
+    lr_type: LINEAR
+    warmup_type: LINEAR
+    warmup_iters: 2
+    warmup_factor: 0.1
+    decay_factor: 0.1
+    decay_step: null
+  schedules: {}
+  clip: 1.0
+  ema: 0.03
+  keep: best
+  freeze: []
+  lora_rank: 0
+  validations: 1
+  previews: 1
+finishing:
+  time_share: 0.28
+  network: null
+  distil_share: 0.5
+  whole_jumps: 0
+  autoguidance: 1.0
+  coarse_push: 1.0
+  anchor_weight: 1.5
+  anchor_cells: 2
+  shift_weight: 0.0
+  label_weight: 4.0
+  straying_weight: 0.0
+  flow_weight: 2.0
+  train:
+    steps: 8
+    batch_size: 4
+    accumulate: 1
+    optimizer: muon
+    lr: 0.001
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.1
+    keep: best
+    freeze: []
+    lora_rank: 0
+    validations: 1
+    previews: 1
+masks:
+  time_share: 0.1
+  share: 0.35
+  width: 16
+  train:
+    steps: null
+    batch_size: 4
+    accumulate: 1
+    optimizer: muon
+    lr: 0.005
+    betas:
+    - 0.9
+    - 0.95
+    weight_decay: 0.01
+    schedule:
+      lr_type: LINEAR
+      warmup_type: LINEAR
+      warmup_iters: 2
+      warmup_factor: 0.1
+      decay_factor: 0.1
+      decay_step: null
+    schedules: {}
+    clip: 1.0
+    ema: 0.03
+    keep: last
+    freeze: []
+    lora_rank: 0
+    validations: 2
+    previews: 1
+text:
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+  share: 0.7
