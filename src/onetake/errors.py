@@ -30,6 +30,10 @@ class NotFiniteError(ModelError):
     """A network gave NaN or infinity."""
 
 
+class InstallError(OnetakeError, RuntimeError):
+    """An installed library is not of a version that this release can call."""
+
+
 class RunError(OnetakeError, RuntimeError):
     """A run cannot start or go on."""
 

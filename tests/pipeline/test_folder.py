@@ -1,97 +1,23 @@
 """diffusers' verbs on our pipeline. The Hub is a stand-in on loopback."""
 
-import base64
-import hashlib
 import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
 import torch
 from diffusers import DiffusionPipeline
-from huggingface_hub import constants
-from huggingface_hub.hf_api import api
 
 import onetake
 from onetake import VideoPipeline
 from onetake.errors import ConfigError, ModelError
 from onetake.system.hardware import has_native_bf16
+from tests.pipeline.conftest import REPO, commit_of
 
-REPO, COMMIT = "someone/echo", "c" * 40
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 MODEL_FILES = {"model_index.json"} | {
     f"{network}/{name}" for network in ("generator", "tokenizer") for name in ("config.json", WEIGHTS)
 }
-
-
-class Hub(BaseHTTPRequestHandler):
-    """One repository, whose files are all small enough to travel inside the commit."""
-
-    def answer(self, content, status=200, headers=()):
-        body = content if isinstance(content, bytes) else json.dumps(content).encode()
-        self.send_response(status)
-        for name, value in [*headers, ("Content-Length", len(body))]:
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    def do_POST(self):
-        body, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
-        if self.path == "/api/repos/create":
-            server.created = json.loads(body) | {"authorization": self.headers["Authorization"]}
-            self.answer({"url": f"{server.address}/{REPO}"})
-        elif "/preupload/" in self.path:
-            plain = {"uploadMode": "regular", "shouldIgnore": False}
-            self.answer({"files": [plain | {"path": each["path"]} for each in json.loads(body)["files"]]})
-        elif "/commit/" in self.path:
-            added = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
-            server.files |= {each["path"]: base64.b64decode(each["content"]) for each in added}
-            self.answer({"commitUrl": f"{server.address}/{REPO}/commit/{COMMIT}", "commitOid": COMMIT})
-        else:  # the check of a card's header
-            self.answer({})
-
-    def do_GET(self):
-        path, files = unquote(urlsplit(self.path).path), self.server.files
-        oids = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
-        if path.startswith(f"/api/models/{REPO}/tree/"):
-            self.answer([{"type": "file", "path": n, "size": len(files[n]), "oid": oids[n]} for n in files])
-        elif path.startswith(f"/api/models/{REPO}"):
-            self.answer({"id": REPO, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]})
-        elif path.startswith(f"/{REPO}/resolve/") and (name := path.split("/", 5)[5]) in files:
-            self.answer(files[name], headers=[("X-Repo-Commit", COMMIT), ("ETag", f'"{oids[name]}"')])
-        else:
-            self.answer({}, 404, [("X-Error-Code", "EntryNotFound" if REPO in path else "RepoNotFound")])
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files, server.address = {}, f"http://127.0.0.1:{server.server_port}"
-        settings = {
-            "ENDPOINT": server.address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": server.address + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_XET": True,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        }
-        for name, value in settings.items():
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setattr(api, "endpoint", server.address)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -160,9 +86,9 @@ def test_a_newer_format_is_refused(tiny_run, tmp_path):
 
 
 def test_push_and_load_by_id(pipe, hub):
-    assert pipe.push_to_hub(REPO, private=True, token="made-up").endswith(COMMIT)
-    assert hub.created["authorization"] == "Bearer made-up"
-    assert hub.created.get("private") or hub.created["visibility"] == "private"
+    assert pipe.push_to_hub(REPO, private=True, token="made-up").endswith(commit_of(hub.files))
+    assert hub.authorization == "Bearer made-up"
+    assert hub.is_private
     assert set(hub.files) == MODEL_FILES | {"README.md"}
     assert b"| view | binary | A, B |" in hub.files["README.md"]
     assert np.array_equal(onetake.load(REPO, device="cpu")().frames, pipe().frames)

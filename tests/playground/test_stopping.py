@@ -12,11 +12,12 @@ import pytest
 pytest.importorskip("gradio")
 import httpx
 
-from onetake.playground import folder
+from onetake.evaluation.folders import open_folders
+from onetake.system import scratch
 
-# The module alone, since its package would spend seconds on importing torch and Gradio.
-HOLD_A_FOLDER = """import runpy, sys
-with runpy.run_path(sys.argv[1])["temporary_folder"]() as folder:
+HOLD_A_FOLDER = """import sys
+from onetake.system.scratch import temporary_folder
+with temporary_folder() as folder:
     (folder / "patient.dcm").touch()
     print(flush=True)
     sys.stdin.read()"""
@@ -63,18 +64,30 @@ def test_closing_the_terminal_removes_the_uploads(tiny_run, tmp_path):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_so_does_any_signal(name, tmp_path):
-    holder, _ = start(tmp_path, "-c", HOLD_A_FOLDER, folder.__file__)
+    holder, _ = start(tmp_path, "-c", HOLD_A_FOLDER)
     assert len(list(tmp_path.rglob("patient.dcm"))) == 1
     stop(holder, signal.Signals[name])
     assert list(tmp_path.iterdir()) == []
 
 
 def test_the_next_start_removes_what_a_power_cut_left_and_no_more(tmp_path, monkeypatch):
-    holder, _ = start(tmp_path, "-c", HOLD_A_FOLDER, folder.__file__)
+    holder, _ = start(tmp_path, "-c", HOLD_A_FOLDER)
     psutil.Process(holder.pid).children()[0].kill()
     stop(holder, signal.SIGKILL)
     (left,) = tmp_path.rglob("patient.dcm")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with folder.temporary_folder() as running, folder.temporary_folder():
+    with scratch.temporary_folder() as running, scratch.temporary_folder():
         assert (left.exists(), running.exists()) == (False, True)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_frames_of_two_folders_that_are_compared_go_the_same_way(clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with open_folders(clips, clips) as (_, real):
+        next(iter(real.pictures(real.clips)))
+        assert list(tmp_path.rglob("*.safetensors"))
+        (remover,) = [
+            each for each in psutil.Process().children() if str(tmp_path) in " ".join(each.cmdline())
+        ]
+        assert real.cache.folder.is_relative_to(remover.cmdline()[-1])
     assert list(tmp_path.iterdir()) == []

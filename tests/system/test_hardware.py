@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from onetake.errors import ConfigError
-from onetake.system.hardware import pick_device
+from onetake.system.hardware import has_native_bf16, pick_device
 
 pytestmark = pytest.mark.skipif(
     torch.accelerator.is_available() or os.name == "nt", reason="needs a shell script, and no working GPU"
@@ -33,3 +33,8 @@ def test_a_gpu_that_torch_cannot_see_is_named_with_its_cure(listed_gpu, caplog):
 def test_a_gpu_that_was_hidden_on_purpose_is_not_mentioned(listed_gpu, caplog, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert (pick_device("auto").type, caplog.text) == ("cpu", "")
+
+
+def test_the_gpu_that_was_chosen_is_asked_about_bf16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(7, 0), (8, 6)][device.index])
+    assert [has_native_bf16(torch.device("cuda", index)) for index in (0, 1)] == [False, True]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from onetake.errors import ModelError
+from onetake.errors import ConfigError, ModelError
 from onetake.system import storage
 from onetake.system.storage import atomic_file, atomic_folder, check_version, read_lines, surviving_folder
 
@@ -90,3 +90,33 @@ def test_a_rename_waits_for_a_file_that_another_program_holds(tmp_path, monkeypa
     with storage.atomic_folder(tmp_path / "model") as folder:
         (folder / "weights").touch()
     assert (tmp_path / "model" / "weights").exists()
+
+
+@pytest.mark.parametrize("is_current", [False, True])
+def test_an_empty_folder_is_filled_and_never_replaced(tmp_path, monkeypatch, is_current):
+    """As a mount point must be. Nothing lies beside it meanwhile, where others could read it."""
+    (out := tmp_path / "out").mkdir(mode=0o700)
+    (out / "lost+found").mkdir()
+    monkeypatch.chdir(out if is_current else tmp_path)
+    before = out.stat()
+    with pytest.raises(KeyboardInterrupt), storage.new_folder(out) as folder:
+        (folder / "a").touch()
+        raise KeyboardInterrupt
+    with storage.new_folder(out) as folder:
+        fill(folder / "inner", "new")
+        assert list(tmp_path.iterdir()) == [out]
+        with pytest.raises(ConfigError, match="holds files"):  # as a second command would
+            storage.check_unused(out)
+    assert (out.stat().st_ino, out.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert sorted(path.name for path in out.rglob("*")) == ["a", "b", "inner", "lost+found"]
+
+
+def test_what_a_killed_command_left_in_an_empty_folder_is_cleared(tmp_path):
+    program = (
+        "import os, pathlib, sys; from onetake.system.storage import new_folder\n"
+        "with new_folder(pathlib.Path(sys.argv[1])): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    assert list(tmp_path.iterdir())
+    storage.check_unused(tmp_path)
+    assert list(tmp_path.iterdir()) == []

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median_low
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from onetake.config.schema import DataSettings
@@ -21,6 +20,7 @@ from onetake.evaluation.realism import FEWEST, compare, extract
 from onetake.evaluation.results import Evaluation
 from onetake.media import frame_count
 from onetake.system.progress import bar
+from onetake.system.scratch import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ def open_folders(made: Path, real: Path) -> Iterator[tuple[RealClips, RealClips]
     }
     data = DataSettings(**settings)
     clips, first = plan_windows([*folders[0], *folders[1]], data, space_factor=1), len(folders[0])
-    with TemporaryDirectory() as scratch:
-        cache = FrameCache(Path(scratch))
+    with temporary_folder() as scratch:
+        cache = FrameCache(scratch)
         yield RealClips(clips[:first], cache, data), RealClips(clips[first:], cache, data)
 
 

@@ -96,9 +96,9 @@ def _encode(path: Path, suffix: str, frames: np.ndarray, fps: float) -> None:
     options = {"movflags": "+faststart"} if suffix == "mp4" else {}
     with av.open(f"file:{path}", "w", container_options=options) as container:
         stream: Any = container.add_stream(encoding.codec, rate, options=dict(encoding.options))
-        stream.height, stream.width, stream.pix_fmt = frames.shape[1], frames.shape[2], pixel_format
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = frames.shape[1], frames.shape[2], pixel_format
         if pixel_format == "yuv420p":  # untagged, players guess the matrix from the size
-            codec = stream.codec_context
             codec.colorspace = codec.color_primaries = _BT709
             codec.color_trc, codec.color_range = _SRGB, ColorRange.MPEG
         converted = _with_palette(frames) if suffix == "gif" else _converted(frames, pixel_format)

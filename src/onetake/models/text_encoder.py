@@ -1,6 +1,6 @@
 """A frozen text encoder from the Hub, which turns a sentence into a vector for each token."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from onetake.errors import ModelError
 from onetake.models.weights import weights_digest
+from onetake.system.hub import cached_first
 
 BATCH, MOST_TOKENS, COMMON_TOKENS = 64, 256, 6000
 
@@ -32,11 +33,12 @@ class TextEncoder:
         logging.set_verbosity_error()  # or it prints a table about the heads that are not used
         try:
             # The Hub's cache keeps a file in a folder that is named after its commit.
-            config = _load(partial(hf_hub_download, name, "config.json", revision=revision))
+            config = cached_first(partial(hf_hub_download, name, "config.json", revision=revision))
             self.revision = Path(config).parent.name
             pinned = {"revision": self.revision, "trust_remote_code": False}
-            network = _load(partial(AutoModel.from_pretrained, name, dtype=torch.float32, **pinned))
-            self.words = _load(partial(_tokenizer, name, **pinned))
+            network = cached_first(partial(AutoModel.from_pretrained, name, dtype=torch.float32, **pinned))
+            known = network.config.get_text_config().vocab_size
+            self.words = cached_first(partial(_tokenizer, name, known, **pinned))
         except Exception as error:  # the Hub client, the config and each format have errors of their own
             reason = str(error).partition("\n")[0].rstrip(".")
             raise ModelError(
@@ -73,19 +75,11 @@ def mean_vector(tokens: Tensor) -> Tensor:
     return F.normalize(tokens.mean(0), dim=0)
 
 
-def _tokenizer(name: str, **options: Any) -> Any:
-    """Given only a model's config, transformers builds a tokenizer to which every word is unknown."""
+def _tokenizer(name: str, known: int, **options: Any) -> Any:
+    """Without its files, transformers makes up a tokenizer with a few of the `known` tokens, and no word."""
     from transformers import AutoTokenizer
 
     words = AutoTokenizer.from_pretrained(name, **options)
-    if not set(words.get_vocab()) - set(words.all_special_tokens):
+    if len(words) < known / 2:
         raise FileNotFoundError("its vocabulary is missing")
     return words
-
-
-def _load(load: Callable[..., Any]) -> Any:
-    """A stored copy first, so that a machine without a network waits for no time-out."""
-    try:
-        return load(local_files_only=True)
-    except OSError:
-        return load()

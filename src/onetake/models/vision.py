@@ -1,12 +1,14 @@
 """Load a pretrained vision network, whose features measure or train our own networks."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, float32
 
 from onetake.errors import ModelError
+from onetake.system.hub import cached_first
 from onetake.system.transfers import constant
 
 IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -51,10 +53,7 @@ def _read(name: str) -> tuple[Any, list[str]]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # or it prints a table about the classifier's head, which is not used
     try:
-        try:  # a stored copy first, so that a machine without a network waits for no time-out
-            network, report = AutoModel.from_pretrained(location, local_files_only=True, **options)
-        except OSError:
-            network, report = AutoModel.from_pretrained(location, **options)
+        network, report = cached_first(partial(AutoModel.from_pretrained, location, **options))
     except Exception as error:  # the Hub client, the config and each weight format have errors of their own
         reason = str(error).partition("\n")[0].rstrip(".")
         raise ModelError(

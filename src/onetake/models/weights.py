@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from onetake.errors import ModelError
+from onetake.system.libraries import check_call
 from onetake.system.storage import check_utf8
 
 logger = logging.getLogger(__name__)
@@ -177,6 +178,7 @@ def _reading(path: Path) -> Iterator[None]:
             "Copy it again, or save its tensors alone, best as safetensors."
         ) from error
     except Exception as error:  # a damaged file can make a parser raise anything
+        check_call(error)
         check_utf8(path)
         raise ModelError(
             f"{path} is damaged or not a weights file ({type(error).__name__}). Copy or download it again."

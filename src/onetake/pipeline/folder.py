@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from diffusers import ModelMixin
 from huggingface_hub import hf_hub_download, snapshot_download
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from safetensors.torch import save
 
 from onetake.errors import ConfigError, ModelError, NotFiniteError, OnetakeError, known_names
@@ -29,6 +29,7 @@ from onetake.models.weights import (
     stored_sizes,
     torch_load,
 )
+from onetake.system.hub import Credit, cached_first, folder_credit
 from onetake.system.storage import check_version, surviving_folder, write_json
 
 MODEL_FORMAT_VERSION = 2
@@ -49,6 +50,8 @@ def stored_class(config: Mapping[str, Any]) -> Any:
 def save_network(network: ModelMixin, folder: Path) -> None:
     settings = {key: value for key, value in network.config.items() if not key.startswith("_")}
     header = {"_class_name": type(network).__name__, "_format_version": MODEL_FORMAT_VERSION}
+    if credits := getattr(network, "credits", ()):
+        header["_credits"] = [each.model_dump() for each in credits]
     write_json(folder / "config.json", header | settings)
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     if name := first_not_finite(weights):
@@ -89,7 +92,12 @@ def load_network(folder: Path) -> Any:
         raise StateMismatchError(f"{damaged}. {COPY_AGAIN}") from error
     if broken := first_not_finite(state):
         raise NotFiniteError(f"{folder / WEIGHTS} is damaged: {broken} is not finite. {COPY_AGAIN}")
+    network.credits = stored_credits(config.get("_credits", []), folder / "config.json")
     return network.eval()
+
+
+def stored_credits(content: object, path: Path) -> list[Credit]:
+    return validated(RootModel[list[Credit]], content, path, COPY_AGAIN, "credits").root
 
 
 def read_json(path: Path, cure: str = COPY_AGAIN) -> dict[str, Any]:
@@ -144,19 +152,16 @@ def find_model(path: Path) -> Path | None:
     return next((each for each in (path, surviving_folder(path / "model")) if (each / INDEX).is_file()), None)
 
 
-def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled: bool = True) -> Tokenizer:
+def load_tokenizer(
+    location: str | Path, *, channels: int | None = None, scaled: bool = True, revision: str | None = None
+) -> Tokenizer:
     """Load the tokenizer of a run or a model, or a diffusers VAE, from a folder or a Hub id.
 
-    The keywords are for a diffusers VAE: `channels=1` wraps a colour one for grey clips, and
-    `scaled` applies its pipeline's latent scaling.
+    Two keywords are for a diffusers VAE: `channels=1` wraps a colour one for grey clips, and
+    `scaled` applies its pipeline's latent scaling. A copy in the Hub's cache is used without asking the Hub.
     """
-    path = Path(location).expanduser()
-    if not path.exists() and is_hub_id(str(location)):
-        try:  # a pipeline's repository is large, and this fetches only its VAE
-            return load_pretrained_vae(str(location), channels=channels, scaled=scaled)
-        except ModelError as error:
-            if not _hub_has_our_tokenizer(str(location)):
-                raise error from None
+    if not Path(location).expanduser().exists() and is_hub_id(str(location)):
+        return cached_first(partial(_hub_tokenizer, str(location), channels, scaled, revision=revision))
     path = fetch(location)
     for folder in (
         surviving_folder(path / "model") / "tokenizer",
@@ -176,11 +181,22 @@ def load_tokenizer(location: str | Path, *, channels: int | None = None, scaled:
     return load_pretrained_vae(str(path), channels=channels, scaled=scaled)
 
 
-def _hub_has_our_tokenizer(location: str) -> bool:
+def _hub_tokenizer(location: str, channels: int | None, scaled: bool, **hub_options: Any) -> Tokenizer:
+    try:  # a pipeline's repository is large, and this fetches only its VAE
+        return load_pretrained_vae(location, channels=channels, scaled=scaled, **hub_options)
+    except ModelError as error:
+        if not _hub_has_our_tokenizer(location, hub_options):
+            raise error from None
+    tokenizer = load_tokenizer(path := fetch(location, **hub_options))
+    tokenizer.credits = [*tokenizer.credits, folder_credit(path)]
+    return tokenizer
+
+
+def _hub_has_our_tokenizer(location: str, hub_options: dict[str, Any]) -> bool:
     owner, name, *inner = Path(location).parts
     for subfolder in (inner, [*inner, "tokenizer"]):
         try:
-            path = hf_hub_download(f"{owner}/{name}", "/".join([*subfolder, "config.json"]))
+            path = hf_hub_download(f"{owner}/{name}", "/".join([*subfolder, "config.json"]), **hub_options)
         except Exception:  # whatever the reason, the caller has a better message
             continue
         if stored_class(read_json(Path(path))):

@@ -6,15 +6,16 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from starlette.middleware import Middleware
 
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.playground import gate
-from onetake.playground.folder import Uploads, temporary_folder
+from onetake.playground.folder import Uploads
 from onetake.playground.page import appearance, build_page
+from onetake.system.progress import say
+from onetake.system.scratch import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -28,32 +29,37 @@ def serving(pipe: VideoPipeline, host: str, port: int, name: str = "Playground")
     if not pipe.tokenizer:
         raise ConfigError("This model has no tokenizer, so it has no pictures to show. Give --tokenizer.")
     port = _claim_port(host, port)
-    with temporary_folder() as folder, _gradio_folder(folder / "uploads") as root:
-        uploads = Uploads(root)
+    if pipe.spec.text:  # now, so that no request goes out while it serves
+        say(f"Prompts need the text encoder {pipe.spec.text.encoder}. A first use downloads it now.")
+        pipe.spec.text.checked_encoder()
+    # Gradio's own folder is shared with every other Gradio app, and only this variable names another.
+    with temporary_folder() as folder, _variable("GRADIO_TEMP_DIR", str(folder / "uploads")):
+        uploads = Uploads(folder / "uploads")
         page = build_page(pipe, name, uploads, folder).queue(
             max_size=MAX_WAITING, default_concurrency_limit=1, api_open=False
         )
         try:
-            # Each is spelled out, since Gradio would otherwise take it from the environment.
-            _, address, _ = page.launch(
-                server_name=f"[{host}]" if ":" in host else host,
-                server_port=port,
-                share=False,
-                ssr_mode=False,
-                mcp_server=False,
-                run_history=False,
-                enable_monitoring=False,
-                num_workers=0,
-                pwa=False,
-                state_session_capacity=MAX_TABS,
-                footer_links=[],
-                max_file_size=gate.MAX_UPLOAD,
-                app_kwargs={"middleware": [Middleware(gate.Gate, uploads=uploads)]},
-                prevent_thread_lock=True,
-                inline=False,
-                quiet=True,
-                **appearance(),
-            )
+            with _variable("no_proxy", "*"):  # Gradio calls its own address as it starts
+                # Each is spelled out, since Gradio would otherwise take it from the environment.
+                _, address, _ = page.launch(
+                    server_name=f"[{host}]" if ":" in host else host,
+                    server_port=port,
+                    share=False,
+                    ssr_mode=False,
+                    mcp_server=False,
+                    run_history=False,
+                    enable_monitoring=False,
+                    num_workers=0,
+                    pwa=False,
+                    state_session_capacity=MAX_TABS,
+                    footer_links=[],
+                    max_file_size=gate.MAX_UPLOAD,
+                    app_kwargs={"middleware": [Middleware(gate.Gate, uploads=uploads)]},
+                    prevent_thread_lock=True,
+                    inline=False,
+                    quiet=True,
+                    **appearance(),
+                )
             yield address
         finally:
             page.close(verbose=False)
@@ -74,13 +80,12 @@ def _claim_port(host: str, port: int) -> int:
 
 
 @contextmanager
-def _gradio_folder(root: Path) -> Iterator[Path]:
-    """Gradio's default is shared with every other Gradio app, and is named only by this variable."""
-    before = os.environ.get("GRADIO_TEMP_DIR")
-    os.environ["GRADIO_TEMP_DIR"] = str(root)
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
     try:
-        yield root
+        yield
     finally:
-        del os.environ["GRADIO_TEMP_DIR"]
+        del os.environ[name]
         if before is not None:
-            os.environ["GRADIO_TEMP_DIR"] = before
+            os.environ[name] = before

@@ -53,6 +53,7 @@ class Record(BaseModel):
     reading_rules: int = READING_RULES  # by which those were found
     encoder: str | None = None
     tokenizer: str | None = None
+    tokenizer_revision: str | None = None  # of one from the Hub
     spec: ModelSpec | None = None
     clusters: dict[str, NonNegativeInt] = {}  # by latent cache key
     finishing_start: str | None = None  # the digest of the generator that finishing began with

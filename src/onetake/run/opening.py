@@ -271,10 +271,14 @@ def _find_tokenizer(
 ) -> Tokenizer | None:
     source, init, channels = layers["tokenizer.source"], layers["init"], layers.data.channels
     is_latents, own = isinstance(found, LatentFolder), surviving_folder(folder / "tokenizer")
-    if source and is_latents:  # theirs are the VAE's own latents, unscaled
-        return load_tokenizer(source, scaled=False)
     if source:
-        return load_tokenizer(source, channels=channels, scaled=layers["tokenizer.scaled"])
+        # A folder of latents holds the VAE's own, unscaled.
+        options = (
+            {"scaled": False} if is_latents else {"channels": channels, "scaled": layers["tokenizer.scaled"]}
+        )
+        tokenizer = load_tokenizer(source, revision=record.tokenizer_revision, **options)
+        record.tokenizer_revision = tokenizer.credits[-1].revision if tokenizer.credits else None
+        return tokenizer
     if record.spec:
         copy = surviving_folder(folder / "model") / "tokenizer"
         kept = [path for path in (own, copy) if path.exists()]

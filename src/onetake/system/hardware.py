@@ -77,7 +77,7 @@ def _unseen_gpu() -> str | None:
 
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.version.hip) or torch.cuda.get_device_capability(device)[0] >= 8  # Ampere or later
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

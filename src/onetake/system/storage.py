@@ -55,7 +55,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     it there if the process died between the two renames.
     """
     previous = _previous_path(path)
-    with _filled_beside(path) as partial:
+    with _partial_folder(path) as partial:
         yield partial
         _flush_all(partial)
         if path.exists():
@@ -66,7 +66,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _filled_beside(path: Path) -> Iterator[Path]:
+def _partial_folder(path: Path) -> Iterator[Path]:
+    """Hidden, beside `path`."""
     clear_leftovers(path.parent)
     partial = partial_path(path)
     partial.mkdir()
@@ -118,29 +119,32 @@ def check_utf8(path: Path) -> None:
         ) from None
 
 
-def check_unused(out: Path) -> None:
+def check_unused(out: Path, ours: Path | None = None) -> None:
     check_destination(out)
-    if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the shell
-        raise ConfigError("--out cannot be the current folder. Give it a new one.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    clear_leftovers(out)
+    # A disk's top folder is empty but for lost+found.
+    if out.exists() and (not out.is_dir() or set(os.listdir(out)) - {"lost+found", ours and ours.name}):  # noqa: PTH208
         raise ConfigError(f"{out} holds files, and none is ever replaced. Give --out a new or empty folder.")
 
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which becomes `out` whole or not at all.
+    """Yield a folder to fill. What it holds appears in `out` only if the block succeeds.
 
-    It needs no lock: the system neither removes nor replaces a folder that another command has filled.
+    A folder that exists is filled from within, so that it keeps its permissions and may be a mount point.
+    It needs no lock: a second command finds the first one's files, finished or not, and stops.
     """
     target = out.resolve()
     try:
-        with _filled_beside(target) as folder:
+        with _partial_folder(target / "inner" if target.is_dir() else target) as folder:
             yield folder
             _flush_all(folder)
-            check_unused(out)  # files may have arrived since the command began
-            if target.exists():
-                target.rmdir()
-            move(folder, target)
+            check_unused(out, folder)  # files may have arrived since the command began
+            if not target.exists():
+                move(folder, target)
+                return
+            for entry in sorted(folder.iterdir(), key=Path.is_file):  # a model's index after its networks
+                shutil.move(entry, target / entry.name)
     except OSError as error:
         cure = "Free some disk space" if error.errno in DISK_FULL else "Give another --out"
         raise RunError(

@@ -2,14 +2,13 @@
 
 import base64
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onetake.evaluation.readers.files import STUDY_FORMAT_VERSION
 from onetake.media import write_video
+from onetake.system.scratch import temporary_folder
 
 BOX_HEADER = 8  # bytes: an MP4 box's length and its type
 
@@ -26,9 +25,9 @@ def study_page(study: str, clips: Sequence[np.ndarray], fps: float | None) -> st
 def _encoded(clips: Sequence[np.ndarray], fps: float | None) -> list[bytes]:
     """All by one encoder with one setting, and without names or dates."""
     videos = []
-    with TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         for clip in clips:
-            write_video(path := Path(folder, "clip.mp4"), clip, fps)
+            write_video(path := folder / "clip.mp4", clip, fps)
             videos.append(path.read_bytes())
     return videos
 

@@ -37,20 +37,26 @@ _FIRST_STREAM = "Only the first of several video streams is read. Save each othe
 
 @contextmanager
 def _open(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
-    try:
+    def opened(**keywords: Any) -> InputContainer:
         file = f"file:{video}" if isinstance(video, Path) else io.BytesIO(video)
-        container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
+        return av.open(file, "r", options=_OPTIONS, **keywords)
+
+    try:
+        try:
+            container = opened()
+        except UnicodeDecodeError:  # a tag that is not UTF-8 stops PyAV 18 alone, and 19 lacks the keyword
+            container = opened(metadata_errors="ignore")
     except av.FFmpegError as error:
         raise DataError("it is cut off, damaged or not a video") from error
     with container:
         stream = next(iter(_video_streams(container)), None)
         if stream is None:
             raise DataError("it holds only audio" if container.streams.audio else "it holds no video")
-        if stream.codec_context is None:
+        if (codec := stream.codec_context) is None:
             raise DataError("it is cut off, or its codec is unknown")
-        if stream.width and stream.height:
-            check_side(stream.height, stream.width)
-        stream.codec_context.thread_count = 1  # callers decode many clips at once
+        if codec.width and codec.height:
+            check_side(codec.height, codec.width)
+        codec.thread_count = 1  # callers decode many clips at once
         yield container, stream
 
 

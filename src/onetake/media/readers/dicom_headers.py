@@ -17,8 +17,9 @@ from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.valuerep import DT
 
-from onetake.errors import DataError
+from onetake.errors import DataError, InstallError
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box
+from onetake.media.failures import cause_of
 from onetake.media.readers import Plane
 from onetake.media.readers.stack import positive
 
@@ -53,10 +54,11 @@ _ANY_DAY = datetime(2000, 1, 1)
 def without_quotes() -> Iterator[None]:
     try:
         yield
-    except (DataError, PermissionError, FileNotFoundError):
+    except (DataError, InstallError, PermissionError, FileNotFoundError):
         raise
-    except Exception:
-        raise DataError("the DICOM file is cut off, damaged or compressed in an unknown way") from None
+    except Exception as error:
+        damage = "the DICOM file is cut off, damaged or compressed in an unknown way"
+        raise DataError(cause_of(error, damage)) from None
 
 
 def read_header(path: Path) -> pydicom.Dataset:

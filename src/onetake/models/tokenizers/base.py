@@ -12,6 +12,7 @@ from torch import Tensor
 from onetake.errors import DataError, ModelError
 from onetake.models.network import Network
 from onetake.models.weights import weights_digest
+from onetake.system.hub import Credit
 
 PIXELS_PER_PASS = 2**22
 
@@ -46,6 +47,7 @@ class Tokenizer(Network):
     """Subclasses set `grid` and implement `_encode` and `_decode`, for sides that divide evenly."""
 
     grid: LatentGrid
+    credits: Sequence[Credit] = ()  # for its weights, if others trained them
     tile_side = 512  # pixels; larger frames are worked on in tiles
     tile_margin = 8  # latent cells of context around a tile, computed and thrown away
 

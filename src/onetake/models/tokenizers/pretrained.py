@@ -16,6 +16,8 @@ from torch import Tensor
 from onetake.errors import DataError, ModelError, known_names
 from onetake.models.tokenizers.base import Tokenizer, repeat_edges
 from onetake.models.tokenizers.vae_families import FAMILIES
+from onetake.system.hub import folder_credit
+from onetake.system.libraries import check_call
 from onetake.system.storage import check_version
 
 FORMAT_VERSION = 1
@@ -114,15 +116,18 @@ def wrap_vae(vae: Any, *, channels: int | None = None, scaled: bool = True) -> P
 
 
 def load_pretrained_vae(
-    location: str, *, channels: int | None = None, scaled: bool = True
+    location: str, *, channels: int | None = None, scaled: bool = True, **hub_options: Any
 ) -> PretrainedTokenizer:
     """Load from a folder or from `owner/name[/subfolder]` on the Hub. A pipeline's `vae/` is found too."""
-    source, subfolder, class_name = _find_vae(str(location))
+    source, subfolder, class_name, config = _find_vae(str(location), hub_options)
     vae_class = _supported_class(class_name)
     try:
         # diffusers prefers safetensors, and reads a pickle with torch's weights-only loader.
-        vae, report = vae_class.from_pretrained(source, subfolder=subfolder, output_loading_info=True)
+        vae, report = vae_class.from_pretrained(
+            source, subfolder=subfolder, output_loading_info=True, **hub_options
+        )
     except Exception as error:  # the Hub client, the config and each weight format have errors of their own
+        check_call(error)
         raise ModelError(
             f"Cannot load the VAE at {location}: {_first_line(error)} Copy or download it again."
         ) from error
@@ -131,7 +136,9 @@ def load_pretrained_vae(
             f"The VAE at {location} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Copy or download it again."
         )
-    return wrap_vae(vae, channels=channels, scaled=scaled)
+    tokenizer = wrap_vae(vae, channels=channels, scaled=scaled)
+    tokenizer.credits = [folder_credit(Path(source) if Path(source).is_dir() else config.parent)]
+    return tokenizer
 
 
 def is_hub_id(location: str) -> bool:
@@ -145,8 +152,8 @@ def _supported_class(name: str) -> Any:
     return getattr(diffusers, name)
 
 
-def _find_vae(location: str) -> tuple[str, str, str]:
-    """The folder or Hub repository, the subfolder in it, and the class that the config there names."""
+def _find_vae(location: str, hub_options: dict[str, Any]) -> tuple[str, str, str, Path]:
+    """The folder or Hub repository, the subfolder in it, the class that the config there names, and that."""
     folder = Path(location).expanduser()
     parts = folder.parts
     local = folder.is_dir()
@@ -160,27 +167,22 @@ def _find_vae(location: str) -> tuple[str, str, str]:
 
     found = []
     for subfolder in ("/".join(inner), "/".join((*inner, "vae"))):
-        if (class_name := _class_name(source, subfolder, local)) in FAMILIES:
-            return source, subfolder, str(class_name)
-        if class_name:
-            found.append((source, subfolder, class_name))
+        name = f"{subfolder}/config.json".lstrip("/")
+        try:
+            path = Path(source, name) if local else Path(hf_hub_download(source, name, **hub_options))
+            class_name = str(json.loads(path.read_text(encoding="utf-8")).get("_class_name", "unknown"))
+        except (FileNotFoundError, NotADirectoryError, EntryNotFoundError):
+            continue
+        except Exception as error:  # a damaged file, or any failure of the Hub client
+            cure = "Copy it again." if local else "Check the Hub id, your access to it and the network."
+            raise ModelError(f"Cannot read {name} of {source}: {_first_line(error)} {cure}") from error
+        found.append((source, subfolder, class_name, path))
+        if class_name in FAMILIES:
+            break
     if not found:
         hint = "" if local else " It is no folder here, so the Hub was asked: check the id and the network."
         raise ModelError(f"Found no VAE at {location}: neither config.json nor vae/config.json.{hint}")
     return found[-1]
-
-
-def _class_name(source: str, subfolder: str, local: bool) -> str | None:
-    """The class that a config.json names, or None if there is no such file."""
-    name = f"{subfolder}/config.json".lstrip("/")
-    try:
-        path = Path(source, name) if local else Path(hf_hub_download(source, name))
-        return str(json.loads(path.read_text(encoding="utf-8")).get("_class_name", "unknown"))
-    except (FileNotFoundError, NotADirectoryError, EntryNotFoundError):
-        return None
-    except Exception as error:  # a damaged file, or any failure of the Hub client
-        cure = "Copy it again." if local else "Check the Hub id, your access to it and the network."
-        raise ModelError(f"Cannot read {name} of {source}: {_first_line(error)} {cure}") from error
 
 
 def _first_line(error: Exception) -> str:
