@@ -18,6 +18,7 @@ from onetake.data.probe_index import Probed, ProbeIndex
 from onetake.data.probing import probe_clips
 from onetake.data.wording import about_clips
 from onetake.media import ClipInfo, Skipped, Source
+from onetake.media.clip import LONG_STEP, RATE_DOUBTS
 
 __all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
 
@@ -127,8 +128,10 @@ def build_catalog(
 
 def _as_used(probed: Probed, data: DataSettings, labelled_rate: float | None) -> ClipInfo:
     info = probed.scan if data.auto_crop and probed.scan else probed.info
-    if labelled_rate and not info.fps and info.frames > 1:
-        return replace(info, fps=labelled_rate, treatments=(*info.treatments, _RATE_FROM_LABELS))
+    if labelled_rate and (not info.fps or LONG_STEP in info.doubts) and info.frames > 1:
+        doubts = tuple(doubt for doubt in info.doubts if doubt not in RATE_DOUBTS)
+        treatments = (*info.treatments, _RATE_FROM_LABELS)
+        return replace(info, fps=labelled_rate, treatments=treatments, doubts=doubts)
     return info
 
 

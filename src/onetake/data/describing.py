@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from onetake.data.names import file_of
 from onetake.data.wording import about_clips, listed
 from onetake.media import ClipInfo, Source
-from onetake.media.clip import AROUND_SCAN, BURNED_IN, NO_TIME_UNIT, MaskLike
+from onetake.media.clip import AROUND_SCAN, BURNED_IN, MaskLike
 from onetake.media.readers import module_of_clip
 
 _FORMATS = {
@@ -62,10 +62,7 @@ def doubts(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], is_crop
             _STILL: has_cines and info.frames == 1,
         }
         for doubt in (sources[name].doubt, *info.doubts, *(doubt for doubt, holds in own.items() if holds)):
-            is_settled = (is_cropped and doubt in (BURNED_IN, AROUND_SCAN)) or (
-                info.fps and doubt == NO_TIME_UNIT
-            )
-            if doubt and not is_settled:
+            if doubt and not (is_cropped and doubt in (BURNED_IN, AROUND_SCAN)):
                 found[doubt].append(name)
     return [about_clips(names, doubt) for doubt, names in found.items()]
 

@@ -18,7 +18,7 @@ from onetake.system.storage import atomic_file
 
 logger = logging.getLogger(__name__)
 
-VERSION = 2  # raise it when a reader would probe the same file differently
+VERSION = 3  # raise it when a reader would probe the same file differently
 
 _INFO, _CONTENTS = TypeAdapter(ClipInfo), TypeAdapter(Contents)
 

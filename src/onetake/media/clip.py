@@ -23,6 +23,15 @@ AROUND_SCAN = (
     "Cut them off with --crop auto, and check the contact sheet."
 )
 NO_TIME_UNIT = "The time step has no known unit, so there is no rate. Give one in a column named fps."
+REPETITION_TIME = (
+    "The time step is the scanner's repetition time, which is far shorter than the time between frames, "
+    "so there is no rate. Give one in a column named fps."
+)
+LONG_STEP = (
+    "The header puts many seconds between frames, but ITK writes seconds whatever the unit was. "
+    "If they are milliseconds, give the rate in a column named fps."
+)
+RATE_DOUBTS = (NO_TIME_UNIT, REPETITION_TIME, LONG_STEP)
 
 
 class Volume(IntEnum):

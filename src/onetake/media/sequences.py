@@ -69,7 +69,7 @@ def _volumes(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
     """A volume for each time point, as in t000.tif, t001.tif, gives a clip for each slice."""
     alike = defaultdict(list)
     for name, contents in files.items():
-        if contents.depth and not contents.series:
+        if contents.depth and not (contents.series or contents.plane):
             alike[contents.clips, contents.depth].append(name)
     for (clips, depth), names in alike.items():
         for run, word, _ in _runs(names):

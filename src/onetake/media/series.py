@@ -24,8 +24,15 @@ _UNTIMED = (
 
 
 def join_series(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
-    """The clips of more than one frame that a folder's one-frame files make."""
+    """The clips of more than one frame that a folder's files make, where each holds one moment."""
     planes = {name: contents.plane for name, contents in files.items() if contents.plane}
+    volumes = [name for name in planes if files[name].depth]
+    for names in _grouped(volumes, lambda name: (files[name].loop_of, planes[name].place)):
+        for part in divide([planes[name] for name in names]):
+            moments = tuple(names[at] for at in part)
+            if len(moments) > 1 and _are_moments([planes[name] for name in moments]):
+                yield from (Source(folder, files=moments, plane=(0, z)) for z in range(files[names[0]].depth))
+    planes = {name: plane for name, plane in planes.items() if not files[name].depth}
     with_loops = {contents.loop_of for contents in files.values()}
 
     def clips(groups: Iterable[list[str]]) -> Iterator[tuple[tuple[str, ...], list[Plane]]]:
@@ -53,7 +60,7 @@ def join_series(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
 
 def _follow_each_other(planes: Sequence[Plane]) -> bool:
     """Whether the pictures of one slice are the frames of a clip, although no series says so."""
-    is_timed = _distinct([plane.trigger for plane in planes]) or _distinct([plane.phase for plane in planes])
+    is_timed = _are_moments(planes)
     numbers = sorted(plane.number or 0 for plane in planes)
     count_up = all(after - before == 1 for before, after in pairwise(numbers))
     return (is_timed or count_up) and (len(planes) >= _MANY or bool(planes[0].place and is_timed))
@@ -117,6 +124,10 @@ def _repeats(planes: Sequence[Plane], one_slice: list[int]) -> list[list[int]]:
     if len(set(map(len, turns))) == 1 and len(turns) > 2:
         return [list(repeat) for repeat in zip(*turns, strict=True)]
     return [ordered]
+
+
+def _are_moments(planes: Sequence[Plane]) -> bool:
+    return _distinct([plane.trigger for plane in planes]) or _distinct([plane.phase for plane in planes])
 
 
 def _is_timed(plane: Plane) -> bool:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, iter_pixels
+from pydicom.pixels import apply_color_lut, iter_pixels, pixel_array
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from onetake.media.clip import Source, Volume
@@ -41,6 +41,7 @@ _CENTIMETRES = 3  # the code of a region's unit
 _BY_FRAME = "ordered, timed and scaled by the header of each frame"
 _REORDERED = "ordered and timed by time points, not only by trigger times"
 _PADDED = "padding left out of the levels"
+_INVERTED = "inverted as the header's presentation says"
 
 
 def decoder_for(source: Source) -> ModuleType | None:
@@ -55,7 +56,7 @@ def peek(path: Path) -> Contents:
         if dicom_video.is_video(header):
             return Contents(loop_of=series)
         if frame_total(header) > 1:
-            return Contents(clips=len(_clips(header)), loop_of=series)
+            return _of_frames(header, series)
         is_still = header.get("Modality") in _TAKES_STILLS and all(header.get(n) is None for n in _TIMING)
         tens_of_seconds = str(header.get("ContentTime") or header.get("AcquisitionTime"))[:5]
         return Contents(
@@ -66,10 +67,37 @@ def peek(path: Path) -> Contents:
         )
 
 
-def order_series(paths: Sequence[Path], whole: Stack) -> tuple[list[Path], Stack]:
-    """The files in order of time, and the stack with what their headers add."""
+def _of_frames(header: pydicom.Dataset, series: str) -> Contents:
+    clips = _clips(header)
+    if len(clips) == 1 and has_frame_fields(header):
+        planes = [Frame(header, number).plane() for number in clips[0]]
+        if is_sweep(planes):  # it may be one moment of a cine
+            places = digest([plane.place for plane in planes])
+            moment = planes[0]._replace(place=places, number=positive(header.get("InstanceNumber")))
+            return Contents(depth=len(planes), plane=moment, loop_of=series)
+    return Contents(clips=len(clips), loop_of=series)
+
+
+def frames_of(source: Source) -> list[Frame]:
+    """The headers of a clip's frames, in the order in which it plays."""
     with without_quotes():
-        frames = (Frame(read_header(path), 0) for path in paths)
+        if source.files:
+            frames = [
+                Frame(read_header(path), source.plane[1] if source.plane else 0) for path in source.paths
+            ]
+        else:
+            header = read_header(source.path)
+            frames = [Frame(header, number) for number in _clips(header)[source.index or 0]]
+            if not has_frame_fields(header):
+                return frames
+        order, _ = in_time([frame.plane() for frame in frames], [frame.clock() for frame in frames])
+    return [frames[at] for at in order]
+
+
+def order_series(paths: Sequence[Path], whole: Stack, number: int) -> tuple[list[Path], Stack]:
+    """The files in order of time, and the stack with what the header of each one's frame `number` adds."""
+    with without_quotes():
+        frames = (Frame(read_header(path), number) for path in paths)
         planes, clocks = zip(*((frame.plane(), frame.clock()) for frame in frames), strict=True)
     order, times = in_time(planes, clocks)
     # The first release went by trigger times if all differed, and else by instance numbers.
@@ -110,6 +138,8 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             volume = Volume.LIKELY if is_sweep(planes) and not (stated_rate(header) or times) else Volume.NO
             is_scaled = any(frame.get(name) != header.get(name) for frame in frames for name in _SCALES)
             by_frame = is_scaled or len(own_times) > 1 or numbers != list(range(frame_total(header)))
+        is_inverse = _is_inverted(header) and header.PhotometricInterpretation == "MONOCHROME2"
+        treatments = {_BY_FRAME: by_frame, _PADDED: _padding(header), _INVERTED: is_inverse}
         stack = Stack(
             count=len(numbers),
             height=header.Rows,
@@ -118,7 +148,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             fps=stated_rate(header),
             times=times,
             pixel_aspect=_pixel_aspect(Frame(header, numbers[0])),
-            treatments=(_BY_FRAME,) * by_frame + (_PADDED,) * bool(_padding(header)),
+            treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
             doubts=text_warnings(header),
             region=scan_region(header),
             volume=volume,
@@ -172,7 +202,12 @@ def _read(path: Path, header: pydicom.Dataset, numbers: list[int]) -> Iterator[n
                 )
         # Asked for everything, it yields the compressed frames that exist, whatever the header counts.
         wanted = None if numbers == list(range(frame_total(header))) else numbers
-        for position, pixels in enumerate(iter_pixels(source, indices=wanted)):  # YBR arrives as RGB
+        frames = iter_pixels(source, indices=wanted)  # YBR arrives as RGB
+        if header.get("PhotometricInterpretation") == "YBR_FULL_422" and not (
+            syntax and syntax.is_compressed
+        ):
+            frames = (pixel_array(source, index=number) for number in numbers)  # `iter_pixels` garbles these
+        for position, pixels in enumerate(frames):
             yield _displayed(pixels, header, Frame(header, wanted[position] if wanted else position))
 
 
@@ -187,4 +222,10 @@ def _displayed(pixels: np.ndarray, header: pydicom.Dataset, frame: Frame) -> np.
     # The frames of a clip may each have their own scale. Fewer than 8 bits need a window too.
     if (slope, intercept) != (1, 0) or (header.get("BitsStored") or 8) < 8:
         pixels = pixels * slope + intercept
-    return inverted(pixels) if kind == "MONOCHROME1" else pixels
+    return inverted(pixels) if _is_inverted(header) else pixels
+
+
+def _is_inverted(header: pydicom.Dataset) -> bool:
+    """Together, the two state one inversion."""
+    kind, shape = header.get("PhotometricInterpretation"), header.get("PresentationLUTShape")
+    return kind == "MONOCHROME1" or (kind, shape) == ("MONOCHROME2", "INVERSE")

@@ -127,7 +127,7 @@ class Frame:
     def __init__(self, header: pydicom.Dataset, index: int) -> None:
         own = header.get("PerFrameFunctionalGroupsSequence") or ()
         shared = header.get("SharedFunctionalGroupsSequence") or ()
-        self._header, self._index = header, index
+        self.header, self.index = header, index
         self._groups = [*([own[index]] if index < len(own) else []), *shared]
 
     def get(self, keyword: str) -> Any:
@@ -135,7 +135,7 @@ class Frame:
             for item in group.get(_MACRO_OF[keyword]) or ():
                 if (value := item.get(keyword)) is not None:
                     return value
-        return self._header.get(keyword)
+        return self.header.get(keyword)
 
     def number(self, *keywords: str) -> float | None:
         """The first of these fields that holds one."""
@@ -163,7 +163,7 @@ class Frame:
             kind=digest(kind, *map(self._listed, _KIND_VECTORS)),
             trigger=self.number("NominalCardiacTriggerDelayTime", "TriggerTime"),
             phase=self._listed("TimeSlotVector") if phase is None else phase,
-            number=self._index if frame_total(self._header) > 1 else self.number("InstanceNumber"),
+            number=self.index if frame_total(self.header) > 1 else self.number("InstanceNumber"),
         )
 
     def clock(self) -> float | None:
@@ -182,6 +182,6 @@ class Frame:
         return (datetime.combine(moment.date(), moment.time()) - _ANY_DAY).total_seconds()
 
     def _listed(self, keyword: str) -> Any:
-        values = self._header.get(keyword)
-        is_listed = isinstance(values, list | MultiValue) and self._index < len(values)
-        return float(values[self._index]) if is_listed else None
+        values = self.header.get(keyword)
+        is_listed = isinstance(values, list | MultiValue) and self.index < len(values)
+        return float(values[self.index]) if is_listed else None

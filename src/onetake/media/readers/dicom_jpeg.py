@@ -4,7 +4,6 @@ pydicom's usual one for them is under the GPL. imagecodecs has libjpeg-turbo and
 """
 
 import imagecodecs
-import numpy as np
 from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
@@ -21,7 +20,7 @@ def is_available(syntax: str) -> bool:
     return syntax in _SYNTAXES
 
 
-def decode_frame(stream: bytes, runner: DecodeRunner) -> bytes:
+def decode_frame(stream: bytes, runner: DecodeRunner) -> bytearray:
     """The samples as they are stored: pydicom converts colours and corrects signs afterwards."""
     if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         samples = imagecodecs.jpegls_decode(stream)
@@ -30,4 +29,4 @@ def decode_frame(stream: bytes, runner: DecodeRunner) -> bytes:
         samples = imagecodecs.jpeg8_decode(stream, colorspace=unconverted, outcolorspace=unconverted)
     runner.set_option("bits_allocated", 8 * samples.itemsize)
     runner.set_option("planar_configuration", 0)
-    return np.ascontiguousarray(samples).tobytes()
+    return bytearray(samples.tobytes())  # pydicom corrects the signs in place

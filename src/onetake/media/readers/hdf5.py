@@ -29,11 +29,15 @@ def _shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
 
 
 def _rate(clip: h5py.Dataset) -> float | None:
-    """From an attribute of the data set, of its group or of the file."""
+    """From an attribute of the data set, or an attribute or a single number in its group or its file."""
     for holder in (clip, clip.parent, clip.file):
         for name in holder.attrs:
             if name.lower() in RATE_NAMES:
                 return positive(np.squeeze(holder.attrs[name]))
+        for name in holder if holder is not clip else ():
+            is_own = name.lower() in RATE_NAMES and isinstance(holder.get(name, getlink=True), h5py.HardLink)
+            if is_own and getattr(holder[name], "size", 0) == 1 and not holder[name].external:
+                return positive(np.squeeze(holder[name][()]))
     return None
 
 

@@ -1,7 +1,7 @@
 """MetaImage, through SimpleITK: an .mha file, or an .mhd header beside its pixels."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,16 @@ except ConfigError as error:
 
 import SimpleITK
 
-_HEADER_BYTES = 2**16
+_HEADER_BYTES = 2**26  # a tracked sequence has several lines for each frame
 _DATA_FILE = re.compile(rb"^\s*ElementDataFile\s*[=:][ \t]*(.*?)[ \t\r]*$", re.MULTILINE)
+_TIMESTAMP = re.compile(r"Seq_Frame[0-9]+_Timestamp")
 
 
 def _attached(path: Path) -> tuple[str, ...]:
     """SimpleITK would open the file that the header names without telling which it is."""
     with path.open("rb") as file:
-        named = _DATA_FILE.search(file.read(_HEADER_BYTES))
+        lines = iter(lambda: file.readline(max(0, _HEADER_BYTES - file.tell())), b"")
+        named = next(filter(None, map(_DATA_FILE.match, lines)), None)
     if not named:
         raise DataError("its header is cut off, or it is no MetaImage file")
     name = named[1].decode(errors="surrogateescape")
@@ -43,9 +45,13 @@ def _open(path: Path) -> tuple[Any, Grid, tuple[str, ...]]:
     with _without_internals():
         reader.ReadImageInformation()
     axes = reader.GetDimension()
-    directions = np.eye(3, 2)
-    directions[: min(axes, 3)] = np.reshape(reader.GetDirection(), (axes, axes))[:3, :2]
-    return reader, Grid(reader.GetSize(), reader.GetSpacing(), directions), attached
+    affine, space = np.eye(3, 4), min(axes, 3)
+    affine[:space, :space] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:3, :3]
+    affine[:space, 3] = reader.GetOrigin()[:3]
+    stamps = [key for key in reader.GetMetaDataKeys() if _TIMESTAMP.fullmatch(key)]
+    times = [float(reader.GetMetaData(key)) for key in sorted(stamps, key=lambda key: (len(key), key))]
+    grid = Grid(reader.GetSize(), reader.GetSpacing(), affine, third_is_time=bool(times), times=times)
+    return reader, grid, attached
 
 
 @contextmanager
@@ -61,8 +67,7 @@ def peek(path: Path) -> Contents:
     return grid.contents(attached)
 
 
-@contextmanager
-def open_stack(path: Path, index: int) -> Iterator[Stack]:
+def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
     reader, grid, _ = _open(path)
 
     def load() -> np.ndarray:
@@ -71,4 +76,9 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         axes = range(len(grid.shape))
         return np.moveaxis(pixels, axes, axes[::-1])
 
-    yield loaded_stack(grid, index, load)
+    return grid, load
+
+
+@contextmanager
+def open_stack(path: Path, index: int) -> Iterator[Stack]:
+    yield loaded_stack(index, *open_volume(path))

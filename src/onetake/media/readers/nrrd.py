@@ -1,6 +1,6 @@
 """NRRD, through pynrrd. Its header gives each axis a kind, so time and colour may be any of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from onetake.errors import DataError
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack
 from onetake.media.readers.volumes import Grid, attached_file, loaded_stack
+from onetake.media.timeline import seconds_in
 
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
 _TIME_KINDS = ("time", "list", "vector")  # 3D Slicer saves a sequence as a list, and ITK as a vector
@@ -41,12 +42,21 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
     vectors = np.array(header.get("space directions", np.full((len(sizes), 3), np.nan)), float)[order]
     spacings = np.array(header.get("spacings", [np.nan] * len(sizes)), float)[order]
     signs = _TO_LPS.get(header.get("space", "").lower().removesuffix("-time").removesuffix("t"))
+    time_unit = header["units"][order[-1]] if "units" in header else None
+    affine = np.zeros((3, 4))
+    if signs:
+        affine[:, : min(len(order), 3)] = np.nan_to_num(vectors[:3, :3].T)
+        affine[:, 3] = header.get("space origin", (0, 0, 0))[:3]
+    # 3D Slicer lists the time of each item of a sequence.
+    listed, seconds = header.get(f"axis {order[-1]} index values", ""), seconds_in(time_unit)
+    is_timed = header.get(f"axis {order[-1]} index type") == "numeric"
     grid = Grid(
         shape=tuple(sizes[axis] for axis in order),
         steps=np.where(np.isnan(spacings), np.linalg.norm(vectors, axis=1), np.abs(spacings)).tolist(),
         space_unit=next(iter(header.get("space units") or ()), "mm"),
-        directions=(vectors[:2, :3] * signs).T if signs else None,
-        time_unit=header["units"][order[-1]] if "units" in header else None,
+        affine=(affine.T * signs).T if signs else None,
+        time_unit=time_unit,
+        times=[float(each) * seconds for each in listed.split()] if is_timed and seconds else (),
         third_is_time=bool(time),
     )
     return grid, order + colour, attached_file(path, named) if named else ()
@@ -57,7 +67,11 @@ def peek(path: Path) -> Contents:
     return grid.contents(attached)
 
 
+def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
+    grid, order, _ = _open(path)
+    return grid, lambda: nrrd.read(str(path))[0].transpose(order)
+
+
 @contextmanager
 def open_stack(path: Path, index: int) -> Iterator[Stack]:
-    grid, order, _ = _open(path)
-    yield loaded_stack(grid, index, lambda: nrrd.read(str(path))[0].transpose(order))
+    yield loaded_stack(index, *open_volume(path))

@@ -1,12 +1,13 @@
 """OME-TIFF's description: which page of this file shows which time, slice and channel, and when."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
-from onetake.media.readers.stack import positive
+from onetake.media.readers.stack import in_millimetres, positive
 from onetake.media.timeline import seconds_in
 
 
@@ -17,6 +18,7 @@ class Position(NamedTuple):
     order: str  # T, Z and C, from the slowest to the fastest
     interval: float | None  # seconds
     times: dict[tuple[int, int, int], float]
+    pixel: tuple[float | None, ...]  # its width and height in millimetres
 
 
 def positions(description: str, file_name: str, page_count: int) -> list[Position]:
@@ -30,8 +32,10 @@ def positions(description: str, file_name: str, page_count: int) -> list[Positio
         order = pixels.attrib["DimensionOrder"][:1:-1]
         pages = dict(_pages(pixels, order, (root.get("UUID"), file_name), page_count))
         step, unit = positive(pixels.get("TimeIncrement")), seconds_in(pixels.get("TimeIncrementUnit", "s"))
+        sides = [(pixels.get(f"PhysicalSize{x}"), pixels.get(f"PhysicalSize{x}Unit", "um")) for x in "XY"]
         if pages:
-            found.append(Position(pages, order, step * unit if step and unit else None, _times(pixels)))
+            interval, pixel = step * unit if step and unit else None, tuple(starmap(in_millimetres, sides))
+            found.append(Position(pages, order, interval, _times(pixels), pixel))
     return found
 
 

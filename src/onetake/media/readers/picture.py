@@ -1,6 +1,6 @@
 """Pictures, through Pillow. An animated PNG or WebP is a clip."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,10 +26,9 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         ) from None
     with image:
 
-        def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
-            for frame in indices:
-                image.seek(frame)
-                yield _pixels(ImageOps.exif_transpose(image))
+        def upright(frame: int) -> Image.Image:
+            image.seek(frame)
+            return ImageOps.exif_transpose(image)
 
         # The further pictures in a phone's JPEG are previews and depth maps.
         count = getattr(image, "n_frames", 1) if image.format in ("PNG", "WEBP") else 1
@@ -41,7 +40,22 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         if count > 1:
             image.load()
             milliseconds = positive(image.info.get("duration"))
-        yield Stack(count, height, width, read, fps=1000 / milliseconds if milliseconds else None)
+        yield Stack(
+            count,
+            height,
+            width,
+            read=lambda indices: map(_pixels, map(upright, indices)),
+            fps=1000 / milliseconds if milliseconds else None,
+            stored=lambda indices: map(_stored, map(upright, indices)),
+        )
+
+
+def _stored(image: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+    if image.mode == "P":
+        ramp = image.resize((256, 1))  # keeps the palette and its transparency
+        ramp.putdata(range(256))
+        return np.asarray(image), np.asarray(ramp.convert("RGBA"))[0]
+    return np.asarray(image.convert("RGBA")) if image.mode in ("LA", "PA", "RGBA") else _pixels(image), None
 
 
 def _pixels(image: Image.Image) -> np.ndarray:

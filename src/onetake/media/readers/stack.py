@@ -24,6 +24,8 @@ _MILLIMETRES = {
     "micron": 1e-3,
     "microns": 1e-3,
     "um": 1e-3,
+    "\u00b5m": 1e-3,
+    "\u03bcm": 1e-3,
     "nm": 1e-6,
 }
 
@@ -46,6 +48,8 @@ class Stack:
     region: Box | None = None
     volume: Volume = Volume.NO
     pixel_size: float | None = None  # a pixel's height, in millimetres
+    # Where `read` shows other values than are stored: each frame with its indices or alpha, and its palette.
+    stored: Callable[[Sequence[int]], Iterator[tuple[np.ndarray, np.ndarray | None]]] | None = None
 
     def __post_init__(self) -> None:
         check_side(self.height, self.width)
@@ -71,7 +75,7 @@ def inverted(frame: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _open(source: Source) -> Iterator[Stack]:
+def open_source(source: Source) -> Iterator[Stack]:
     paths = source.paths
     reader = reader_for(paths[0])
     if not source.files:
@@ -79,9 +83,9 @@ def _open(source: Source) -> Iterator[Stack]:
             yield stack
         return
     with reader.open_stack(paths[0], source.plane[0] if source.plane else 0) as first:
-        whole = replace(first, count=len(paths), times=(), volume=Volume.NO)
+        whole = replace(first, count=len(paths), times=(), volume=Volume.NO, stored=None)
         if hasattr(reader, "order_series"):
-            paths, whole = reader.order_series(paths, whole)
+            paths, whole = reader.order_series(paths, whole, source.plane[1] if source.plane else 0)
 
         def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
             return (_single_frame(paths[index], first, source.plane) for index in indices)
@@ -117,7 +121,7 @@ def _grey_or_rgb(frame: np.ndarray) -> np.ndarray:
 
 
 def probe(source: Source) -> ClipInfo:
-    with _open(source) as stack:
+    with open_source(source) as stack:
         width = max(1, round(stack.width * stack.pixel_aspect))
         check_side(stack.height, width)
         count, deep, grey_only, colour = 0, False, True, False
@@ -162,5 +166,5 @@ def stretched(box: Box, across: float) -> Box:
 
 
 def read(source: Source, info: ClipInfo, indices: Sequence[int]) -> Iterator[np.ndarray]:
-    with _open(source) as stack:
+    with open_source(source) as stack:
         yield from _frames(stack, indices)

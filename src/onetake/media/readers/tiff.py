@@ -20,6 +20,11 @@ _MOST_CHANNELS = 4  # tifffile calls the first axis C unless it is told otherwis
 
 _ARRANGED = "pages arranged by the file's description"
 _TIMED = "timed in the unit that the file states"
+_STRETCHED = "stretched to square pixels by the sizes that the file states"
+_APPENDED = (
+    "The file was written in several parts of one size, which are played one after the other. "
+    "If they are separate clips, save each in a file of its own."
+)
 _PREVIEWS = "Pages that the file marks as smaller copies are not read."
 _AS_CHANNELS = (
     "The file calls its pages channels, and they are played as time. Use --exclude if that is wrong."
@@ -36,6 +41,8 @@ class _Part:
     rearranged: bool = False  # the first release would have put other pages under its index
     interval: float | None = None
     times: Sequence[float] = ()
+    pixel: tuple[float | None, ...] = ()  # its width and height in millimetres
+    is_appended: bool = False
 
 
 def _open(path: Path) -> tifffile.TiffFile:
@@ -58,6 +65,8 @@ def _parts(tiff: tifffile.TiffFile) -> tuple[list[_Part], bool]:
         whole = [series for series in tiff.series if _is_whole(series) and not series.keyframe.is_reduced]
         parts = [part for series in whole for part in _of_series(series)]
         taken = {page.index for series in whole for page in series.pages if page is not None}
+        if whole and len(tiff.series) > 1 and _continue_each_other(tiff.series):
+            return [_Part(tiff.pages, range(len(tiff.pages)), is_appended=True)], False
 
     # The rest was written a page at a time, or under a description that does not match the pages.
     alike, previews = defaultdict(list), False
@@ -78,6 +87,17 @@ def _is_whole(series: Any) -> bool:
     stated = series.size // series.keyframe.size
     return stated > 1 and (
         series.is_truncated or (len(series) == stated and all(p is not None for p in series))
+    )
+
+
+def _continue_each_other(all_series: Sequence[Any]) -> bool:
+    """Whether they are plain runs of like pages, with no name or axis to tell one from the next."""
+    kinds = {(series.keyframe.shape, series.dtype, series.name) for series in all_series}
+    return len(kinds) == 1 and all(
+        series.kind == "shaped"
+        and not (series.is_truncated or series.keyframe.is_reduced)
+        and series.axes.strip("YXS") in ("", "Q", "I", "T")
+        for series in all_series
     )
 
 
@@ -112,6 +132,7 @@ def _of_position(tiff: tifffile.TiffFile, position: ome.Position) -> Iterator[_P
     slowest = next((letter for letter in position.order if lengths[letter] > 1), "T")
     for _, keys in sorted(clips.items()):
         part = _Part(tiff.pages, [position.pages[key] for key in keys], axis, axis not in ("T", slowest))
+        part = replace(part, pixel=position.pixel)
         times = [position.times[key] for key in keys if key in position.times]
         yield replace(part, interval=position.interval, times=times) if axis == "T" else part
 
@@ -139,9 +160,10 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         part = parts[index]
         first = part.pages.keyframe if part.pages is not tiff.pages else tiff.pages[part.numbers[0]].aspage()
 
-        def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
-            numbers = [part.numbers[index] for index in indices]
-            return (_displayed(pixels, first) for pixels in _decode(tiff, part.pages, numbers))
+        def stored(indices: Sequence[int]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+            palette = _palette(first)
+            for pixels in _decode(tiff, part.pages, [part.numbers[index] for index in indices]):
+                yield np.moveaxis(pixels, 0, -1) if first.axes.startswith("S") else pixels, palette
 
         described = tiff.imagej_metadata or {}
         # ImageJ writes what is not ASCII as an escape.
@@ -150,26 +172,34 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         interval = part.interval or (step * seconds if step and seconds else None)
         is_retimed = part.interval or len(part.times) > 1 or (step and unit != "ms" and seconds != 1)
         doubts = {_PREVIEWS: previews, NO_TIME_UNIT: step and not interval, _AS_CHANNELS: part.axis == "C"}
+        doubts[_APPENDED] = part.is_appended
+        aspect, pixel_size = _pixel(first, described.get("unit"), part.pixel)
+        treatments = {_ARRANGED: part.rearranged, _TIMED: is_retimed, _STRETCHED: aspect != 1}
         # ImageJ calls the pages of every plain stack slices.
         depth = Volume.MAYBE if tiff.is_imagej and "spacing" not in described else Volume.LIKELY
         yield Stack(
             count=len(part.numbers),
             height=first.imagelength,
             width=first.imagewidth,
-            read=read,
+            read=lambda indices: (_displayed(*each, first) for each in stored(indices)),
+            stored=stored,
+            pixel_aspect=aspect,
             fps=1 / interval if interval else positive(described.get("fps")),
             times=part.times,
-            treatments=(_ARRANGED,) * part.rearranged + (_TIMED,) * bool(is_retimed),
+            treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
             doubts=tuple(doubt for doubt, holds in doubts.items() if holds),
             volume=depth if part.axis == "Z" and not interval else Volume.NO,
-            pixel_size=_pixel_size(first, described.get("unit")),
+            pixel_size=pixel_size,
         )
 
 
-def _pixel_size(page: Any, unit: object) -> float | None:
-    """Only in ImageJ's unit: the one in TIFF's own tag is that of a printer."""
+def _pixel(page: Any, unit: object, stated: tuple[float | None, ...]) -> tuple[float, float | None]:
+    """Its width over its height, and that height. The unit in TIFF's own tag is a printer's, and not used."""
+    wide, high = stated or (None, None)
+    if wide and high:
+        return round(wide / high, 3), high
     across, down = page.resolution if unit else (0, 0)
-    return in_millimetres(1 / down, unit) if across == down > 0 else None
+    return (round(down / across, 3), in_millimetres(1 / down, unit)) if min(across, down) > 0 else (1.0, None)
 
 
 def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: Sequence[int]) -> Iterator[np.ndarray]:
@@ -183,9 +213,13 @@ def _decode(tiff: tifffile.TiffFile, pages: Any, numbers: Sequence[int]) -> Iter
     return (np.asarray(block).reshape(-1, *pages.keyframe.shape)[number] for number in numbers)
 
 
-def _displayed(pixels: np.ndarray, first: Any) -> np.ndarray:
-    if first.axes.startswith("S"):
-        pixels = np.moveaxis(pixels, 0, -1)
-    if first.photometric == tifffile.PHOTOMETRIC.PALETTE:
-        return (first.colormap.T >> (8 if first.colormap.max() > 255 else 0)).astype(np.uint8)[pixels]
+def _palette(page: Any) -> np.ndarray | None:
+    if page.photometric != tifffile.PHOTOMETRIC.PALETTE:
+        return None
+    return (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+
+
+def _displayed(pixels: np.ndarray, palette: np.ndarray | None, first: Any) -> np.ndarray:
+    if palette is not None:
+        return palette[pixels]
     return inverted(pixels) if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE else pixels

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +24,21 @@ _DISPLAYED = np.array([1, 1, -1])
 
 _TURNED = "turned as the header's directions say"
 _PLACEHOLDER = "a time step of exactly 1 taken as unknown"
+_TIMED = "timed by the times that the header lists"
 
 
 @dataclass(frozen=True)
 class Grid:
     shape: tuple[int, ...]
     steps: Sequence[object]  # along each axis
-    # (3, 2): where x and y point, towards the patient's left, back and head. None if the file does not say.
-    directions: np.ndarray | None
+    # (3, 4): the steps along x, y and z and the first voxel's place, towards the patient's left, back and
+    # head. None if the file does not say.
+    affine: np.ndarray | None
     time_unit: object = None
     third_is_time: bool = False
     space_unit: object = "mm"  # as ITK, which writes most such files, takes it
+    is_oriented: bool = True  # False if the affine is only what a library writes when it is given none
+    times: Sequence[float] = ()  # in seconds, if each frame has its own
 
     def __post_init__(self) -> None:
         if (
@@ -61,6 +65,15 @@ class Grid:
     def time_axis(self) -> int | None:
         return 3 if len(self.shape) >= 4 else 2 if self.third_is_time else None
 
+    @cached_property
+    def turns(self) -> tuple[tuple[int, ...], bool]:
+        return _turns(self.affine[:, :2] if self.affine is not None and self.is_oriented else None)
+
+    def shown(self, pixels: np.ndarray) -> np.ndarray:
+        """(x, y, ...) as stored to (rows, columns, ...)."""
+        flips, transposed = self.turns
+        return np.flip(pixels, flips) if transposed else np.flip(pixels, flips).swapaxes(0, 1)
+
     def contents(self, attached: tuple[str, ...] = ()) -> Contents:
         may_be_volume = len(self.shape) == 3 and self.time_axis is None and not attached
         return Contents(clips=self.slices, depth=self.frames * may_be_volume, attached=attached)
@@ -76,7 +89,7 @@ def attached_file(header: Path, name: str) -> tuple[str, ...]:
     return (name,)
 
 
-def loaded_stack(grid: Grid, index: int, load: Callable[[], Any]) -> Stack:
+def loaded_stack(index: int, grid: Grid, load: Callable[[], Any]) -> Stack:
     """For a library that reads a file whole. `load` gives the grid's axes, and then any channels."""
 
     @cache
@@ -89,13 +102,12 @@ def loaded_stack(grid: Grid, index: int, load: Callable[[], Any]) -> Stack:
 
 def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np.ndarray]) -> Stack:
     """`picture` takes a position on the axes after x and y, and gives (x, y) or (x, y, channels)."""
-    flips, transposed = _turns(grid.directions)
+    flips, transposed = grid.turns
 
     def read(indices: Sequence[int]) -> Iterator[np.ndarray]:
         for frame in indices:
             position = (index, frame) if len(grid.shape) >= 4 else (frame,)[: len(grid.shape) - 2]
-            pixels = np.flip(picture(position), flips)
-            yield pixels if transposed else pixels.swapaxes(0, 1)
+            yield grid.shown(picture(position))
 
     step = positive(grid.steps[grid.time_axis]) if grid.time_axis and grid.frames > 1 else None
     unit = seconds_in(grid.time_unit)
@@ -107,6 +119,8 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
         volume = Volume.NO
     across, down = (1, 0) if transposed else (0, 1)
     wide, high = positive(grid.steps[across]), positive(grid.steps[down])
+    is_timed = len(grid.times) > 1
+    treatments = {_TURNED: flips or transposed, _PLACEHOLDER: is_placeholder and unit, _TIMED: is_timed}
     return Stack(
         count=grid.frames,
         height=int(grid.shape[down]),
@@ -114,8 +128,9 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
         read=read,
         fps=1 / (step * unit) if step and unit and not is_placeholder else None,
         pixel_aspect=wide / high if wide and high else 1.0,
-        treatments=(_TURNED,) * bool(flips or transposed) + (_PLACEHOLDER,) * bool(is_placeholder and unit),
-        doubts=(NO_TIME_UNIT,) * bool(step and not unit and not is_placeholder),
+        times=grid.times,
+        treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+        doubts=(NO_TIME_UNIT,) * bool(step and not unit and not is_placeholder and not is_timed),
         volume=volume,
         pixel_size=in_millimetres(high, grid.space_unit),
     )
