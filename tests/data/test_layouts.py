@@ -159,9 +159,9 @@ def test_a_glob_that_fits_nothing_is_named(make):
 def test_masks_are_paired_even_if_not_included_and_misfits_are_named(make):
     folder = make("a.npy b.npy c.npy", **{"a_gt.npy": DISC, "b_gt.mkv": DISC[:2]})
     for include in (["?.npy"], []):
-        catalog = build_catalog(folder, masks="{stem}_gt", include=include)
+        catalog = inspect(folder, DataOptions(masks="{stem}_gt", include=include)).catalog
         assert [entry.mask for entry in catalog.entries] == ["a_gt.npy", "b_gt.mkv", None]
-    assert noted(catalog, "b_gt.mkv (2x32x32") and noted(catalog, "without a mask: c.npy")
+    assert noted(catalog, "b_gt.mkv", "it is 2x32x32") and noted(catalog, "without a mask: c.npy")
     with pytest.raises(DataError, match="names no file for any clip"):
         build_catalog(folder, masks="{stem}_seg")
     with pytest.raises(ConfigError, match="must hold"):

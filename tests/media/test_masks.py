@@ -8,6 +8,7 @@ from PIL import Image
 from onetake.errors import DataError
 from onetake.media import fit_frames, write_video
 from onetake.media.masks import fit_masks, is_lossy, read_mask
+from onetake.media.masks.classes import numbers_of
 from onetake.media.overlay import overlay
 from onetake.media.reading import find_clip, read_whole
 
@@ -16,7 +17,7 @@ CLASSES[:, 4:12, 6:20], CLASSES[1, 14:20, 2:10] = 1, 3
 
 
 def read(path):
-    return np.stack(list(read_mask(*find_clip(path))))
+    return numbers_of(np.stack(list(read_mask(*find_clip(path)))))
 
 
 @pytest.mark.parametrize("suffix", ["mkv", "npy"])

@@ -107,7 +107,6 @@ def test_each_frames_mask_reaches_its_own_slot_of_the_generators_input():
     ("keywords", "message"),
     [
         ({"mask": np.full((5, 16, 16), 3, np.uint8)}, "the class 3.*0, 2, 7"),
-        ({"mask": np.full((5, 8, 8), 2, np.uint8)}, "mask is 8x8, and the clip's size 16x16"),
         ({"mask": np.full((5, 16, 40), 2, np.uint8)}, "mask is 16x40"),
         ({"mask": np.full((5, 16, 16), 2, np.uint8), "frames": 4}, "has 5 frames, and the clip 4"),
         ({"mask": np.zeros((5, 16, 16))}, "not float64"),
@@ -196,7 +195,7 @@ def test_unused_masks_change_no_weight_and_a_run_with_masks_resumes(discs, tmp_p
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("1_gt.npy", np.ones((5, 8, 8), np.uint8), "1_gt.npy is 5x8x8 .* its clip 1.npy is 5x16x16"),
+        ("1_gt.npy", np.ones((5, 8, 8), np.uint8), "1_gt.npy .* 1.npy: it is 5x8x8 .* the clip 5x16x16"),
         ("25_gt.npy", np.full((5, 16, 16), 4, np.uint8), "25_gt.npy holds the class 4"),
         ("1_gt.npy", np.arange(1280).reshape(5, 16, 16), "over 32 values"),
     ],

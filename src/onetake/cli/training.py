@@ -22,6 +22,7 @@ def inspect(
     options: Reading = None,
     size: int = 64,
     contact_sheet: Path | None = None,
+    out: Path | None = None,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
     """Show what training would see: clips, buckets, labels, splits, and what is left out.
@@ -30,12 +31,13 @@ def inspect(
         data: A folder of clips, or one file.
         size: The training size to show buckets for.
         contact_sheet: Write a picture with a frame of up to 64 clips.
+        out: A folder for that picture, and for one of the clips under their masks.
         as_json: Print JSON.
     """
     from onetake.workflows.inspect import inspect
 
     with bar("Reading") as advance:
-        found = inspect(data, options, size=size, contact_sheet=contact_sheet, on_progress=advance)
+        found = inspect(data, options, size=size, contact_sheet=contact_sheet, out=out, on_progress=advance)
     print(json.dumps(found.to_json(), indent=2) if as_json else found.summary())
 
 

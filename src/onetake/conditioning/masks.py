@@ -36,8 +36,9 @@ class Masks(Condition):
 
     @property
     def numbers(self) -> list[int]:
-        """The class numbers that users give and get: their own, unless those were colours or too large."""
-        return self.values if max(self.values) < 256 else list(range(len(self.values)))
+        """The classes users give and get: their own, if those are bytes on the lowest as background."""
+        are_own = max(self.values) < 256 and self.values[0] == min(self.values)
+        return self.values if are_own else list(range(len(self.values)))
 
     def channels(self, time_factor: int) -> int:
         return time_factor * ((len(self.values) - 1) * SUBCELLS**2 + 1)

@@ -4,32 +4,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from onetake.config.schema import DataSettings
 from onetake.data import describing
 from onetake.data.company import MASK, not_clips
-from onetake.data.gathering import AS_RELEASED, Gathered, gather, no_clip
+from onetake.data.gathering import AS_RELEASED, PAIRED, Gathered, gather, no_clip
 from onetake.data.labels.matching import label_from
-from onetake.data.masks import pair_masks
 from onetake.data.names import file_of
 from onetake.data.patients import leak_notes
 from onetake.data.probe_index import Probed, ProbeIndex
 from onetake.data.probing import probe_clips
-from onetake.data.wording import about_clips
+from onetake.data.wording import about_clips, counted
 from onetake.media import ClipInfo, Skipped, Source
 from onetake.media.clip import LONG_STEP, RATE_DOUBTS
+from onetake.media.masks import MaskFile
 
-__all__ = ["Catalog", "Entry", "Skipped", "build_catalog"]
+__all__ = ["PAIRED", "Catalog", "Entry", "Skipped", "build_catalog"]
 
-PAIRED = "masks are paired with their clips, and not trained on"
 _RATE_FROM_LABELS = "timed by the rate among the labels"
-
-
-class MaskFile(NamedTuple):
-    source: Source
-    info: ClipInfo
-    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +35,7 @@ class Entry:
     split: str  # "train", "val" or "test"
     group: str = ""  # the clips of one stay on one side of a split that is drawn
     mask: str | None = None  # named like a clip
-    mask_file: MaskFile | None = None  # None if that mask is excluded or cannot be read
+    mask_file: MaskFile | None = None  # None if that mask is excluded
     caption: str | None = None
 
 
@@ -90,24 +83,24 @@ def build_catalog(
         raise no_clip(path, skipped)
 
     labelling = label(names)
-    files = {name: found.masks.get(name, own) for name, own in zip(names, labelling.masks, strict=True)}
-    masks, mask_notes = pair_masks(files, whole)
+    pairing = found.pairing
+    in_tables = zip(names, labelling.masks, strict=True)
+    masks = {name: pairing.listing.named(file) for name, file in in_tables if file}
+    masks |= {name: pairing.masks[name] for name in names if name in pairing.masks}
+    mask_files, mask_notes = pairing.mask_files(masks, whole)
+    if masks and (bare := [name for name in names if name not in masks]):
+        mask_notes.append(counted("clip", "without a mask", bare))
     infos = {
         name: _as_used(probed[name], data, rate) for name, rate in zip(names, labelling.rates, strict=True)
     }
     rows = zip(names, labelling.labels, labelling.splits, labelling.groups, strict=True)
-    mask_files = {
-        name: MaskFile(found.named[mask], whole[mask], probed[mask].digest)
-        for name, mask in masks.items()
-        if mask in probed
-    }
     captions = {
         name: found.captions.get(name, own) for name, own in zip(names, labelling.captions, strict=True)
     }
     entries = [
         Entry(
             *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
-            mask=masks.get(name),
+            mask=pairing.shown_name(name, masks[name]) if name in masks else None,
             mask_file=mask_files.get(name),
             caption=captions[name],
         )
@@ -115,7 +108,6 @@ def build_catalog(
     ]
 
     readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
-    readings += [f"{len(masks):,} of {len(entries):,} clips have a mask."] * bool(masks)
     if beside := sum(name in found.captions for name in names):
         readings.append(
             f"{beside:,} of {len(entries):,} clips have a caption, in the .txt file of their name."
@@ -139,17 +131,13 @@ def _left_out(
     data: DataSettings, infos: Mapping[str, ClipInfo], found: Gathered
 ) -> tuple[dict[str, str], list[str]]:
     """What decodes but is no clip, with the reason; and a note if the settings keep such files."""
-    tables = found.sources.tables
-    masks = set(found.masks.values()) | tables.masks
-    paired = {name: PAIRED for name in infos if name in masks or file_of(name) in masks}
-    others = {name: info for name, info in infos.items() if name not in paired}
-    judged = not_clips(others, found.named, tables.listed)
+    judged = not_clips(infos, found.named, found.sources.tables.listed)
     if not judged or (data.use_layout and not data.include):
-        return paired | judged, []
+        return judged, []
     cause = "--include names them" if data.use_layout else AS_RELEASED
     kinds = "masks" if set(judged.values()) == {MASK} else "masks, stills or volumes beside the cines"
     doubt = f"These look like {kinds}, and are taken since {cause}. --exclude leaves them out."
-    return paired, [about_clips(list(judged), doubt)]
+    return {}, [about_clips(list(judged), doubt)]
 
 
 def _by_file(reasons: Mapping[str, str], names: Collection[str]) -> list[Skipped]:

@@ -2,11 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
 
 from onetake.data.names import file_of, folder_of, is_called_mask, stem_of, without_extension, words_of
-from onetake.media import ClipInfo, Source
+from onetake.errors import DataError
+from onetake.media import ClipInfo, Source, probe, read_frames
 from onetake.media.clip import MaskLike, Volume
 from onetake.media.readers import module_of_clip
+from onetake.media.sequences import counts_time
 
 MASK = "masks are not trained on (--include overrules this)"
 STILL = "stills beside cines are not trained on (--include overrules this)"
@@ -15,18 +20,39 @@ VOLUME = "volumes beside cines are not trained on (--include overrules this)"
 _PREVIEW_WORDS = {"thumb", "thumbnail", "thumbnails", "preview", "poster", "cover", "screenshot", "snapshot"}
 # Scanners and microscopes write stills beside their loops. Videos and photos are put together on purpose.
 _INSTRUMENTS = ("dicom", "nifti", "metaimage", "nrrd", "tiff")
+_COMPARED = 24  # pictures
+# Neighbouring frames differ by less than these shares of the usual difference, or of a picture's contrast.
+_NEARER, _ALIKE = 0.75, 0.15
 
 
 def not_clips(
     infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], listed: Collection[str]
 ) -> dict[str, str]:
     """The reason to leave each of them out, by name. `listed` are the files that a label table names."""
-    reasons = dict.fromkeys(_masks(infos, listed), MASK)
+    reasons = dict.fromkeys(_masks(infos, sources, listed), MASK)
     rest = {name: info for name, info in infos.items() if name not in reasons}
     formats = {name: module_of_clip((sources[name].files or [sources[name].path.name])[0]) for name in rest}
     for reason, names in {VOLUME: _volumes(rest, formats), STILL: _stills(rest, formats)}.items():
         reasons |= {name: reason for name in names if name not in listed and file_of(name) not in listed}
     return reasons
+
+
+def are_unrelated(source: Source) -> bool:
+    """Whether numbered pictures are stills: a clip's frames are alike, or most like their neighbours."""
+    if counts_time(source.files[0]):
+        return False
+    small, sizes = [], set()
+    for path in source.paths[:_COMPARED]:
+        with suppress(DataError):  # the probe gives the reason
+            info = probe(still := Source(path))
+            sizes.add((info.height, info.width))
+            small.append(read_frames(still, info, [0], fps=None, size=(16, 16), channels=1).ravel())
+    if len(sizes) != 1 or len(small) < 2:
+        return len(sizes) > 1
+    pictures = np.array(small, float)
+    gaps = np.abs(pictures[:, None] - pictures).mean(2)
+    near, usual = np.median(gaps.diagonal(1)), np.median(gaps[np.triu_indices(len(gaps), 1)])
+    return bool(near > _NEARER * usual and near > _ALIKE * pictures.std(1).mean())
 
 
 def _stems_it_extends(name: str) -> set[tuple[str, ...]]:
@@ -36,7 +62,9 @@ def _stems_it_extends(name: str) -> set[tuple[str, ...]]:
     return {words, *shortened, *(words[:end] for end in range(1, len(words)))} - {()}
 
 
-def _masks(infos: Mapping[str, ClipInfo], listed: Collection[str]) -> Iterator[str]:
+def _masks(
+    infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], listed: Collection[str]
+) -> Iterator[str]:
     pictures = {name: info for name, info in infos.items() if not info.mask_like}
     sizes = {(info.height, info.width) for info in pictures.values()}
     stems = {(tuple(words_of(stem_of(name))), info.height, info.width) for name, info in pictures.items()}
@@ -47,7 +75,7 @@ def _masks(infos: Mapping[str, ClipInfo], listed: Collection[str]) -> Iterator[s
     for name, info in infos.items():
         if not (pictures and info.mask_like):
             continue
-        is_called_so = is_called_mask(name)
+        is_called_so = any(map(is_called_mask, (name, *sources[name].files[:1])))
         if not is_called_so and (name in listed or file_of(name) in listed):
             continue
         has_twin = any((stem, info.height, info.width) in stems for stem in _stems_it_extends(name))

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from onetake.config.schema import DataSettings
 from onetake.data.captions import captions_beside
+from onetake.data.company import are_unrelated
 from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
 from onetake.data.labels.joining import Sources
 from onetake.data.labels.matching import find_table
 from onetake.data.labels.sidecars import read_sidecars
 from onetake.data.labels.splits import split_of_folder
 from onetake.data.labels.tables import TABLE_SUFFIXES
-from onetake.data.masks import check_pattern, masks_by_pattern
-from onetake.data.names import file_of
+from onetake.data.masks import Pairing, frame_files, is_table
+from onetake.data.names import file_of, stem_of
 from onetake.data.patients import header_patients
 from onetake.data.wording import about_clips, counted
 from onetake.errors import DataError
@@ -25,6 +26,8 @@ from onetake.media.discovery import Peek, survey
 from onetake.media.selection import Selection
 
 AS_RELEASED = "data.use_layout is off, as in the first release"
+PAIRED = "masks are paired with their clips, and not trained on"
+_UNRELATED = "read as stills, since each is unlike the next"
 _NAMED_IN_ERROR = 5
 
 
@@ -33,7 +36,7 @@ class Gathered:
     named: dict[str, Source]  # what may be a clip
     skipped: list[Skipped]
     sources: Sources  # of labels
-    masks: dict[str, str]  # by clip, the file that `data.masks` names
+    pairing: Pairing
     captions: dict[str, str]  # by clip, from text files
     readings: list[str]
     notes: list[str]
@@ -41,8 +44,6 @@ class Gathered:
 
 def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: Peek) -> Gathered:
     root = path if path.is_dir() else path.parent
-    if data.masks:
-        check_pattern(data.masks)
     selection, readings = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
     found = survey(path, selection, peek)
     named = _without_excluded(_by_name(found.sources, root), selection, found.skipped)
@@ -50,11 +51,23 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
         raise no_clip(path, found.skipped)
 
     patients, files = header_patients(named), _other_files(named, root, found.skipped)
-    tables = _find_tables(data, path, columns, found.texts, list(named), files, patients)
+    outlines = Path(data.masks).name if data.masks and is_table(data.masks) else None
+    texts = [name for name in found.texts if Path(name).name != outlines]
+    tables = _find_tables(data, path, columns, texts, list(named), files, patients)
     if data.use_layout:
         named = _with_listed_stills(named, tables.listed, root, readings)
-    masks = _masks_by_pattern(data.masks, list(named), files)
-    named = _with_listed_stills(named, tables.masks | set(masks.values()), root, [])
+    pairing = _paired(root, named, found.skipped, selection, data.masks)
+    if data.use_layout and (stills := _unrelated_stills(pairing)):
+        named = _with_listed_stills(named, stills, root, [])
+        pairing = _paired(root, named, found.skipped, selection, data.masks)
+        readings.append(counted("numbered picture", _UNRELATED, list(stills)))
+    masks = pairing.files_of([*pairing.masks.values(), *map(pairing.listing.named, tables.masks)])
+    named, paired = _without_masks(named, masks, root)
+    skipped = [file for file in found.skipped if file.path not in masks or selection.excluded(file.path)]
+    paired += [
+        file.path for file in found.skipped if file.path in masks and not selection.excluded(file.path)
+    ]
+    skipped += [Skipped(name, PAIRED) for name in paired]
     sidecars = read_sidecars(root, found.texts) if data.use_layout else []
     texts = found.texts if data.use_layout and not data.caption else []
     captions = captions_beside(root, list(named), texts, {sidecar.name for sidecar in sidecars})
@@ -62,7 +75,9 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
     notes += [f"{folder} holds generated clips, which are taken as real ones." for folder in found.samples]
-    return Gathered(named, found.skipped, sources, masks, captions, readings, notes)
+    return Gathered(
+        named, skipped, sources, pairing, captions, readings + pairing.readings, notes + pairing.notes
+    )
 
 
 def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
@@ -79,8 +94,7 @@ def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
 
 
 def _frame_names(source: Source, root: Path) -> list[str]:
-    folder = source.path.parts[len(root.parts) :]
-    return ["/".join((*folder, file)) for file in source.files] if source.separable else []
+    return frame_files(source, root) if source.separable else []
 
 
 def _other_files(named: Mapping[str, Source], root: Path, skipped: Sequence[Skipped]) -> list[str]:
@@ -143,15 +157,48 @@ def _without_excluded(
     return {name: source for name, source in named.items() if name not in reasons}
 
 
-def _masks_by_pattern(pattern: str | None, names: Sequence[str], files: Sequence[str]) -> dict[str, str]:
-    if not pattern:
-        return {}
-    if not (found := masks_by_pattern(pattern, names, [*names, *files])):
-        raise DataError(
-            f"--masks '{pattern}' names no file for any clip, such as {names[0]}. {{stem}} is the "
-            "clip's name without its extension, and the pattern starts at the clip's folder or one above it."
-        )
-    return found
+def _paired(
+    root: Path, named: dict[str, Source], skipped: list[Skipped], selection: Selection, pattern: str | None
+) -> Pairing:
+    pairing = Pairing(root, named, skipped, selection)
+    if pattern:
+        pairing.find(pattern)
+    return pairing
+
+
+def _unrelated_stills(pairing: Pairing) -> dict[str, None]:
+    """Numbered pictures may be stills if each has a mask, or is numbered as in `a (2).png`."""
+    stills: dict[str, None] = {}
+    for clip, source in pairing.sources.items():
+        frames = pairing.masks[clip].files.values() if clip in pairing.masks else ()
+        is_doubtful = any(isinstance(frame, str) for frame in frames)
+        if (
+            source.separable
+            and (is_doubtful or stem_of(source.files[0]).endswith(")"))
+            and are_unrelated(source)
+        ):
+            stills |= dict.fromkeys(pairing.frames[clip])
+    return stills
+
+
+def _without_masks(
+    named: dict[str, Source], masks: set[str], root: Path
+) -> tuple[dict[str, Source], list[str]]:
+    """What is left, and the masks' names. They have a reader of their own, and are not probed as clips."""
+    rest, paired = {}, {}
+    for name, source in named.items():
+        frames = frame_files(source, root)
+        if name in masks:
+            paired[name] = None
+        elif file_of(name) in masks:
+            paired[file_of(name)] = None
+        elif masks.isdisjoint(frames):
+            rest[name] = source
+        else:
+            is_whole = source.index is None and masks.issuperset(frames)
+            rest |= {frame: Source(root / frame) for frame in frames if frame not in masks}
+            paired |= dict.fromkeys([name] if is_whole else filter(masks.__contains__, frames))
+    return rest, list(paired)
 
 
 def no_clip(data: Path, skipped: list[Skipped]) -> DataError:

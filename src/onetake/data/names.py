@@ -7,6 +7,7 @@ from onetake.data.labels.tables import header_key, plain_text
 _SLICE = re.compile(r"#[0-9]+$")
 _EXTENSION = re.compile(r"(?<=[^/])\.(?:nii\.gz|(?![0-9]+$)[a-z0-9]{1,5})$", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # starts a word in SegmentationClass
 
 _MASK_WORDS = frozenset(
     {"mask", "masks", "gt", "groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "roi"}
@@ -49,7 +50,8 @@ def words_of(text: str) -> list[str]:
 
 def is_called_mask(name: str) -> bool:
     """Of a path or of a column."""
-    return not _MASK_WORDS.isdisjoint(words_of(without_extension(name)))
+    text = without_extension(name)
+    return not _MASK_WORDS.isdisjoint(words_of(f"{text} {_CAPITAL.sub(' ', text)}"))
 
 
 def path_parts(name: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from onetake.data.batches import spread_evenly
+from onetake.data.mask_checks import judge
 from onetake.data.mask_pairs import MaskPairs
 from onetake.data.pair_augment import augmented_pair
 from onetake.data.randomness import rng_at
@@ -15,7 +16,7 @@ from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, percentile_
 from onetake.evaluation.patients import held_out_clips, patients_of
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.results import Evaluation, SegmentationStudy
-from onetake.media.masks import to_classes
+from onetake.media.masks import IGNORED, coded, to_classes
 from onetake.models.segmenter import Segmenter, dice, segmentation_loss
 from onetake.pipeline import VideoPipeline
 
@@ -34,8 +35,7 @@ def study_segmentation(found: Evaluation, pipe: VideoPipeline, real: RealClips) 
 
     def outlined(clips: Sequence[WindowedClip]) -> list[WindowedClip]:
         some = spread_evenly([clip for clip in clips if clip.entry.mask_file], CLIPS_PER_COUNT * count)
-        cache.fill(some, real.data)
-        return [clip for clip in some if len(cache.read(clip)[0])]
+        return judge(some, cache.fill(some, real.data), values).usable
 
     training = outlined([clip for clip in real.split("train") if clip.size == pipe.sizes[0]])
     test = outlined(held_out_clips(real))
@@ -50,7 +50,7 @@ def study_segmentation(found: Evaluation, pipe: VideoPipeline, real: RealClips) 
 
     def scores(network: Segmenter) -> np.ndarray:
         pairs = (cache.classes(clip, values) for clip in test)
-        each = [dice(network.outline(pictures), classes.numpy()) for pictures, classes in pairs]
+        each = [dice(network.outline(pictures), classes.numpy(), IGNORED) for pictures, classes in pairs]
         return bootstrap.mean(np.array(each))
 
     arms = {"real": [given], "synthetic": [made], "both": [given, made]}
@@ -75,7 +75,7 @@ def _synthetic_pairs(pipe: VideoPipeline, count: int, seed: int) -> list[Pair]:
         assert made.frames is not None and made.masks is not None and pipe.spec.masks is not None
         kept = spread_evenly(range(made.frames.shape[1]), SYNTHETIC_FRAMES)
         pictures = torch.from_numpy(made.frames[:, kept]).flatten(0, 1).movedim(-1, 1)
-        classes = to_classes(made.masks[:, kept], pipe.spec.masks.numbers, "A generated mask")
+        classes = to_classes(coded(made.masks[:, kept]), pipe.spec.masks.numbers, "A generated mask")
         pairs += zip(pictures, torch.from_numpy(classes).flatten(0, 1), strict=True)
     return pairs
 

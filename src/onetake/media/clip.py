@@ -33,6 +33,8 @@ LONG_STEP = (
 )
 RATE_DOUBTS = (NO_TIME_UNIT, REPETITION_TIME, LONG_STEP)
 
+SEGMENTATION = "it is a DICOM segmentation; in training, --masks '*' pairs it with the clip that it refers to"
+
 
 class Volume(IntEnum):
     """Whether the frames are slices of a volume, and not moments in time."""

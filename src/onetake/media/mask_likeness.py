@@ -8,6 +8,7 @@ _FRAMES, _ROWS = 16, 64  # as many as are looked at, not counting blank frames
 _FEW = 16  # values
 # The share of drawn pixels that equal their neighbour. In a photograph or a scan, few do.
 _FLAT, _FLAT_IF_FEW = 0.7, 0.5
+_SOLID = 0.7
 _BLUR = 8  # levels by which a lossy codec scatters a value
 _CLEAR = 32  # levels from the background at which a class is clearly drawn
 
@@ -16,7 +17,7 @@ class MaskTest:
     """Give it frames until it is `done`. An ordinary picture ends the test at the first one."""
 
     def __init__(self, *, lossy: bool = False) -> None:
-        self._lossy, self._failed, self._blurred = lossy, False, False
+        self._lossy, self._failed, self._blurred, self._soft = lossy, False, False, False
         self._frames = self._pairs = self._equal = self._most_values = 0
         self._lowest, self._highest = np.inf, -np.inf
 
@@ -48,14 +49,18 @@ class MaskTest:
             # A smooth picture is flat too, but it changes by small steps, and instances are apart.
             steps = np.abs(left - right)[left != right]
             has_instances = self._is_flat() and 2 * np.count_nonzero(steps <= 2) < steps.size
-            self._failed = not (has_instances or is_blurred)
+            if not (has_instances or is_blurred):  # nearly all of a mask with soft edges is at a few levels
+                self._soft = is_grey and np.sort(counts)[-4:].sum() > _SOLID * rows.size
+                self._failed = not self._soft
 
     def result(self) -> MaskLike:
         if self._failed:
             return MaskLike.NO
-        if self._most_values == 1:  # a mask is empty where the slice misses the organ
-            return MaskLike.REGIONS if self._lowest == self._highest == 0 else MaskLike.NO
-        if not (self._is_flat() or self._blurred):
+        if (
+            self._most_values == 1
+        ):  # a mask is empty where the slice misses the organ, or drawn in alpha alone
+            return MaskLike.REGIONS if self._lowest == self._highest == 0 else MaskLike.FEW_LEVELS
+        if not (self._is_flat() or self._blurred) or self._soft:
             return MaskLike.FEW_LEVELS
         return MaskLike.CLASSES if self._lowest == 0 and self._highest < _FEW else MaskLike.REGIONS
 

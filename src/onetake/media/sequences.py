@@ -41,6 +41,11 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
+def counts_time(name: str) -> bool:
+    """As frame_007.png and t007.tif say that they do."""
+    return any(_LAST_WORD.findall(text)[0] in _TIME for text in _DIGITS.split(name.lower())[:-1:2])
+
+
 def clips_of_files(folder: Path, files: dict[str, Contents]) -> list[Source]:
     """The clips that these files, given in natural order, hold alone or together."""
     joined = [*join_series(folder, files), *_numbered_pictures(folder, files), *_volumes(folder, files)]

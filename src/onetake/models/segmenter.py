@@ -78,12 +78,14 @@ class Segmenter(Network):
 def segmentation_loss(logits: Tensor, shares: Tensor) -> Tensor:
     """(B,): cross-entropy plus soft Dice, which keeps a small class from being drowned by the background."""
     logs = logits.log_softmax(1)
-    drawn, true = logs.exp()[:, 1:], shares[:, 1:]
+    # An ignored pixel has no share in any class, and so none in either term.
+    drawn, true = logs.exp()[:, 1:] * (shares.sum(1, keepdim=True) > 0.5), shares[:, 1:]
     overlap = (2 * (drawn * true).sum((2, 3)) + 1) / ((drawn.square() + true.square()).sum((2, 3)) + 1)
     return -(shares * logs).sum(1).mean((1, 2)) + 1 - overlap.mean(1)
 
 
-def dice(drawn: np.ndarray, true: np.ndarray) -> float:
+def dice(drawn: np.ndarray, true: np.ndarray, ignored: int = -1) -> float:
     """2 |A and B| / (|A| + |B|), averaged over the classes above 0 that either holds. 1 if there is none."""
+    drawn, true = drawn[true != ignored], true[true != ignored]
     pairs = [(drawn == each, true == each) for each in np.union1d(drawn, true) if each]
     return float(np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs] or [1]))

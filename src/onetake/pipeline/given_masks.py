@@ -9,13 +9,13 @@ from torch import Tensor
 
 from onetake.conditioning.masks import HIDDEN, Masks
 from onetake.errors import ConfigError
-from onetake.media.masks import fit_masks, to_classes
+from onetake.media.masks import coded, fit_masks, to_classes
 from onetake.models.segmenter import dice
 from onetake.pipeline.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
-MOST_CUT = 1.35  # between aspect ratios; about as much as a clip loses to its bucket
+MOST_CUT = 1.5  # between aspect ratios; as much as a clip can lose to a small bucket
 POOR_DICE = 0.7
 
 
@@ -35,17 +35,17 @@ def checked_masks(mask: np.ndarray, spec: ModelSpec) -> np.ndarray:
     numbers, mask = masks_taken(spec).numbers, np.asarray(mask)
     if mask.ndim not in (2, 3) or mask.dtype.kind not in "bui" or not mask.size:
         raise ConfigError(f"A mask is uint8 (T, H, W) of class numbers, not {mask.dtype} {mask.shape}.")
-    return to_classes(mask.reshape(-1, *mask.shape[-2:]), numbers, "The mask")
+    return to_classes(coded(mask.reshape(-1, *mask.shape[-2:])), numbers, "The mask")
 
 
 def fitted_masks(classes: np.ndarray, frames: int, size: tuple[int, int]) -> Tensor:
     """As `Masks` takes them. As in training, a clip's blank frames count as not outlined."""
     count, height, width = classes.shape
     cut = (height / width) / (size[0] / size[1])
-    if height < size[0] or width < size[1] or not 1 / MOST_CUT < cut < MOST_CUT:
+    if not 1 / MOST_CUT < cut < MOST_CUT:
         raise ConfigError(
-            f"The mask is {height}x{width}, and the clip's size {size[0]}x{size[1]}. Give a mask of that "
-            "size, or a larger one of about that shape."
+            f"The mask is {height}x{width}, and the clip's size {size[0]}x{size[1]}. Give a mask of "
+            "about that shape."
         )
     if count != frames:
         raise ConfigError(

@@ -1,6 +1,7 @@
 """A run's folder: its config, and the record of what it was trained on."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from onetake.system.storage import check_version, write_json, write_text
 logger = logging.getLogger(__name__)
 
 NAMED = 5
-READING_RULES = 2  # raise it when the same files would give other clips, frames, labels or splits
+READING_RULES = 3  # raise it when the same files would give other clips, frames, labels or splits
 
 
 def cache_folder(shared: str | None, run: Path) -> Path:
@@ -50,6 +51,7 @@ class Record(BaseModel):
     format_version: int = RUN_FORMAT_VERSION
     clips: dict[str, tuple[str, str]] = {}  # from `clip_digests`
     treatments: dict[str, str] = {}  # from `clip_treatments`
+    mask_rules: dict[str, str] = {}  # by clip, what was done to place its mask and find its classes
     reading_rules: int = READING_RULES  # by which those were found
     encoder: str | None = None
     tokenizer: str | None = None
@@ -75,6 +77,16 @@ class Record(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))
+
+    def notice_masks(self, rules: dict[str, str]) -> None:
+        """Name the masks that are read in another way than when the run learned from them."""
+        changed = defaultdict(list)
+        for name, rule in rules.items():
+            if self.spec and self.spec.masks and rule != self.mask_rules.get(name):
+                changed[rule].append(name)
+        for rule, names in changed.items():
+            logger.warning("The masks of %s are read differently now: %s.", listed(names, NAMED), rule)
+        self.mask_rules = rules
 
     def notice_clips(self, found: Sequence[Entry | LatentClip], folder: Path) -> None:
         """Name what changed since the last command. Other data altogether is refused."""

@@ -3,19 +3,27 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from onetake.config.layers import data_settings
 from onetake.config.options import DataOptions
 from onetake.config.schema import DataSettings
+from onetake.data.batches import spread_evenly
 from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.mask_checks import Facts, Verdict, judge, read_pair, shown
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
-from onetake.errors import ConfigError
+from onetake.errors import ConfigError, DataError
 from onetake.media import read_frames, tile, write_picture
+from onetake.media.masks import IGNORED
+from onetake.media.overlay import overlay
+from onetake.system.progress import bar
 from onetake.system.terminal import printable
 
 _LISTED = 6  # the commonest values shown of a size, a rate or a category
@@ -81,16 +89,23 @@ def inspect(
     *,
     size: int = 64,
     contact_sheet: Path | str | None = None,
+    out: Path | str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Inspection:
-    """Catalogue `data`. `contact_sheet` names a new picture that shows a frame of up to 64 clips."""
-    sheet = None if contact_sheet is None else Path(contact_sheet)
-    if sheet is not None and (sheet.exists() or sheet.is_symlink()):
-        raise ConfigError(f"{sheet} exists already. Give the contact sheet another name, or remove it.")
+    """Catalogue `data`. `contact_sheet` names a new picture that shows a frame of up to 64 clips.
+
+    `out` is a folder for that picture, `clips.png`, and for `masks.png`, which shows clips under their masks.
+    """
+    sheet = Path(contact_sheet) if contact_sheet else Path(out, "clips.png") if out else None
+    mask_sheet = Path(out, "masks.png") if out else None
+    for path in filter(None, (sheet, mask_sheet)):
+        if path.exists() or path.is_symlink():
+            raise ConfigError(f"{path} exists already. Give the contact sheet another name, or remove it.")
     settings = data_settings(data, options or DataOptions(), size)
     catalog = build_catalog(**settings.model_dump(), on_progress=on_progress)
     clips = plan_windows(catalog.entries, settings, space_factor=8)
     catalog = _as_trained(catalog, settings)
+    catalog = _with_checked_masks(catalog, clips, settings, mask_sheet)
     if sheet is not None:
         _write_contact_sheet(sheet, catalog.entries)
     return Inspection(catalog, clips, size)
@@ -105,6 +120,58 @@ def _as_trained(catalog: Catalog, data: DataSettings) -> Catalog:
     return replace(
         catalog, entries=entries, notes=catalog.notes + resampling_notes(entries, rate, data.frames)
     )
+
+
+def _with_checked_masks(
+    catalog: Catalog, clips: Sequence[WindowedClip], data: DataSettings, sheet: Path | None
+) -> Catalog:
+    """Read every pair as training would."""
+    if not (paired := [clip for clip in clips if clip.entry.mask_file]):
+        return catalog
+    pairs: dict[str, Facts | str] = {}
+    with bar("Reading masks") as advance:
+        for done, clip in enumerate(paired, start=1):
+            try:
+                pairs[clip.entry.name] = read_pair(clip, data)[0]
+            except DataError as error:
+                pairs[clip.entry.name] = str(error)
+            advance(done, len(paired))
+    verdict = judge(paired, pairs)
+    count = f"{len(verdict.usable):,} of {len(clips):,} clips have a mask that can be used."
+    classes = f" The classes are {', '.join(shown(verdict.values))}." * bool(verdict.values)
+    if sheet and verdict.usable:
+        _write_mask_sheet(sheet, verdict, data)
+    return replace(
+        catalog,
+        readings=[*catalog.readings, count + classes, *verdict.readings],
+        notes=[
+            *catalog.notes,
+            *(f"Training would stop. {fault}" for fault in verdict.faults),
+            *verdict.notes,
+        ],
+    )
+
+
+def _write_mask_sheet(path: Path, verdict: Verdict, data: DataSettings) -> None:
+    """An outlined frame of clips spread over the catalog, cropped as in training, each class in a colour."""
+    pictures = []
+    for clip in spread_evenly(verdict.usable, _SHEET_CLIPS):
+        height, width = (round(side * _SHEET_SIDE / max(clip.size)) for side in clip.size)
+        facts, places = read_pair(replace(clip, size=(height, width)), data)
+        entry, at = clip.entry, len(places) // 2
+        with suppress(DataError):  # a speck of another class may show only at this size
+            classes = facts.classes(verdict.values, "")[places[at]]
+            frame = read_frames(
+                entry.source,
+                entry.info,
+                [facts.frames[at]],
+                fps=None,
+                size=(height, width),
+                channels=3,
+                crop=data.crop,
+            )
+            pictures.append(overlay(frame, np.where(classes == IGNORED, 0, classes)[None]))
+    write_picture(path, tile(pictures, math.ceil(math.sqrt(len(pictures))))[0])
 
 
 def _commonest(values: Iterable[str]) -> str:

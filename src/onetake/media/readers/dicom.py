@@ -14,7 +14,8 @@ import pydicom
 from pydicom.pixels import apply_color_lut, iter_pixels, pixel_array
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from onetake.media.clip import Source, Volume
+from onetake.errors import DataError
+from onetake.media.clip import SEGMENTATION, Source, Volume
 from onetake.media.readers import Contents, dicom_jpeg, dicom_video
 from onetake.media.readers.dicom_headers import (
     Frame,
@@ -52,6 +53,8 @@ def decoder_for(source: Source) -> ModuleType | None:
 def peek(path: Path) -> Contents:
     with without_quotes():
         header = read_header(path)
+        if "SegmentSequence" in header:
+            raise DataError(SEGMENTATION)
         series = digest(header.get("SeriesInstanceUID"), header.Rows, header.Columns)
         if dicom_video.is_video(header):
             return Contents(loop_of=series)
@@ -229,3 +232,9 @@ def _is_inverted(header: pydicom.Dataset) -> bool:
     """Together, the two state one inversion."""
     kind, shape = header.get("PhotometricInterpretation"), header.get("PresentationLUTShape")
     return kind == "MONOCHROME1" or (kind, shape) == ("MONOCHROME2", "INVERSE")
+
+
+def segment_names(path: Path) -> dict[int, str]:
+    with without_quotes():
+        segments = read_header(path).get("SegmentSequence") or ()
+        return {int(each.SegmentNumber): str(each.get("SegmentLabel")) for each in segments}

@@ -29,6 +29,7 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 # The functional group macro (C.7.6.16.2, C.8.13.5) in which an enhanced file keeps each of these.
 _MACROS = {
     "PixelMeasuresSequence": "PixelSpacing",
+    "SegmentIdentificationSequence": "ReferencedSegmentNumber",
     "FrameContentSequence": "StackID InStackPositionNumber TemporalPositionIndex FrameReferenceDateTime",
     "PlanePositionSequence": "ImagePositionPatient",
     "PlanePositionVolumeSequence": "ImagePositionVolume",
@@ -165,6 +166,25 @@ class Frame:
             phase=self._listed("TimeSlotVector") if phase is None else phase,
             number=self.index if frame_total(self.header) > 1 else self.number("InstanceNumber"),
         )
+
+    def affine(self) -> np.ndarray | None:
+        """(3, 4): the steps to the next column, the next row and out of the plane, and the first pixel."""
+        names = ("ImageOrientationPatient", "PixelSpacing", "ImagePositionPatient")
+        cosines, spacing, position = (np.array(self.get(name) or (), float) for name in names)
+        if (cosines.size, spacing.size, position.size) != (6, 2, 3):
+            return None
+        across, down = cosines.reshape(2, 3)
+        return np.column_stack([across * spacing[1], down * spacing[0], np.cross(across, down), position])
+
+    def sources(self) -> list[tuple[str, int]]:
+        """The instances, and the frames of those from 0, that this frame was derived from."""
+        return [
+            (image.get("ReferencedSOPInstanceUID"), int(number) - 1)
+            for group in self._groups
+            for derivation in group.get("DerivationImageSequence") or ()
+            for image in derivation.get("SourceImageSequence") or ()
+            for number in np.ravel(image.get("ReferencedFrameNumber") or 1)
+        ]
 
     def clock(self) -> float | None:
         """When it was acquired, in seconds from any fixed moment."""

@@ -1,9 +1,10 @@
 """NRRD, through pynrrd. Its header gives each axis a kind, so time and colour may be any of them."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nrrd
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from onetake.errors import DataError
 from onetake.media.readers import Contents
 from onetake.media.readers.stack import Stack
-from onetake.media.readers.volumes import Grid, attached_file, loaded_stack
+from onetake.media.readers.volumes import Grid, attached_file, loaded_stack, merged
 from onetake.media.timeline import seconds_in
 
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
@@ -26,8 +27,27 @@ _TO_LPS = {
 }
 
 
+class _Segment(NamedTuple):
+    name: str
+    layer: int
+    value: int  # in its layer
+    number: int  # once the layers are merged
+
+
+def _segments(header: Any) -> list[_Segment]:
+    """Those of a 3D Slicer segmentation. Its older files give each a layer, and state no values."""
+    keys = [key.removesuffix("Name") for key in header if re.fullmatch("Segment[0-9]+_Name", key)]
+    keys.sort(key=lambda key: (len(key), key))
+    values = [int(header.get(f"{key}LabelValue", 1)) for key in keys]
+    numbers = values if len(set(values)) == len(values) else range(1, len(values) + 1)
+    return [
+        _Segment(header[f"{key}Name"], int(header.get(f"{key}Layer", at)), values[at], numbers[at])
+        for at, key in enumerate(keys)
+    ]
+
+
 def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
-    """The grid, the stored axes in its order with that of colour last, and the file of pixels."""
+    """The grid, the stored axes in its order with that of colour or layers last, and the file of pixels."""
     header: Any = nrrd.read_header(str(path))
     named = header.get("data file") or header.get("datafile")
     sizes = header["sizes"].tolist()
@@ -36,6 +56,9 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
     colour = [axis for axis in axes if kinds[axis] in _COLOUR_KINDS and sizes[axis] in (3, 4)]
     time = [axis for axis in axes if kinds[axis] in _TIME_KINDS and axis not in colour]
     order = [axis for axis in axes if axis not in colour + time] + time
+    layers = time if _segments(header) else []
+    if layers:
+        order, time = order[:-1], []
     if len(colour) > 1 or len(time) > 1 or len(order) - len(time) < 2:
         raise DataError(f"its axes ({', '.join(kinds)}) make no clip; save (x, y, t) or (x, y, z, t)")
 
@@ -59,7 +82,7 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
         times=[float(each) * seconds for each in listed.split()] if is_timed and seconds else (),
         third_is_time=bool(time),
     )
-    return grid, order + colour, attached_file(path, named) if named else ()
+    return grid, order + colour + layers, attached_file(path, named) if named else ()
 
 
 def peek(path: Path) -> Contents:
@@ -69,7 +92,19 @@ def peek(path: Path) -> Contents:
 
 def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
     grid, order, _ = _open(path)
-    return grid, lambda: nrrd.read(str(path))[0].transpose(order)
+
+    def load() -> np.ndarray:
+        voxels, header = nrrd.read(str(path))
+        voxels, segments = voxels.transpose(order), _segments(header)
+        if not segments or voxels.ndim == len(grid.shape):
+            return voxels
+        return merged((each.number, voxels[..., each.layer] == each.value) for each in segments)
+
+    return grid, load
+
+
+def segment_names(path: Path) -> dict[int, str]:
+    return {each.number: each.name for each in _segments(nrrd.read_header(str(path)))}
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What NIfTI, MetaImage and NRRD share: axes (x, y), (x, y, t) or (x, y, z, t), with a clip per slice."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -87,6 +87,15 @@ def attached_file(header: Path, name: str) -> tuple[str, ...]:
     if not header.with_name(name).is_file():
         raise DataError(f"its pixels are in {name}, which is not beside it")
     return (name,)
+
+
+def merged(segments: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+    """Each one's number and where it is, to class numbers. Where they overlap, the smaller lies on top."""
+    by_size = sorted(segments, key=lambda segment: -np.count_nonzero(segment[1]))
+    classes = np.zeros(by_size[0][1].shape, np.uint16)
+    for number, is_inside in by_size:
+        classes[is_inside] = number
+    return classes
 
 
 def loaded_stack(index: int, grid: Grid, load: Callable[[], Any]) -> Stack:

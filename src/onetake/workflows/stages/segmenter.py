@@ -18,21 +18,22 @@ from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.catalog import Catalog
 from onetake.data.latent_cache import LatentClip, view_of
+from onetake.data.mask_checks import Facts, judge, shown
 from onetake.data.mask_pairs import MaskPairs
 from onetake.data.pair_augment import augmented_pair
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
-from onetake.data.wording import counted
 from onetake.errors import DataError
 from onetake.evaluation.report import Curve
 from onetake.media import tile
+from onetake.media.masks import IGNORED
 from onetake.media.overlay import overlay
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.pixels import to_unit_range
 from onetake.models.segmenter import Segmenter, dice, segmentation_loss
 from onetake.models.weights import weights_digest
 from onetake.run.folder import cache_folder
-from onetake.run.opening import Run
+from onetake.run.opening import NAMED_SKIPS, Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import bar, say
 from onetake.training.checkpoints import has_checkpoint
@@ -90,14 +91,14 @@ class SegmenterTask:
         return {"objective": loss, "loss": loss}
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        scores = [dice(*self._outlined(network, clip)[1:]) for clip in self.held_out]
+        scores = [dice(*self._outlined(network, clip)[1:], IGNORED) for clip in self.held_out]
         return {"val_loss": 1 - float(np.mean(scores))} if scores else {}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
         """The given masks above, and the drawn ones below."""
         clips = self.held_out or self.clips
-        shown = spread_evenly([clip for clip in clips if clip.size == clips[0].size], PREVIEW_CLIPS)
-        found = [self._outlined(network, clip) for clip in shown]
+        some = spread_evenly([clip for clip in clips if clip.size == clips[0].size], PREVIEW_CLIPS)
+        found = [self._outlined(network, clip) for clip in some]
         return tile(
             [overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found], len(found)
         ), None
@@ -116,8 +117,6 @@ def read_masks(run: Run, products: Products) -> None:
     config, begun = run.config, run.record.spec
     if not config.masks.time_share:
         return
-    if lost := [str(c.entry.mask) for c in products.clips if c.entry.mask and not c.entry.mask_file]:
-        logger.warning("%s Their clips train without.", counted("mask", "excluded or unreadable", lost))
     clips, masks = [clip for clip in products.clips if clip.entry.mask_file], begun and begun.masks
     if not (masks or clips):
         return
@@ -128,27 +127,28 @@ def read_masks(run: Run, products: Products) -> None:
             run.folder,
         )
         return
-    pairs = _pairs(run)
-    run.devices.on_first(lambda: pairs.fill(clips, config.data))
-    counts = {clip.entry.name: len(pairs.read(clip)[0]) for clip in clips}
-    clips = [clip for clip in clips if counts[clip.entry.name]]
-    if not (training := [clip for clip in clips if clip.entry.split == "train"]):
-        raise DataError(
-            "No training clip has a mask with anything drawn in it. Check them with `onetake inspect`, and "
-            "store small class numbers as mkv, PNG or NIfTI, which a lossy video loses. Or start a run "
-            "without masks: --set masks.time_share=0."
-        )
+    pairs = run.devices.on_first(lambda: _pairs(run).fill(clips, config.data))
+    verdict = judge(clips, pairs, masks.values if masks else ())
+    training = [clip for clip in verdict.usable if clip.entry.split == "train"]
+    # A run that has begun goes on without the masks that it can no longer use.
+    if not training or (verdict.faults and not masks):
+        more = f" `onetake inspect` lists {len(verdict.faults) - 1:,} more." * (len(verdict.faults) > 1)
+        raise DataError([*verdict.faults, "No training clip has a mask that can be used."][0] + more)
+    for line in verdict.readings:
+        say(line)
+    for line in [*verdict.faults[:NAMED_SKIPS], *verdict.notes]:
+        logger.warning("%s", line)
+    facts = {c.entry.name: each for c in verdict.usable if isinstance(each := pairs[c.entry.name], Facts)}
+    run.record.notice_masks({name: ", ".join(each.rules) for name, each in facts.items() if each.rules})
     share = config.masks.share if find_backbone(config.model).TAKES_MASKS else 0
-    masks = masks or Masks(values=pairs.find_values(training), share=share)
-    for clip in clips:  # an unknown class is refused now, and not when its clip's turn comes
-        pairs.classes(clip, masks.values)
-    colours = ", ".join(f"#{value:06x}" for value in masks.values)
+    masks = masks or Masks(values=verdict.values, share=share)
+    stored = f" (stored as {', '.join(shown(masks.values))})" * (masks.numbers != masks.values)
+    frames = sum(len(facts[clip.entry.name].frames) for clip in training)
     say(
-        f"Learning the classes {', '.join(map(str, masks.numbers))}"
-        f"{f' (stored as {colours})' * (masks.numbers != masks.values)} from "
-        f"{sum(counts[clip.entry.name] for clip in training):,} outlined frames of {len(training):,} clips."
+        f"Learning the classes {', '.join(map(str, masks.numbers))}{stored} from {frames:,} outlined frames "
+        f"of {len(training):,} clips."
     )
-    products.masks, products.outlined = masks, clips
+    products.masks, products.outlined = masks, verdict.usable
 
 
 def _pairs(run: Run) -> MaskPairs:
