@@ -113,7 +113,7 @@ def test_balance_takes_every_combination_and_names_those_never_seen(caplog):
 def test_nearly_unique_categories_are_private():
     schema = schema_of(comment=[f"seen on day {i // 2}" for i in range(12)], view=["A", "B", "C"] * 4)
     assert schema.private_names == ["comment"]
-    published = schema.for_publishing([])
+    published = schema.anonymous([])
     assert [each.categories for each in published.conditions] == [list("123456"), list("ABC")]
     assert published.private_names == []
-    assert schema.for_publishing(["comment"]).conditions[0].categories[0] == "seen on day 0"
+    assert schema.anonymous(["comment"]).conditions[0].categories[0] == "seen on day 0"

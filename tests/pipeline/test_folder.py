@@ -28,7 +28,7 @@ def pipe(tiny_run):
 def test_round_trip_with_diffusers_keywords(pipe, tmp_path):
     pipe.save_pretrained(str(tmp_path / "a"), safe_serialization=False, variant=None, max_shard_size="5GB")
     files = [file for file in (tmp_path / "a").rglob("*") if file.is_file()]
-    assert {file.relative_to(tmp_path / "a").as_posix() for file in files} == MODEL_FILES
+    assert {file.relative_to(tmp_path / "a").as_posix() for file in files} == MODEL_FILES | {"README.md"}
     assert len({file.stat().st_mode for file in files}) == 1
     keywords = {"use_safetensors": True, "low_cpu_mem_usage": True, "local_files_only": True}
     again = VideoPipeline.from_pretrained(
@@ -98,12 +98,10 @@ def test_push_and_load_by_id(pipe, hub):
         onetake.load("nobody/nothing")
 
 
-def test_pushing_keeps_the_card_and_sends_no_other_file(pipe, hub, tmp_path):
-    hub.files["README.md"] = b"my card"
+def test_pushing_sends_no_other_file(pipe, hub, tmp_path):
     (tmp_path / "patients.csv").write_text("private")
     pipe.save_pretrained(tmp_path, push_to_hub=True, repo_id=REPO, token="made-up", commit_message="First")
     assert set(hub.files) == MODEL_FILES | {"README.md"}
-    assert hub.files["README.md"] == b"my card"
 
 
 def test_a_model_is_saved_where_permissions_cannot_be_changed(tiny_run, tmp_path, monkeypatch):

@@ -69,7 +69,7 @@ def test_without_their_frames_the_result_is_unknown_and_no_copies_refuses(parent
     run = shutil.copytree(parent, tmp_path / "run", ignore=shutil.ignore_patterns("cache"))
     found = onetake.evaluate(run, count=2, features=None)
     assert (found.copies.share, found.copies.verdict) == (0, "unknown")
-    card = (onetake.export(run, tmp_path / "export") / "README.md").read_text(encoding="utf-8")
+    card = (onetake.export(run, tmp_path / "export", force=True) / "README.md").read_text(encoding="utf-8")
     for text in (" ".join(found.summary), card):
         assert "Whether generated clips are copies is unknown" in text
         assert "neither the data nor a cache (5)" in text

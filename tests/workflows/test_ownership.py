@@ -134,7 +134,7 @@ def test_a_rerun_writes_a_missing_sweep_and_renews_its_own_card(small):
     (OUT / "sweeps/sweep-0000.mp4").unlink()
     draw(2, with_=["ef=30:60:2"])
     assert len(list(OUT.glob("sweeps/*.mp4"))) == 2
-    assert "These 4 clips" in (OUT / "README.md").read_text(encoding="utf-8")
+    assert "wrote 4 clips" in (OUT / "README.md").read_text(encoding="utf-8")
 
 
 def test_samples_inside_the_data_are_skipped_unless_named(small):

@@ -84,10 +84,11 @@ def test_only_what_is_known_is_stated(tmp_path, suffix, fps):
 
 
 @pytest.mark.parametrize(("shape", "fps"), [*((shape, 30) for shape in SHAPES), (SHAPES[0], None)])
-def test_dicom_passes_dciodvfy(tmp_path, shape, fps):
-    write_video(path := tmp_path / "clip.dcm", noise(shape), fps, pixel_size=fps and 0.3)
+@pytest.mark.parametrize("is_real", [False, True])
+def test_dicom_passes_dciodvfy(tmp_path, shape, fps, is_real):
+    write_video(path := tmp_path / "clip.dcm", noise(shape), fps, pixel_size=fps and 0.3, is_real=is_real)
     header = pydicom.dcmread(path)
-    assert (header.ImageType, header.ConversionType) == (["DERIVED", "SECONDARY", "SYNTHETIC"], "SYN")
+    assert ("SYNTHETIC" in header.ImageType, header.ConversionType == "SYN") == (not is_real, not is_real)
     if not shutil.which("dciodvfy"):
         pytest.skip("there is no dciodvfy, from Debian's dicom3tools, on PATH")
     said = subprocess.run(["dciodvfy", path], capture_output=True, text=True).stderr
@@ -105,7 +106,7 @@ def test_samples_state_the_pixel_size_of_training_and_nothing_else_of_its_header
         header.save_as(path)
     settings = {"finishing.time_share": 0, "train.previews": 0, "tokenizer.train.previews": 0}
     run = onetake.train(tmp_path / "data", tmp_path / "run", preset="tiny", steps=1, size=16, set=settings)
-    files = sample(run, tmp_path / "out", SampleOptions(count=2, format="dcm", from_=path))
+    files = sample(run, tmp_path / "out", SampleOptions(count=2, format="dcm", from_=path, strength=1))
     headers = [pydicom.dcmread(each) for each in (*files, path)]
     assert (headers[0].PixelSpacing, headers[0].FrameTime) == ([0.8, 0.8], 125)
     for name in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):

@@ -22,6 +22,7 @@ def export(
     format: str = "diffusers",
     steps: int | None = None,
     publish: tuple[str, ...] = (),
+    force: bool = False,
     options: Imported = None,
 ) -> None:
     """Write a self-contained model folder with a model card. It holds no file name and no local path.
@@ -31,13 +32,20 @@ def export(
         out: A new or empty folder.
         format: diffusers, or onnx to add one graph from noise and labels to pixels.
         steps: The ONNX graph's steps. By default 1 for MeanFlow and 25 for a linear flow.
-        publish: A column whose categories keep their names, though they may tell who a clip is of.
+        publish: A column whose values are kept, though they may tell who a clip is of.
+        force: Export a model that must not be shared. Its card then leads with the reason.
     """
     with loading_torch():
         from onetake.workflows.export import export
 
     folder = export(
-        model, out, format=format, steps=steps, publish=publish, **vars(options or ImportOptions())
+        model,
+        out,
+        format=format,
+        steps=steps,
+        publish=publish,
+        force=force,
+        **vars(options or ImportOptions()),
     )
     print(f"Model      {folder}\nCard       {folder / 'README.md'}")
 

@@ -137,6 +137,31 @@ class LabelColumn(Settings):
             return some_names(self.categories)
         return ", ".join(f"{each:g}" for each in self.levels) or f"{self.edges[0]:g} to {self.edges[-1]:g}"
 
+    def anonymous(self) -> Self:
+        """It gives the network the same inputs, from numbered categories or from standardised numbers."""
+        if self.categories:
+            numbers = [str(number) for number in range(1, len(self.categories) + 1)]
+            return self.model_copy(update={"categories": numbers, "private": False})
+        scaled = {
+            name: list(map(self.encode, getattr(self, name))) for name in ("edges", "values", "bin_means")
+        }
+        return self.model_copy(update=scaled | {"mean": 0.0, "std": 1.0, "whole": False, "private": False})
+
+    def is_like(self, other: "LabelColumn") -> bool:
+        """Whether a label means the same in both."""
+        return (self.categories, self.mean, self.std) == (other.categories, other.mean, other.std)
+
+    def converted(self, label: Label, source: "LabelColumn") -> Label:
+        """A label of `source`, which is this column or the one that this is the anonymous form of."""
+        if label is None or self.is_like(source):
+            return label
+        return self.categories[int(source.encode(label))] if self.categories else source.encode(label)
+
+    @property
+    def size(self) -> int:
+        """How many cells it has."""
+        return len(self.categories or self.values or self.edges[1:])
+
     def cell(self, label: Label) -> int:
         """Its index, or -1 if the label is unknown."""
         if label is None:

@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
 from onetake.conditioning.label_column import LabelColumn
+from onetake.conditioning.label_pools import FEWEST_PATIENTS, fitted_weights, pools, with_full_bins
 from onetake.data.labels import Label, Labels
 from onetake.errors import ConfigError, known_names
 
@@ -21,14 +23,17 @@ FEWEST_IDENTIFYING = 5  # categories
 
 
 class LabelSchema(Condition):
-    """`cells` is a coarse joint histogram: each row is a cell per condition, and then a count.
+    """`cells` is a coarse joint histogram: each row is a cell per condition, and then a count of clips.
 
+    A row that pools several combinations lists a condition's cells, which are drawn by their `weights`.
     Sampling is given encoded labels (B, L).
     """
 
     NAME: ClassVar[str] = "labels"
     conditions: list[LabelColumn] = []
-    cells: list[list[int]] = []
+    cells: list[list[Any]] = []
+    weights: list[list[float]] = Field(default=[], exclude_if=lambda weights: not weights)
+    """For each condition and cell. Empty until the table is `pooled`, as in format versions 1 and 2."""
 
     @classmethod
     def of_columns(
@@ -40,6 +45,38 @@ class LabelSchema(Condition):
         ]
         counts = Counter(tuple(each.cell(row[each.name]) for each in conditions) for row in rows)
         return cls(conditions=conditions, cells=[[*cell, count] for cell, count in sorted(counts.items())])
+
+    def pooled(self, rows: Sequence[Labels] = (), patients: Sequence[str] = ()) -> "LabelSchema":
+        """So that no row or bin describes fewer than five patients. By default each stored clip is one."""
+        if not self.conditions or self.weights:
+            return self
+        if rows:
+            cells = np.array([[each.cell(row[each.name]) for each in self.conditions] for row in rows])
+        else:
+            cells = np.repeat([row[:-1] for row in self.cells], [row[-1] for row in self.cells], axis=0)
+        subjects = np.unique(patients, return_inverse=True)[1] if patients else np.arange(len(cells))
+        columns = list(self.with_private(self.private_names).conditions)  # told from the exact counts
+        for place, each in enumerate(columns):
+            if each.values:  # its quantiles would tell how many have each value
+                columns[place] = each.model_copy(update={"edges": [each.edges[0], each.edges[-1]]})
+            elif not each.levels:
+                columns[place], cells[:, place] = with_full_bins(each, cells[:, place], subjects)
+        members = sorted(pools(cells, subjects), key=lambda pool: min(cells[pool].tolist()))
+        listed = [[np.unique(column).tolist() for column in cells[pool].T] for pool in members]
+        return LabelSchema(
+            conditions=columns,
+            cells=[
+                [*(each if len(each) > 1 else each[0] for each in row), len(pool)]
+                for row, pool in zip(listed, members, strict=True)
+            ],
+            weights=[fitted_weights(c.size, cells[:, i], subjects, members) for i, c in enumerate(columns)],
+        )
+
+    @property
+    def has_rare_rows(self) -> bool:
+        """Whether drawn labels may be one patient's own combination."""
+        is_exact = len(self.conditions) > 1 and not self.weights
+        return is_exact and min(row[-1] for row in self.cells) < FEWEST_PATIENTS
 
     @property
     def names(self) -> list[str]:
@@ -95,7 +132,7 @@ class LabelSchema(Condition):
         """The columns whose categories tell who a clip is of: the group, and nearly unique ones."""
 
         def is_nearly_unique(place: int) -> bool:
-            labelled = sum(row[-1] for row in self.cells if row[place] >= 0)
+            labelled = sum(row[-1] for row in self.cells if row[place] != -1)
             return self.category_counts[place] >= max(FEWEST_IDENTIFYING, labelled / 2)
 
         return [
@@ -111,23 +148,17 @@ class LabelSchema(Condition):
         ]
         return self.model_copy(update={"conditions": columns})
 
-    def for_publishing(self, kept: Collection[str]) -> "LabelSchema":
-        """With numbers in place of private categories, but for the columns `kept`."""
-        schema = self.with_private(kept, False)
-        columns, private = list(schema.conditions), schema.private_names
-        for place, each in enumerate(columns):
-            if each.name in private and not each.categories:
-                logger.warning(
-                    "'%s' is the group, and the model needs its numbers, so it holds them.", each.name
-                )
-            elif each.name in private:
-                numbers = [str(number) for number in range(1, len(each.categories) + 1)]
-                columns[place] = each.model_copy(update={"categories": numbers, "private": False})
-                logger.warning(
-                    "The categories of '%s' may tell who a clip is of, so they are published as 1 to %d. "
-                    "Give --publish %s to keep their names.",
-                    *(each.name, len(numbers), each.name),
-                )
+    def anonymous(self, published: Collection[str]) -> "LabelSchema":
+        """Without the values of private columns, but for those that are to be `published`."""
+        schema = self.with_private(published, False)
+        hidden = schema.private_names
+        for name in hidden:
+            logger.warning(
+                "The values of '%s' may tell who a clip is of, so other numbers are written in their place. "
+                "Give --publish %s to keep them.",
+                *(name, name),
+            )
+        columns = [each.anonymous() if each.name in hidden else each for each in schema.conditions]
         return schema.model_copy(update={"conditions": columns})
 
     def rows_for(
@@ -167,7 +198,7 @@ class LabelSchema(Condition):
     def _occurs(self, given: Labels) -> bool:
         known = [(i, c) for i, c in enumerate(self.conditions) if given.get(c.name) is not None]
         cells = [(place, column.cell(given[column.name])) for place, column in known]
-        return any(all(row[place] == cell for place, cell in cells) for row in self.cells)
+        return any(all(cell in self._chances(row, place) for place, cell in cells) for row in self.cells)
 
     def within_range(self, labels: Labels) -> dict[str, Label]:
         """A held-out clip's labels as the model knows them: numbers clamped, and a new category unknown."""
@@ -187,23 +218,37 @@ class LabelSchema(Condition):
         """Draw the labels not given, as they were distributed among the clips most like the given ones."""
         if not self.conditions:
             return {}
-        table = np.array(self.cells)
         # Fully labelled clips are preferred, so that a drawn label is seldom a blank.
-        agreement = (table[:, :-1] >= 0).all(axis=1) / 2
-        for column, each in enumerate(self.conditions):
+        agreement = np.array([-1 not in row for row in self.cells]) / 2
+        counts = np.array([row[-1] for row in self.cells], dtype=float)
+        for place, each in enumerate(self.conditions):
             if given.get(each.name) is not None:
-                agreement += table[:, column] == each.cell(given[each.name])
-        counts = table[:, -1] * (agreement == agreement.max())
-        cells = table[rng.choice(len(table), p=counts / counts.sum()), :-1]
-        drawn = {
-            each.name: each.draw(cells[place], rng, self._bin_means(place, table))
-            for place, each in enumerate(self.conditions)
-        }
+                cell = each.cell(given[each.name])
+                chances = np.array([self._chances(row, place).get(cell, 0) for row in self.cells])
+                agreement += chances > 0
+                counts *= np.where(chances > 0, chances, 1)
+        counts *= agreement == agreement.max()
+        row, drawn = self.cells[rng.choice(len(counts), p=counts / counts.sum())], {}
+        for place, each in enumerate(self.conditions):
+            cells, shares = zip(*self._chances(row, place).items(), strict=True)
+            cell = rng.choice(cells, p=shares) if len(cells) > 1 else cells[0]
+            drawn[each.name] = each.draw(cell, rng, self._bin_means(place))
         return {**drawn, **given}
 
-    def _bin_means(self, place: int, table: np.ndarray) -> list[float]:
+    def _chances(self, row: Sequence[Any], place: int) -> dict[int, float]:
+        """Of a condition's cells, within a row of the table."""
+        if isinstance(row[place], int):
+            return {row[place]: 1}
+        weights = {cell: self.weights[place][cell] for cell in row[place] if cell >= 0}
+        total = sum(weights.values())
+        return {cell: weight / total for cell, weight in weights.items()}
+
+    def _bin_means(self, place: int) -> list[float]:
         column = self.conditions[place]
         if not column.has_only_edges:
             return column.bin_means
-        known = table[table[:, place] >= 0]
-        return column.estimated_bin_means(np.bincount(known[:, place], known[:, -1], len(column.edges) - 1))
+        counts = np.zeros(column.size + 1)  # the last counts blanks
+        for row in self.cells:
+            for cell, chance in self._chances(row, place).items():
+                counts[cell] += chance * row[-1]
+        return column.estimated_bin_means(counts[:-1])

@@ -48,6 +48,8 @@ class SampleOptions(ImportOptions):
     """A file of class masks that the clips must fit. Its blank frames are left to the model."""
     no_copies: bool = False
     """Replace clips that look like copies of training clips. MODEL must be a run."""
+    publish: list[str] = field(default_factory=list)
+    """A column whose values are written as they are, though they may tell who a clip is of."""
     compile: bool = False
     """Use torch.compile, and CUDA graphs on a GPU. It pays only for many clips."""
     format: str = "mp4"

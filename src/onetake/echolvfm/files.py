@@ -75,4 +75,6 @@ def open_model(model: str | Path, revision: str | None = None) -> VideoPipeline:
     """One of Onetake's models or one of EchoLVFM's, from a folder or the Hub."""
     path = fetch(model, revision)
     theirs = None if find_model(path) else find_files(path)
-    return import_model(*theirs) if theirs else VideoPipeline.from_pretrained(path)
+    pipe = import_model(*theirs) if theirs else VideoPipeline.from_pretrained(path)
+    pipe.origin = path.absolute()
+    return pipe

@@ -64,7 +64,7 @@ class LatentFolder:
         labelling = label_clips(
             list(found), table, columns=data.condition, group=data.group, val_fraction=data.val_fraction
         )
-        self.notes = labelling.notes
+        self.notes, self.patients = labelling.notes, dict(zip(found, labelling.groups, strict=True))
         self.clips = [
             LatentClip(name, digest, labels, split, (key,), 1, shape[1], (shape[2], shape[3]))
             for (name, (digest, key, shape)), labels, split in zip(

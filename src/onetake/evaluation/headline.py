@@ -34,6 +34,12 @@ _COPIES: dict[str, tuple[Tone, str]] = {
     "unknown": ("caution", "unknown"),
     "few": ("good", "few or none flagged"),
 }
+_DO_NOT_SHARE = {
+    "too many": "Do not share this model or its clips: too many look like copies of real ones.",
+    "unknown": "Do not share this model or its clips yet: whether they copy real ones is unknown.",
+}
+# Where there are no figures of copies, as in an export of the first release, the summary tells.
+_IN_SUMMARY = {"too many": "Too many generated clips look", "unknown": "Whether generated clips are copies"}
 _EVALUATE = "`onetake evaluate` adds realism, label adherence and a screen for copies to this page."
 
 TOKENIZER_ONLY = Headline(
@@ -41,6 +47,14 @@ TOKENIZER_ONLY = Headline(
     "The tokenizer is trained. There is no generator yet.",
     "No generated clip can be sharper than the reconstructions below, so check that they keep what you need.",
 )
+
+
+def do_not_share(found: Evaluation) -> str | None:
+    """The report's verdict, if that is what it says."""
+    if found.copies:
+        return _DO_NOT_SHARE.get(found.copies.verdict)
+    stated = (kind for kind, words in _IN_SUMMARY.items() for each in found.summary if each.startswith(words))
+    return found.verdict or _DO_NOT_SHARE.get(next(stated, "few"))
 
 
 def before_evaluation(alarms: Sequence[Alarm], outdated: bool) -> Headline:
@@ -62,14 +76,11 @@ def after_evaluation(found: Evaluation, alarms: Sequence[Alarm]) -> Headline:
     gravity = min(worst.values())
     tone = _GRADES[gravity][0]
     if copies == "too many":
-        tone, verdict = (
-            "bad",
-            "Do not share this model or its clips: too many look like copies of real ones.",
-        )
+        tone, verdict = "bad", _DO_NOT_SHARE[copies]
         advice = "Train on more clips, or try an earlier checkpoint. The closest pairs are shown below."
     elif copies == "unknown":
         tone = "bad" if tone == "bad" else "caution"
-        verdict = "Do not share this model or its clips yet: whether they copy real ones is unknown."
+        verdict = _DO_NOT_SHARE[copies]
         advice = "The first of the findings below say why."
     elif gravity == Gravity.FAILURE:
         verdict = "The generated clips are not yet a stand-in for real ones."

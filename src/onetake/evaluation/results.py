@@ -12,8 +12,8 @@ from onetake.evaluation.effect import Effect
 from onetake.evaluation.intervals import Estimate
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
+from onetake.pipeline.publishing import EVALUATION_FILE
 
-EVALUATION_FILE = "evaluation.json"
 CHECKPOINT_EVALUATIONS = "evaluations"  # of other weights than the published ones, named by their digest
 EVALUATION_FORMAT_VERSION = 1
 
@@ -121,6 +121,7 @@ class Evaluation(BaseModel):
     model_digest: str | None = None
     checkpoint: str | None = None  # as it was asked for; None for the published model
     summary: list[str] = []  # holds no file name and no path
+    verdict: str | None = None  # in an export, which lacks `copies`: why it must not be shared
     notes: list[str] = []  # what was left out, and why
     seed: int
     device: str

@@ -60,10 +60,12 @@ def write_video(
     *,
     pixel_size: float | None = None,
     subject: int | None = None,
+    is_real: bool = False,
 ) -> None:
     """Write uint8 (T, H, W, C). mp4 needs even sides, so an odd one gets its last line twice.
 
-    nii, dcm and tif state `pixel_size`, in millimetres. DICOM files of one `subject` form one study.
+    nii, dcm and tif state `pixel_size`, in millimetres, and whether the clip is synthetic or `is_real` in
+    any part. DICOM files of one `subject` form one study.
     """
     path = Path(path)
     suffix = _format_of(path, WRITE_FORMATS)
@@ -75,7 +77,7 @@ def write_video(
             with partial.open("wb") as file:
                 np.save(file, frames, allow_pickle=False)
         elif suffix in writers.SUFFIXES:
-            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int)
+            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int, is_real)
             import_module(f"{writers.__name__}.{suffix}").write(partial, frames, facts)
         else:
             _encode(partial, suffix, frames, fps or _DEFAULT_FPS)

@@ -1,19 +1,23 @@
-"""The model card. It is made from the networks and the spec, which hold no file name and no path."""
+"""The model card. What it is made from holds no file name and no path."""
 
 import re
 from collections.abc import Sequence
+from hashlib import sha256
 from importlib.metadata import version
-from importlib.resources import files
+from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from diffusers import ModelMixin
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline.gate import Review
 from onetake.pipeline.spec import ModelSpec
 
-CARD = "README.md"
+if TYPE_CHECKING:
+    from onetake.pipeline.video_pipeline import VideoPipeline
+
+GRAPH = "model.onnx"
 
 
 class Port(NamedTuple):
@@ -34,37 +38,44 @@ class GraphNotes(NamedTuple):
 
 
 def model_card(
-    generator: ModelMixin,
-    tokenizer: Tokenizer | None,
-    spec: ModelSpec,
-    findings: Sequence[str] = (),
-    graph: GraphNotes | None = None,
+    pipe: "VideoPipeline", review: Review, objections: Sequence[str], graph: GraphNotes | None
 ) -> str:
-    example = _example(spec)
-    cell = tokenizer.grid.space_factor if tokenizer else 1
-    return render_card(
+    example = _example(pipe.spec)
+    card = render_card(
         "card.md.jinja",
-        generator=generator,
-        tokenizer=tokenizer,
-        spec=spec,
-        sizes=[f"{rows * cell}x{columns * cell}" for rows, columns in spec.cells],
-        example={name: label for name, label in example.items() if name not in spec.labels.private_names},
-        example_row=[
-            0 if isinstance(label, str) or name in spec.labels.private_names else label
-            for name, label in example.items()
-        ],
-        findings=findings,
+        generator=pipe.generator,
+        tokenizer=pipe.tokenizer,
+        spec=pipe.spec,
+        sizes=[f"{height}x{width}" for height, width in pipe.sizes],
+        example=example,
+        example_row=[0 if isinstance(label, str) else label for label in example.values()],
+        review=review,
+        objections=objections,
         graph=graph,
     )
+    return _signed(card)
+
+
+def is_unedited(card: Path) -> bool:
+    text = card.read_text(encoding="utf-8", errors="replace")
+    return text == _signed(text.rpartition("\n<!--")[0])
+
+
+def _signed(card: str) -> str:
+    digest = sha256(card.encode()).hexdigest()[:16]
+    return f"{card}\n<!-- {digest}: by this digest, saving again tells whether you edited the card -->\n"
 
 
 def render_card(template: str, **facts: Any) -> str:
     environment = Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+        loader=PackageLoader("onetake.pipeline", "."),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
     )
     environment.filters |= {"text": _as_text, "network": _describe_network, "python": repr}
-    source = files("onetake.pipeline").joinpath(template).read_text(encoding="utf-8")
-    return environment.from_string(source).render(version=version("onetake"), **facts)
+    return environment.get_template(template).render(version=version("onetake"), **facts)
 
 
 def _example(spec: ModelSpec) -> dict[str, str | float]:

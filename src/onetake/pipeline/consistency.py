@@ -103,9 +103,19 @@ def _histogram_fits(labels: LabelSchema) -> bool:
     if not _has_width(labels.cells, len(labels.conditions) + 1):
         return False
     *cells, counts = zip(*labels.cells, strict=True)
-    sizes = [len(each.categories or each.values or each.edges[1:]) for each in labels.conditions]
-    in_range = (_within(column, -1, size - 1) for column, size in zip(cells, sizes, strict=True))
-    return all(in_range) and _within(counts, 1, 2**40)
+    if labels.weights and [len(each) for each in labels.weights] != [each.size for each in labels.conditions]:
+        return False
+
+    def fits(cell: object, size: int) -> bool:
+        if isinstance(cell, list) and labels.weights:  # a pool's
+            return all(type(each) is int and fits(each, size) for each in cell) and max(cell, default=-1) >= 0
+        return type(cell) is int and -1 <= cell < size
+
+    in_range = (
+        fits(c, each.size) for column, each in zip(cells, labels.conditions, strict=True) for c in column
+    )
+    is_positive = all(weight > 0 for each in labels.weights for weight in each)
+    return all(in_range) and is_positive and all(type(each) is int and 0 < each <= 2**40 for each in counts)
 
 
 def _groups_fit(chosen: Clusters, labels: int) -> bool:

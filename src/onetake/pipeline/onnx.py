@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -17,11 +16,11 @@ from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.models.pixels import to_unit_range
 from onetake.pipeline import VideoPipeline
-from onetake.pipeline.card import GraphNotes, Port
+from onetake.pipeline.card import GRAPH, GraphNotes, Port
 from onetake.pipeline.making import Order
 from onetake.pipeline.sampling import Sampler
+from onetake.system.extras import quiet_onnxruntime
 
-GRAPH = "model.onnx"
 MAX_DIFFERENCE = 2  # levels of 255: the two runtimes round differently
 
 
@@ -54,6 +53,7 @@ class _Graph(nn.Module):
 
 
 def write_graph(pipe: VideoPipeline, folder: Path, steps: int | None) -> GraphNotes:
+    onnxruntime = quiet_onnxruntime()  # before the exporter can start it
     if not pipe.tokenizer:
         raise ConfigError("An ONNX graph ends in pixels, and this model has no tokenizer. Give --tokenizer.")
     sampler = Sampler.checked(pipe.spec, steps, None, 1.0)

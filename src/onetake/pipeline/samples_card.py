@@ -5,20 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onetake.conditioning.label_column import MOST_LEVELS, LabelColumn
-from onetake.conditioning.labels import LabelSchema
 from onetake.data.labels import Label, Labels
 from onetake.pipeline.card import render_card
+from onetake.pipeline.gate import Review
 from onetake.pipeline.output import describe_label
 
 
-def samples_card(schema: LabelSchema, rows: Sequence[Labels], facts: Mapping[str, Any]) -> str:
+def samples_card(review: Review, rows: Sequence[Labels], facts: Mapping[str, Any]) -> str:
     """`facts` fills the rest of the template."""
-    private = schema.private_names
-    labels = [
-        (each.name, each.kind, "not listed" if each.name in private else _values(each, rows))
-        for each in schema.conditions
-    ]
-    return render_card("samples_card.md.jinja", rows=rows, labels=labels, **facts)
+    labels = [(each.name, each.kind, _values(each, rows)) for each in review.labels.conditions]
+    return render_card("samples_card.md.jinja", review=review, rows=rows, labels=labels, **facts)
 
 
 def _values(column: LabelColumn, rows: Sequence[Labels]) -> str:

@@ -1,24 +1,21 @@
-"""A whole model to a folder or the Hub, and back. `VideoPipeline`'s diffusers verbs end here."""
+"""A whole model to a folder as it is, and back. What is handed on goes through `publishing`."""
 
 import logging
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from diffusers import ModelMixin
-from huggingface_hub import HfApi
 
 from onetake.config.migration import current_spec
 from onetake.errors import ConfigError, ModelError, known_names
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
-from onetake.pipeline.card import CARD, model_card
 from onetake.pipeline.consistency import check_masks, check_networks, check_spec
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.leftovers import clear_leftovers
-from onetake.system.storage import atomic_folder, check_version, write_json, write_text
+from onetake.system.storage import atomic_folder, check_version, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -78,13 +75,14 @@ def _check_replaceable(path: Path, names: list[str]) -> None:
             raise ConfigError(f"Saving would replace {part}, which Onetake did not write. Give a new folder.")
 
 
-def read_model(
-    model: str | Path, revision: str | None, options: Mapping[str, Any]
-) -> tuple[ModelMixin, Tokenizer | None, ModelSpec, Segmenter | None]:
+def locate(model: str | Path, revision: str | None, options: Mapping[str, Any]) -> Path:
     known = (*HUB_OPTIONS, *IDLE_OPTIONS)
     if unknown := next((name for name in options if name not in known), None):
         raise ConfigError(f"from_pretrained has no option '{unknown}'. {known_names(unknown, known)}")
-    location = folder.fetch(model, revision, **{key: options[key] for key in HUB_OPTIONS if key in options})
+    return folder.fetch(model, revision, **{key: options[key] for key in HUB_OPTIONS if key in options})
+
+
+def read_model(location: Path) -> tuple[ModelMixin, Tokenizer | None, ModelSpec, Segmenter | None]:
     if (path := folder.find_model(location)) is None:
         unfinished = (
             " It has no model yet: run its train command again." * (location / "checkpoints").is_dir()
@@ -103,25 +101,3 @@ def read_model(
     segmenter = folder.load_network(path / "segmenter") if spec.masks else None
     check_masks(spec, generator, tokenizer, segmenter, file)
     return generator, tokenizer, spec, segmenter
-
-
-def upload_model(
-    repo_id: str,
-    generator: ModelMixin,
-    tokenizer: Tokenizer | None,
-    spec: ModelSpec,
-    segmenter: Segmenter | None,
-    *,
-    private: bool | None,
-    token: str | None,
-    subfolder: str | None,
-    **commit: Any,
-) -> str:
-    """From a folder of its own, so that nothing but the model goes up. A card that is there is kept."""
-    hub = HfApi(token=token)
-    repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
-    with tempfile.TemporaryDirectory() as staging:
-        write_model(Path(staging), generator, tokenizer, spec, segmenter)
-        if not hub.file_exists(repo_id, f"{subfolder}/{CARD}" if subfolder else CARD):
-            write_text(Path(staging, CARD), model_card(generator, tokenizer, spec))
-        return hub.upload_folder(repo_id=repo_id, folder_path=staging, path_in_repo=subfolder, **commit)

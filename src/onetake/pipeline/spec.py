@@ -1,6 +1,5 @@
 """All that sampling must know besides the weights. It holds no file name and no path."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import PositiveFloat, SerializeAsAny, field_validator
@@ -120,10 +119,6 @@ class ModelSpec(Settings):
     @property
     def default_steps(self) -> int:
         return FLOWS[self.flow.type].DEFAULT_STEPS
-
-    def for_publishing(self, kept: str | Sequence[str]) -> "ModelSpec":
-        labels = self.labels.for_publishing([kept] if isinstance(kept, str) else kept)
-        return self.model_copy(update={"labels": labels})
 
     def without_observed(self) -> "ModelSpec":
         return self.model_copy(update={"observe": self.observe.model_copy(update={"share": 0})})

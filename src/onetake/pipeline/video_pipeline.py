@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,9 +21,10 @@ from onetake.models.compiling import Compiled
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline import saving
+from onetake.pipeline import publishing, saving
 from onetake.pipeline.dataset import SyntheticClips
 from onetake.pipeline.edits import DEFAULT_STRENGTH, Edit, checked_source
+from onetake.pipeline.gate import History
 from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.limits import check_area, check_counts
 from onetake.pipeline.loops import FEWEST_FRAMES
@@ -40,6 +41,8 @@ PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf1
 
 class VideoPipeline(DiffusionPipeline):
     _optional_components = ("tokenizer", "segmenter")
+    origin: Path | None = None  # the folder that it was loaded from
+    read_history: ClassVar[Callable[["VideoPipeline"], History]]  # set by the layer that knows runs
 
     def __init__(
         self,
@@ -306,6 +309,13 @@ class VideoPipeline(DiffusionPipeline):
             self._precision or ("fp32" if self.device.type == "cpu" else "auto"), self.device
         )
 
+    def history(self) -> History:
+        return type(self).read_history(self) if self.origin else History()
+
+    def write(self, folder: Path) -> None:
+        """For a run's own `model/`, which keeps what is private. All else is saved by `save_pretrained`."""
+        saving.write_model(folder, self.generator, self.tokenizer, self.spec, self.segmenter)
+
     def save_pretrained(
         self,
         save_directory: str | Path,
@@ -313,17 +323,20 @@ class VideoPipeline(DiffusionPipeline):
         variant: str | None = None,
         max_shard_size: int | str | None = None,
         push_to_hub: bool = False,
+        publish: str | Sequence[str] = (),
+        force: bool = False,
         **hub_options: Any,
     ) -> None:
-        """Write the model into a folder, replacing an earlier one there and leaving other files alone.
+        """Write the model and its card into a folder, under the rules of `onetake.export`.
 
+        It replaces an earlier model there, and leaves other files alone.
         Each network is one safetensors file, whatever its size. `hub_options` are those of `push_to_hub`.
         """
         saving.check_weight_format(safe_serialization, variant)
         path = Path(save_directory).expanduser()
-        saving.write_model(path, self.generator, self.tokenizer, self.spec, self.segmenter)
+        publishing.save(self, path, publish, force)
         if push_to_hub:
-            self.push_to_hub(**{"repo_id": path.resolve().name, **hub_options})
+            self.push_to_hub(**{"repo_id": path.resolve().name, **hub_options}, publish=publish, force=force)
 
     def push_to_hub(
         self,
@@ -336,20 +349,19 @@ class VideoPipeline(DiffusionPipeline):
         variant: str | None = None,
         subfolder: str | None = None,
         publish: str | Sequence[str] = (),
+        force: bool = False,
     ) -> str:
-        """Upload the model, with a card unless the repository has one. Returns the commit's address.
+        """Upload the model and its card, under the rules of `onetake.export`. Returns the commit's address.
 
-        Categories that may tell who a clip is of become numbers, unless `publish` names their column.
+        The repository must be private, or is made so, unless `private` is False.
         """
         saving.check_weight_format(safe_serialization, variant)
         commit: dict[str, Any] = {
             "commit_message": commit_message or "Upload VideoPipeline",
             "create_pr": create_pr,
         }
-        parts = (self.generator, self.tokenizer, self.spec.for_publishing(publish), self.segmenter)
-        return saving.upload_model(
-            repo_id, *parts, private=private, token=token, subfolder=subfolder, **commit
-        )
+        where: dict[str, Any] = {"private": private is not False, "token": token, "subfolder": subfolder}
+        return publishing.push(self, repo_id, publish, force, **where, **commit)
 
     @classmethod
     def from_pretrained(
@@ -368,4 +380,6 @@ class VideoPipeline(DiffusionPipeline):
         saving.check_weight_format(True, variant)
         model = f"{pretrained_model_name_or_path}/{subfolder}" if subfolder else pretrained_model_name_or_path
         device = pick_device(device_map or "cpu")
-        return cls(*saving.read_model(model, revision, options)).to(device, dtype=dtype or torch_dtype)
+        pipe = cls(*saving.read_model(location := saving.locate(model, revision, options)))
+        pipe.origin = location.absolute()
+        return pipe.to(device, dtype=dtype or torch_dtype)

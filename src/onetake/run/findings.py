@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from onetake.evaluation.results import Evaluation, current_evaluation
-from onetake.pipeline import VideoPipeline
+from onetake.evaluation.results import Evaluation
 from onetake.run.folder import Record
 
 _PATH = re.compile(r"(?<![\w%)])(?:[~.]*/|[A-Za-z]:[\\/]|\\\\)\w\S*")
@@ -16,14 +15,9 @@ def run_around(model: Path) -> Path:
     return path.parent if path.name == "model" and (path.parent / "record.json").is_file() else path
 
 
-def public_evaluation(source: Path, pipe: VideoPipeline) -> Evaluation | None:
-    """Of these very weights, and only its summary: the rest names the clips that samples resemble."""
-    run = run_around(source)
-    if (found := current_evaluation(run, pipe)) is None:
-        return None
+def public_summary(run: Path, found: Evaluation) -> list[str]:
     names = {form for name in Record.read(run).clips for form in (name, Path(name).name)}
-    summary = [_without(names, sentence) for sentence in found.summary]
-    return Evaluation(model_digest=found.model_digest, summary=summary, seed=found.seed, device=found.device)
+    return [_without(names, sentence) for sentence in found.summary]
 
 
 def _without(names: set[str], sentence: str) -> str:

@@ -49,9 +49,12 @@ def check_kinds(schema: LabelSchema, rows: Sequence[Labels], folder: Path) -> No
 
 
 def _check_scale(stored: LabelColumn, present: LabelColumn, folder: Path) -> None:
-    if len(stored.edges) != len(present.edges):
+    if not present.edges:
         return
-    shift = np.abs(np.subtract(stored.edges, present.edges)).max()
+    edges = [stored.edges, present.edges]
+    if len(stored.edges) != len(present.edges):  # bins were joined, so only the ends compare
+        edges = [[each[0], each[-1]] for each in edges]
+    shift = np.abs(np.subtract(*edges)).max()
     if shift > MOST_SHIFT * (stored.edges[-1] - stored.edges[0]):
         raise DataError(
             f"The values of '{stored.name}' were {stored.describe()} when {folder} began, and the same clips "

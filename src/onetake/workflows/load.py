@@ -10,6 +10,7 @@ from onetake.echolvfm.imported import with_statistics
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
+from onetake.pipeline.gate import History
 from onetake.pipeline.output import Screen
 from onetake.system.hardware import pick_device
 
@@ -44,7 +45,8 @@ def load(
             )
         decoder = load_tokenizer(tokenizer, scaled=False)
         decoder.check_fit(spec.latent_channels, spec.time_factor)
-    pipe = VideoPipeline(pipe.generator, decoder, spec, pipe.segmenter)
+    origin, pipe = pipe.origin, VideoPipeline(pipe.generator, decoder, spec, pipe.segmenter)
+    pipe.origin = origin
     path = Path(model).expanduser().absolute()
     if checkpoint is not None:
         from onetake.run.checkpoint import load_checkpoint  # it imports all that training needs
@@ -58,3 +60,12 @@ def _open_screen(run: Path, pipe: VideoPipeline) -> Screen:
     from onetake.run.screening import RunScreen
 
     return RunScreen(run, pipe)
+
+
+def _read_history(pipe: VideoPipeline) -> History:
+    from onetake.run.history import history_of
+
+    return history_of(pipe)
+
+
+VideoPipeline.read_history = _read_history

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from onetake.conditioning.labels import LabelSchema
 from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
 from onetake.data.labels import Labels
@@ -20,11 +21,11 @@ from onetake.evaluation.effect import label_effects
 from onetake.evaluation.results import model_digest
 from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline
+from onetake.pipeline.gate import SEARCHED_CLIPS, review
 from onetake.pipeline.limits import check_counts
 from onetake.pipeline.output import Make
 from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_given_masks, read_observed
 from onetake.pipeline.samples_card import samples_card
-from onetake.run.findings import public_evaluation
 from onetake.run.screening import RunScreen
 from onetake.system.progress import bar, say
 from onetake.workflows.load import load
@@ -84,13 +85,17 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     }
     later = {name: value for name, value in later.items() if value is not None}
     asked = (request, sweep, pictures, options.format, options.no_copies, digest, *balance)
-    fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()))
+    public, real = review(pipe, options.publish), _real_part(source, options, pipe)
+    hidden = [c.name for c in public.labels.conditions if not c.is_like(pipe.spec.labels.column(c.name))]
+    fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()), *hidden)
     request |= later
-    folder = SampleFolder(out, fingerprint, pipe.spec, suffix, total, siblings)
+    folder = SampleFolder(out, fingerprint, pipe.spec, suffix, total, siblings, is_real=real != "none")
     make: Make = partial(pipe, observed=source.observed, **request)
     screen = RunScreen(Path(model).expanduser(), pipe) if options.no_copies else None
     make = screen(make, source.pictures) if screen else make
     warnings = _warn_of(pipe, rows, source, request, total)
+    if real != "none":
+        logger.warning("These clips are made from the --from clip, so they show its patient or subject.")
     noise_column = _unused_name("noise", pipe.spec.labels.names) if screen or siblings > 1 else None
 
     def batches() -> Iterator[tuple[range, VideoOutput]]:
@@ -101,9 +106,12 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
                 conditions = [rows[number % len(rows)] for number in numbers]
                 yield numbers, make(conditions=conditions, indices=[n // siblings for n in numbers])
 
+    searched: list[np.ndarray] = []  # for text
+
     def write(batch: tuple[range, VideoOutput]) -> int:
         numbers, made = batch
-        columns = [_as_written(labels, pipe) for labels in made.conditions]
+        searched.extend([] if made.frames is None else made.frames[: SEARCHED_CLIPS - len(searched)])
+        columns = [_as_written(labels, pipe.spec.labels, public.labels) for labels in made.conditions]
         if options.prompt:
             columns = [
                 row | {_unused_name("caption", pipe.spec.labels.names): options.prompt} for row in columns
@@ -115,15 +123,15 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             write_comparisons(out, numbers, edited, made.frames, source.fps or made.fps)
         return numbers.stop
 
-    evaluation = public_evaluation(Path(model).expanduser(), pipe)
     facts = {
         "digest": digest,
-        "request": _described(options, pipe, source, size),
+        "request": _described(options, pipe, source, size, folder.pixel_size),
         "noise_column": noise_column,
         "siblings": siblings,
-        "is_observed": bool(source.observed),
-        "is_edited": edited is not None,
-        "findings": evaluation.summary if evaluation else [],
+        "spec": pipe.spec,
+        "real": real,
+        "has_comparisons": edited is not None,
+        "has_given_masks": mask is not None,
         "label_warnings": warnings,
     }
     with folder, bar("Sampling") as advance:
@@ -137,8 +145,38 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             dropped = sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
             screening = screen.sentences(len(written), dropped)
             say(screening[0])
-        folder.finish(written, samples_card(pipe.spec.labels, written, facts | {"screening": screening}))
+        objections = public.objections(searched or _first_clip(make, rows[0]))
+        for sentence in objections:
+            logger.warning("%s", sentence)
+        facts |= {
+            "screening": screening,
+            "objections": objections,
+            "has_rare_rows": _has_rare_rows(written, rows[0], pipe),
+        }
+        folder.finish(written, samples_card(public, written, facts))
     return [out / folder.name(number) for number in range(total)]
+
+
+def _real_part(source: Observed, options: SampleOptions, pipe: VideoPipeline) -> str:
+    """What the clips have of the --from clip: none, all, some frames, or what an edit leaves."""
+    if source.observed:
+        is_whole = len(source.observed) == source.frames and pipe.spec.observe.exact
+        return "all" if is_whole else "frames"
+    if options.strength in (None, 1):
+        return "none"
+    return "edit" if options.strength or options.loop else "all"
+
+
+def _first_clip(make: Make, labels: Row) -> Sequence[np.ndarray]:
+    """For a command that found all of its clips written already."""
+    frames = make(conditions=[labels], indices=[0]).frames
+    return [] if frames is None else list(frames)
+
+
+def _has_rare_rows(written: Sequence[Row], asked: Row, pipe: VideoPipeline) -> bool:
+    """A stored model keeps its clips, and so the labels that it draws for them."""
+    drawn = set(pipe.spec.labels.names) - set(asked)
+    return pipe.spec.labels.has_rare_rows and any(row[name] is not None for row in written for name in drawn)
 
 
 def _content(value: object) -> object:
@@ -149,14 +187,6 @@ def _warn_of(
     pipe: VideoPipeline, rows: Sequence[Row], source: Observed, request: dict[str, Any], total: int
 ) -> list[str]:
     """Returns what the card must say too: which of the labels that were asked for have no effect."""
-    if source.observed:
-        logger.warning("These clips hold frames of the --from clip, so they show its patient or subject.")
-    elif source.pictures:
-        logger.warning("These clips are edits of the --from clip, so they show its patient or subject.")
-    for name in pipe.spec.labels.private_names:
-        logger.warning(
-            "The column '%s' of labels.csv may name real people. Remove it before you share.", name
-        )
     effects = label_effects(
         pipe,
         observed=source.observed,
@@ -175,14 +205,18 @@ def _warn_of(
 
 
 def _described(
-    options: SampleOptions, pipe: VideoPipeline, source: Observed, size: tuple[int, int] | None
+    options: SampleOptions,
+    pipe: VideoPipeline,
+    source: Observed,
+    size: tuple[int, int] | None,
+    pixel: float | None,
 ) -> dict[str, Any]:
     described = {
         "Checkpoint": options.checkpoint,
         "Seed": options.seed,
         "Frames": source.frames or pipe.spec.window,
         "Size": size and f"{size[0]}x{size[1]}",
-        "Pixel size": pipe.spec.pixel_size and f"{pipe.spec.pixel_size:g} mm, the training clips' median",
+        "Pixel size": pixel and f"{pixel:g} mm, the training clips' median",
         "Steps": options.steps or pipe.spec.default_steps,
         "Solver": options.solver,
         "Guidance": f"{options.guidance:g}",
@@ -196,9 +230,10 @@ def _described(
     return {name: value for name, value in described.items() if value is not None}
 
 
-def _as_written(labels: Labels, pipe: VideoPipeline) -> Row:
-    """A score of 2 is written as 2, and not as 2.0."""
-    whole = {column.name for column in pipe.spec.labels.conditions if column.is_whole}
+def _as_written(drawn: Labels, own: LabelSchema, public: LabelSchema) -> Row:
+    """As the public model would take them. A score of 2 is written as 2, and not as 2.0."""
+    labels = {name: public.column(name).converted(label, own.column(name)) for name, label in drawn.items()}
+    whole = {column.name for column in public.conditions if column.is_whole}
     return {
         k: int(v) if k in whole and isinstance(v, float) and v.is_integer() else v for k, v in labels.items()
     }

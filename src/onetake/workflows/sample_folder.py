@@ -16,7 +16,7 @@ from onetake.errors import ConfigError
 from onetake.media import tile, write_video
 from onetake.media.writing import VIDEO_FORMATS, as_stored
 from onetake.pipeline import ModelSpec, VideoOutput
-from onetake.pipeline.card import CARD
+from onetake.system.hub import CARD
 from onetake.system.leftovers import clear_leftovers
 from onetake.system.ownership import RUN_MARKER, OwnFiles, holding
 from onetake.system.storage import atomic_file, check_destination
@@ -32,11 +32,20 @@ class SampleFolder(ExitStack):
     """It is made and locked at the first write, so a request that fails leaves nothing behind."""
 
     def __init__(
-        self, out: Path, fingerprint: str, spec: ModelSpec, suffix: str, total: int, siblings: int
+        self,
+        out: Path,
+        fingerprint: str,
+        spec: ModelSpec,
+        suffix: str,
+        total: int,
+        siblings: int,
+        is_real: bool = False,
     ) -> None:
+        """`is_real` if the clips are made from a recording, whose pixel size is not the model's."""
         super().__init__()
         check_destination(out)
-        self.out, self.fingerprint, self.spec = out, fingerprint, spec
+        self.out, self.fingerprint, self.is_real = out, fingerprint, is_real
+        self.pixel_size = None if is_real else spec.pixel_size
         self.suffix, self.total, self.siblings = suffix, total, siblings
         self.own, self.is_locked = OwnFiles(out), False
         self.journal = self._checked_journal()
@@ -127,7 +136,14 @@ class SampleFolder(ExitStack):
                 if isinstance(content, bytes):
                     partial.write_bytes(content)
                 else:
-                    write_video(partial, content, fps, pixel_size=self.spec.pixel_size, subject=subject)
+                    write_video(
+                        partial,
+                        content,
+                        fps,
+                        pixel_size=self.pixel_size,
+                        subject=subject,
+                        is_real=self.is_real,
+                    )
             # Before the files get their names, or a kill would leave them looking like the user's.
             self.journal.add({"path": name, **row} | ({"mask": masks[0]} if masks else {}))
 

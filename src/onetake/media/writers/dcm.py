@@ -8,6 +8,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
+from onetake.media.text_search import find_text
 from onetake.media.writers import Facts
 
 # The standard wants these to be present, and lets them be empty.
@@ -18,7 +19,8 @@ _UNKNOWN = (
 
 
 def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
-    header = _synthetic_header(facts.subject)
+    header = _header(facts)
+    header.BurnedInAnnotation = "YES" if find_text(frames) else "NO"  # the standard has no "unknown"
     header.NumberOfFrames, header.Rows, header.Columns, header.SamplesPerPixel = frames.shape
     header.BitsAllocated, header.BitsStored, header.HighBit, header.PixelRepresentation = 8, 8, 7, 0
     if frames.shape[3] == 1:
@@ -40,18 +42,21 @@ def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
     header.save_as(path, enforce_file_format=True)
 
 
-def _synthetic_header(subject: int) -> Dataset:
+def _header(facts: Facts) -> Dataset:
     header = Dataset()
     header.file_meta = FileMetaDataset()
     header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     for name in _UNKNOWN:
         setattr(header, name, None)
-    header.PatientName, header.PatientID = "Synthetic^Onetake", f"synthetic-{subject:032x}"
-    header.StudyInstanceUID, header.StudyID = f"2.25.{subject}", "synthetic"
+    kind = "derived" if facts.is_real else "synthetic"
+    header.PatientName, header.PatientID = f"{kind.title()}^Onetake", f"{kind}-{facts.subject:032x}"
+    header.StudyInstanceUID, header.StudyID = f"2.25.{facts.subject}", kind
     header.SeriesInstanceUID, header.SOPInstanceUID = uid.generate_uid(None), uid.generate_uid(None)
-    header.Modality, header.InstanceNumber, header.BurnedInAnnotation = "OT", 1, "NO"
-    # Not the attribute SyntheticData, which is too new for Debian's dciodvfy.
-    header.ImageType, header.ConversionType = ["DERIVED", "SECONDARY", "SYNTHETIC"], "SYN"
-    header.SeriesDescription = header.DerivationDescription = "Synthetic, and no basis for a diagnosis"
+    header.Modality, header.InstanceNumber = "OT", 1
+    if facts.is_real:
+        header.ImageType, header.ConversionType = ["DERIVED", "SECONDARY"], "WSD"  # by a workstation
+    else:  # not the attribute SyntheticData, which is too new for Debian's dciodvfy
+        header.ImageType, header.ConversionType = ["DERIVED", "SECONDARY", "SYNTHETIC"], "SYN"
+    header.SeriesDescription = header.DerivationDescription = facts.description
     header.Manufacturer, header.SoftwareVersions = "Onetake", version("onetake")
     return header

@@ -149,7 +149,7 @@ class GeneratorTask:
         if self.publishes:
             pipe = VideoPipeline(self._generator(network), self.tokenizer, self.spec, self.segmenter)
             with atomic_folder(self.destination) as partial:
-                pipe.save_pretrained(partial)
+                pipe.write(partial)
 
     def _pipeline(self, network: nn.Module, segmenter: Segmenter | None = None) -> VideoPipeline:
         return VideoPipeline(

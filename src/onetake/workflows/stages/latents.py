@@ -127,10 +127,12 @@ def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) 
     for name in schema.private_names:
         logger.warning(
             "The condition '%s' is the group, or nearly unique to each clip. The model will learn to copy "
-            "the clips of each value. An export leaves the values' names out.",
+            "the clips of each value. What is handed on leaves the values out.",
             name,
         )
-    return schema
+    found = run.data
+    patients = found.patients if isinstance(found, LatentFolder) else {e.name: e.group for e in found.entries}
+    return schema.pooled([clip.labels for clip in clips], [patients[clip.name] for clip in clips])
 
 
 def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | None:

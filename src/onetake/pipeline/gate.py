@@ -1,0 +1,112 @@
+"""The one rule for all that is handed on: an export, a saved or pushed model, and a folder of samples."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onetake.conditioning.label_column import FARTHEST
+from onetake.conditioning.labels import LabelSchema
+from onetake.errors import ModelError
+from onetake.media import find_text
+from onetake.models.pixels import to_pictures
+from onetake.pipeline.spec import ModelSpec
+from onetake.system.hub import Credit
+
+if TYPE_CHECKING:
+    from onetake.pipeline.video_pipeline import VideoPipeline
+
+SEARCHED_CLIPS = 8
+SEARCHED_SIZES = 4
+TEXT_FOUND = "Do not share this model or its clips: text was found in them, and it may name a patient."
+
+
+@dataclass(frozen=True)
+class History:
+    """What the folder that a model was loaded from knows of it."""
+
+    findings: Sequence[str] = ()  # of an evaluation of these very weights
+    verdict: str | None = None  # that evaluation's, if it is not to share them
+    group: str | None = None
+    credits: Sequence[Credit] = ()
+    pooled: Callable[[LabelSchema], LabelSchema] = LabelSchema.pooled  # a run can count its patients
+    evaluation_for: "Callable[[VideoPipeline], dict[str, Any]] | None" = None  # as a copy is to store it
+
+
+@dataclass(frozen=True)
+class Review:
+    """What may be written of a model, and what each card must say."""
+
+    labels: LabelSchema  # without the values that tell who a clip is of
+    history: History
+    credits: list[Credit]
+    has_scene: bool
+
+    def objections(self, clips: Iterable[np.ndarray]) -> list[str]:
+        """The reasons not to share. The first few `clips`, uint8 (T, H, W, C), are searched for text."""
+        has_text = any(map(find_text, islice(clips, SEARCHED_CLIPS)))
+        return [each for each in (self.history.verdict, TEXT_FOUND if has_text else None) if each]
+
+
+def review(pipe: "VideoPipeline", publish: str | Sequence[str], *, with_table: bool = False) -> Review:
+    """`publish` names the private columns to keep. `with_table` is for a model, which holds its histogram."""
+    history, labels = pipe.history(), pipe.spec.labels
+    if history.group and (column := labels.find(history.group)) and column.private is None:
+        labels = labels.with_private([history.group])  # format version 1 did not mark it
+    if with_table and labels.conditions and not labels.weights:
+        labels = history.pooled(labels)
+    labels = labels.anonymous([publish] if isinstance(publish, str) else publish)
+    # The tokenizer knows its revision, where a run's settings only name it.
+    credits = {each.name: each for each in (*history.credits, *getattr(pipe.tokenizer, "credits", ()))}
+    return Review(labels, history, [*credits.values()], bool(pipe.spec.scene) or _scene(pipe) is not None)
+
+
+def cleared(
+    pipe: "VideoPipeline", publish: str | Sequence[str], force: bool
+) -> tuple["VideoPipeline", Review, list[str]]:
+    """The model as it may be handed on, with its review and the objections that `force` overruled."""
+    found = review(pipe, publish, with_table=True)
+    scene = _scene(pipe)
+    objections = found.objections(_samples(pipe))
+    if scene is not None and TEXT_FOUND not in objections and find_text(scene):
+        objections.append(TEXT_FOUND)
+    if objections and not force:
+        raise ModelError(
+            f"{' '.join(objections)} Nothing was written. To go on all the same, give --force, or force=True "
+            "in Python. The card then leads with this."
+        )
+    public = copy.copy(pipe)
+    public.spec = _with_labels(pipe.spec, found.labels)
+    return public, found, objections
+
+
+def _scene(pipe: "VideoPipeline") -> np.ndarray | None:
+    """The picture that a tokenizer of format version 2 may hold, as a clip of one frame."""
+    picture = getattr(pipe.tokenizer, "scene", None)
+    return None if picture is None else to_pictures(picture[:, None])
+
+
+def _samples(pipe: "VideoPipeline") -> Iterable[np.ndarray]:
+    if not pipe.tokenizer:
+        return
+    plain = copy.copy(pipe)
+    plain.spec = pipe.spec.without_observed()  # or a model that expects a frame would warn
+    sizes = pipe.sizes[:SEARCHED_SIZES]
+    count = SEARCHED_CLIPS // len(sizes) if pipe.spec.default_steps == 1 else 1  # many steps take minutes
+    for size in sizes:
+        yield from np.asarray(plain(count, size=size).frames)
+
+
+def _with_labels(spec: ModelSpec, labels: LabelSchema) -> ModelSpec:
+    """The clusters and phases of format version 2 list their clips' labels. Rare ones are struck out."""
+    changes: dict[str, Any] = {"labels": labels}
+    if labels.cells != spec.labels.cells:
+        anything = [(-float(FARTHEST), float(FARTHEST))] * len(labels.conditions)
+        for name in ("clusters", "phases"):
+            if chosen := getattr(spec, name):
+                groups = [group.model_copy(update={"ranges": anything}) for group in chosen.groups]
+                changes[name] = chosen.model_copy(update={"groups": groups})
+    return spec.model_copy(update=changes)
