@@ -17,7 +17,6 @@ DATA_FLAGS = {each.name: f"data.{each.name}" for each in fields(DataOptions)}
 FLAGS = {
     **DATA_FLAGS,
     "condition": "data.condition",
-    "caption": "data.caption",
     "size": "data.size",
     "frames": "data.frames",
     "fps": "data.fps",
@@ -115,6 +114,8 @@ def layer(tree: Mapping[str, Any]) -> Tree:
         values |= {"data.labels": next(iter(tables), None), "data.joined_labels": list(tables[1:])}
     elif tables:
         values.setdefault("data.joined_labels", [])
+    if (codes := values.get("data.unknown")) is not None:
+        values["data.unknown"] = list(map(str, codes if isinstance(codes, list | tuple) else [codes]))
     for key in LOCAL_PATHS:
         if isinstance(values.get(key), list):
             values[key] = [_absolute(key, each) for each in values[key]]

@@ -21,8 +21,12 @@ class DataOptions:
     """Take columns from the paths, as in 'patient_{patient}_{site}'."""
     group: str | None = None
     """A column, such as the patient, whose clips stay on one side of the split."""
+    unknown: list[str] = field(default_factory=list)
+    """A code for a missing label, such as -1 or 999, or ef=999 for one column. Repeat it for several."""
+    caption: str | None = None
+    """A column of free text, for --prompt. By default the .txt files beside the clips, if there are any."""
     masks: str | None = None
-    """The name of each clip's mask, as in '{stem}_gt'."""
+    """The name of each clip's mask, as in '{stem}_gt'; a table of outlines; or '*' for DICOM SEG files."""
     crop: str | None = None
     """X,Y,W,H of the part to keep, or auto for each file's scan, to remove burned-in text and borders."""
 
@@ -39,8 +43,6 @@ class DataOptions:
 class TrainOptions(DataOptions):
     condition: list[str] = field(default_factory=list)
     """A column that steers the generator. Repeat it for several."""
-    caption: str | None = None
-    """A column of free text, for --prompt. By default the .txt files beside the clips, if there are any."""
     size: int | None = None
     """Side of a square of the wanted area, in pixels. Aspect ratios are kept."""
     frames: int | None = None

@@ -58,9 +58,11 @@ class DataSettings(Settings):
     from_path: str | None = None
     """A pattern that takes columns from the paths, such as `patient_{patient}_{site}`."""
     masks: str | None = None
-    """A pattern that names each clip's mask, such as `{stem}_gt`."""
+    """A pattern that names each clip's mask, such as `{stem}_gt`, or a table of outlines."""
     caption: str | None = None
     """A column of free text. By default a clip's caption is the `.txt` file of its name, if there is one."""
+    unknown: list[str] = []
+    """Codes for a missing label, as `999` or `ef=999`. `ef=` says that `ef` has none, `''` that none has."""
     condition: list[str] = []
     """Columns of the table that steer the generator."""
     group: str | None = None

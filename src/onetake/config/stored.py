@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onetake.config.schema import RunConfig
-from onetake.config.tree import Tree, checked, value_at
+from onetake.config.tree import Tree, checked, merge, value_at
 from onetake.errors import ConfigError
 
 # The last of each section in the first release, and the section that has come after them since.
@@ -19,7 +19,8 @@ def checked_whole(tree: Tree) -> RunConfig:
     keys = (*_ALWAYS_STORED, *["finishing.train.previews"] * bool(value_at(tree, "finishing.time_share")))
     if missing := next((key for key in keys if value_at(tree, key) is None), None):
         raise ConfigError(f"It is cut off, or lacks the setting '{missing}'.")
-    return checked(tree)
+    # A run from before that setting took every number for a label, and goes on doing so.
+    return checked(merge({"data": {"unknown": [""]}}, tree))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 
 from onetake.config.schema import DataSettings
 from onetake.data import describing
+from onetake.data.captions import FIRST_OF_LIST, first_of_list
 from onetake.data.company import MASK, not_clips
 from onetake.data.gathering import AS_RELEASED, PAIRED, Gathered, gather, no_clip
 from onetake.data.labels.matching import label_from
@@ -37,6 +38,7 @@ class Entry:
     mask: str | None = None  # named like a clip
     mask_file: MaskFile | None = None  # None if that mask is excluded
     caption: str | None = None
+    caption_rule: str | None = None  # how it was found, if earlier releases did not find it so
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ def build_catalog(
         group=data.group,
         val_fraction=data.val_fraction,
         caption=data.caption,
+        unknown=data.unknown,
     )
     if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
         label(list(found.named), strict=False)
@@ -94,24 +97,25 @@ def build_catalog(
         name: _as_used(probed[name], data, rate) for name, rate in zip(names, labelling.rates, strict=True)
     }
     rows = zip(names, labelling.labels, labelling.splits, labelling.groups, strict=True)
-    captions = {
-        name: found.captions.get(name, own) for name, own in zip(names, labelling.captions, strict=True)
-    }
+    cells = {name: cell for name, cell in zip(names, labelling.captions, strict=True) if cell}
+    captions = {name: first_of_list(cell) for name, cell in cells.items()} | found.captions.texts
+    of_lists = [name for name, cell in cells.items() if captions[name] != cell]
+    rules = found.captions.rules | dict.fromkeys(of_lists, FIRST_OF_LIST)
     entries = [
         Entry(
             *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
             mask=pairing.shown_name(name, masks[name]) if name in masks else None,
             mask_file=mask_files.get(name),
-            caption=captions[name],
+            caption=captions.get(name),
+            caption_rule=rules.get(name),
         )
         for name, labels, split, group in rows
     ]
 
     readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
-    if beside := sum(name in found.captions for name in names):
-        readings.append(
-            f"{beside:,} of {len(entries):,} clips have a caption, in the .txt file of their name."
-        )
+    readings += [counted("clip", "with a list of captions, of which the first is used", of_lists)] * bool(
+        of_lists
+    )
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))

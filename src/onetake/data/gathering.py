@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from onetake.config.schema import DataSettings
-from onetake.data.captions import captions_beside
+from onetake.data.captions import Captions, read_captions, unused_note
 from onetake.data.company import are_unrelated
 from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
 from onetake.data.labels.joining import Sources
@@ -37,7 +37,7 @@ class Gathered:
     skipped: list[Skipped]
     sources: Sources  # of labels
     pairing: Pairing
-    captions: dict[str, str]  # by clip, from text files
+    captions: Captions  # from text files
     readings: list[str]
     notes: list[str]
 
@@ -52,8 +52,18 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
 
     patients, files = header_patients(named), _other_files(named, root, found.skipped)
     outlines = Path(data.masks).name if data.masks and is_table(data.masks) else None
-    texts = [name for name in found.texts if Path(name).name != outlines]
-    tables = _find_tables(data, path, columns, texts, list(named), files, patients)
+    texts = [name for name in found.texts if Path(name).name != outlines] if data.use_layout else []
+    known = [*(columns or ()), *filter(None, (data.group, data.file_column, data.caption))]
+    sidecars = read_sidecars(root, texts, list(named), known)
+    of_labels = {sidecar.name for sidecar in sidecars}
+    captions = read_captions(
+        root, list(named), [] if data.caption else [n for n in texts if n not in of_labels]
+    )
+    given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
+    given = [table for table in given if table not in {root / name for name in captions.files}]
+    tables = _find_tables(
+        data, path, given, known, texts if data.use_layout else found.texts, list(named), files, patients
+    )
     if data.use_layout:
         named = _with_listed_stills(named, tables.listed, root, readings)
     pairing = _paired(root, named, found.skipped, selection, data.masks)
@@ -68,16 +78,14 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
         file.path for file in found.skipped if file.path in masks and not selection.excluded(file.path)
     ]
     skipped += [Skipped(name, PAIRED) for name in paired]
-    sidecars = read_sidecars(root, found.texts) if data.use_layout else []
-    texts = found.texts if data.use_layout and not data.caption else []
-    captions = captions_beside(root, list(named), texts, {sidecar.name for sidecar in sidecars})
     of_frames = {name for name, source in named.items() if source.files and source.path != root}
     sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
+    of_labels |= {link.name for link in tables.links if link.table.file_column is not None}
+    notes += [*pairing.notes, *captions.notes, *unused_note(root, texts, of_labels | captions.files)]
+    readings += [*pairing.readings, *captions.readings]
     notes += [f"{folder} holds generated clips, which are taken as real ones." for folder in found.samples]
-    return Gathered(
-        named, skipped, sources, pairing, captions, readings + pairing.readings, notes + pairing.notes
-    )
+    return Gathered(named, skipped, sources, pairing, captions, readings, notes)
 
 
 def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
@@ -106,17 +114,16 @@ def _other_files(named: Mapping[str, Source], root: Path, skipped: Sequence[Skip
 def _find_tables(
     data: DataSettings,
     path: Path,
-    columns: Sequence[str] | None,
+    given: list[Path],
+    known: Sequence[str],
     texts: Sequence[str],
     names: Sequence[str],
     files: Sequence[str],
     patients: Mapping[str, str],
 ) -> Tables:
     root = path if path.is_dir() else path.parent
-    given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
     if not given and not (data.use_layout and path.is_dir()):
         given = list(filter(None, [find_table(path)]))
-    known = [*(columns or ()), *filter(None, (data.group, data.file_column, data.caption))]
     if data.use_layout:
         return link_tables(read_tables(root, given, texts, known), names, files, patients, data.file_column)
     tables = link_tables(read_given(given, known), names, [], {}, data.file_column)

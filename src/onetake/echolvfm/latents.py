@@ -62,7 +62,12 @@ class LatentFolder:
 
         table = Path(data.labels) if data.labels else find_table(root)
         labelling = label_clips(
-            list(found), table, columns=data.condition, group=data.group, val_fraction=data.val_fraction
+            list(found),
+            table,
+            columns=data.condition,
+            group=data.group,
+            val_fraction=data.val_fraction,
+            unknown=data.unknown,
         )
         self.notes, self.patients = labelling.notes, dict(zip(found, labelling.groups, strict=True))
         self.clips = [

@@ -40,9 +40,10 @@ def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, st
 
 
 def clip_treatments(clips: Iterable[Entry | LatentClip]) -> dict[str, str]:
-    """By name, the rules that give a clip other frames than the first release gave it."""
-    entries = (clip for clip in clips if isinstance(clip, Entry) and clip.info.treatments)
-    return {entry.name: ", ".join(entry.info.treatments) for entry in entries}
+    """By name, the rules that give a clip other frames or another caption than the first release did."""
+    entries = (clip for clip in clips if isinstance(clip, Entry))
+    rules = {entry.name: filter(None, (*entry.info.treatments, entry.caption_rule)) for entry in entries}
+    return {name: text for name, own in rules.items() if (text := ", ".join(own))}
 
 
 class Record(BaseModel):

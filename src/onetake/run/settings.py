@@ -67,7 +67,7 @@ TOKENIZER_FACTS = ("data.channels", *(f"tokenizer.{name}" for name in ("type", *
 # What may change when a run continues. Where that changes the clips or their labels, the record notices it.
 ADJUSTABLE = {
     *("minutes", "data.path", "data.labels", "data.joined_labels"),
-    *("data.include", "data.exclude", "data.file_column", "data.masks"),
+    *("data.include", "data.exclude", "data.file_column", "data.masks", "data.unknown"),
     *("device", "precision", "compile", "cuda_graphs", "parallel", "workers", "cache", "trackers"),
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
 }

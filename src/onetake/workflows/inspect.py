@@ -50,6 +50,7 @@ class Inspection:
                 "split": entry.split,
                 "group": entry.group,
                 "mask": entry.mask,
+                "caption": entry.caption,
             }
             for entry in self.catalog.entries
         ]

@@ -18,7 +18,7 @@ def table(tmp_path_factory):
 def label(table):
     def label(text, names, columns=("ef",), group=None):
         table.write_text(text, encoding="utf-8")
-        return label_clips(names, table, columns=columns, group=group, val_fraction=0.2)
+        return label_clips(names, table, columns=columns, group=group, val_fraction=0.2, unknown=[""])
 
     return label
 

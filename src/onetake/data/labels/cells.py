@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from onetake.data.labels.tables import Table
@@ -14,7 +15,9 @@ SHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NU
 _NUMBER = re.compile(r"([+-]?)([0-9.,][0-9.,' ]*?)([eE][+-]?[0-9]+)? ?%?")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NUMBER_SIGNS = _FULL_WIDTH | str.maketrans("\u2212\u2013\u2019", "--'")
-WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]* [^0-9]+")
+# As 110 ml, 110ml, 55-60% or >70 are. One digit and letters is sooner a name, such as 4CH.
+MEASUREMENT = re.compile(r"(?![0-9][^\W\d]+$)[<>=~\u2264\u2265 ]*[+-]?[0-9][0-9.,]*(?:[^0-9].*)?")
+_CODE = re.compile(r"-1|-?(?:9+|9+[678]|77+|88+|666+)(?:\.9+)?")
 _DIGITS_BY_DECIMAL_MARK = {
     ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+)(?:\.([0-9]*))?"),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,([0-9]+))?"),
@@ -46,6 +49,27 @@ def _proven_marks(readings: Iterable[dict[str, float]]) -> set[str]:
 def filled_cells(table: Table, index: int) -> list[str]:
     cells = (row.cells[index] for row in table.rows if len(row.cells) == len(table.columns))
     return [text for text in cells if text.lower() not in UNKNOWN and text not in _UNKNOWN_NUMBER]
+
+
+def as_number(text: str) -> float | None:
+    return next(iter(_readings(text).values()), None)
+
+
+def missing_codes(values: Iterable[float]) -> list[float]:
+    """Those such as -1 or 999 that lie apart from the rest, as a code for a missing value does."""
+    counts = Counter(values)
+    ordered = sorted(counts)
+    codes = {value for value in ordered if _CODE.fullmatch(f"{value:.10g}")}
+    # 9 among scores of 0 to 10 is a score.
+    if len(plain := [value for value in ordered if value not in codes]) < 2:
+        return []
+    low, high = plain[0], plain[-1]
+
+    def is_apart(code: float) -> bool:
+        reach = (high - low) / (2 if counts[code] > 1 and code > 9 else 1)
+        return code > high + reach or code < min(0, low - reach) or (code < 0 <= low and high > 1)
+
+    return sorted(filter(is_apart, codes))
 
 
 def holds_numbers(cells: list[str]) -> bool:

@@ -1,18 +1,21 @@
 """Columns as values for each clip, from every sheet that has them. Only those asked for get parsed."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from onetake.data.labels import Label
 from onetake.data.labels.cells import (
+    MEASUREMENT,
     SHEET_ERRORS,
     UNKNOWN,
-    WITH_UNIT,
+    as_number,
     filled_cells,
     group_key,
     holds_numbers,
+    missing_codes,
     number_parser,
 )
 from onetake.data.labels.splits import SPLIT_NAMES, Split
@@ -58,13 +61,21 @@ class Columns:
     """If `lenient`, a cell that cannot be used is a note and not an error.
 
     `unused` are sentences on the tables that were passed over, which may explain why a column is missing.
+    `unknown` are the codes for a missing label, as in `data.unknown`.
     """
 
     def __init__(
-        self, sheets: Sequence[Sheet], names: Sequence[str], *, lenient: bool, unused: Sequence[str] = ()
+        self,
+        sheets: Sequence[Sheet],
+        names: Sequence[str],
+        *,
+        lenient: bool,
+        unused: Sequence[str] = (),
+        unknown: Sequence[str] = (),
     ) -> None:
         self.sheets, self.names, self.lenient = sorted(sheets, key=lambda sheet: sheet.rank), names, lenient
         self._unused = "".join(f"\n{sentence}" for sentence in unused)
+        self._unknown = unknown
         self.notes: list[str] = []
 
     def look_for(self, name: str) -> Column:
@@ -102,9 +113,12 @@ class Columns:
         return columns
 
     def labels(self, column: Column) -> list[Label]:
+        column = [(self._without_codes(sheet, at), at) for sheet, at in column]
         cells = [text for sheet, at in column for text in filled_cells(sheet.table, at)]
         if holds_numbers(cells) and not all(sheet.is_text for sheet, _ in column):
-            return list(self._values(column, number_parser))
+            numbers = self._values(column, number_parser)
+            self._check_codes(_name_of(column), [number for number in numbers if number is not None])
+            return list(numbers)
         values = self.texts(column)
         spellings, name = defaultdict(list), _name_of(column)
         for category in sorted({value for value in values if value is not None}):
@@ -113,10 +127,45 @@ class Columns:
             self.notes.append(
                 counted("word", f"of '{name}' in several cases, each a category of its own", alike)
             )
-        if len(spellings) > 1 and all(map(WITH_UNIT.fullmatch, spellings)):
-            state = f"of '{name}' read as categories (remove the unit for numbers)"
+        if 2 * sum(bool(MEASUREMENT.fullmatch(each)) for each in spellings) > len(spellings) > 1 and not all(
+            sheet.is_text for sheet, _ in column
+        ):
+            state = f"of '{name}' read as categories (remove the unit or the range for numbers)"
             self.notes.append(counted("value", state, list(spellings)))
         return list(values)
+
+    def _without_codes(self, sheet: Sheet, at: int) -> Sheet:
+        """A code may be for one column, as in `ef=999`."""
+        own = header_key(sheet.table.columns[at])
+        split = (code.rpartition("=") for code in self._unknown)
+        if not (
+            codes := {_code_key(code) for name, _, code in split if header_key(name) in ("", own)} - {""}
+        ):
+            return sheet
+
+        def blanked(row: Row) -> Row:
+            is_code = _code_key(row.cells[at]) in codes
+            return Row(row.number, [*row.cells[:at], "", *row.cells[at + 1 :]]) if is_code else row
+
+        rows = {clip: list(map(blanked, own)) for clip, own in sheet.rows.items()}
+        return replace(
+            sheet, table=replace(sheet.table, rows=list(map(blanked, sheet.table.rows))), rows=rows
+        )
+
+    def _check_codes(self, name: str, numbers: Sequence[float]) -> None:
+        is_settled = "" in self._unknown or f"{header_key(name)}=" in map(header_key, self._unknown)
+        if is_settled or not (codes := missing_codes(numbers)):
+            return
+        rest, shown = (
+            [number for number in numbers if number not in codes],
+            [f"{code:.10g}" for code in codes],
+        )
+        self._complain(
+            f"The column '{name}' holds {listed(shown)} beside values from {min(rest):g} to {max(rest):g}. "
+            f"If that means a missing value, give {' '.join(f'--unknown {code}' for code in shown)}. "
+            f"If it is a real one, give --unknown {shlex.quote(f'{name}=')}.",
+            is_fatal=True,
+        )
 
     def texts(self, column: Column) -> list[str | None]:
         return self._values(column, lambda *_: str)
@@ -185,6 +234,11 @@ class Columns:
                 raise DataError(message)
             self.notes.append(message)
         return values
+
+
+def _code_key(text: str) -> float | str:
+    number = as_number(text.strip())
+    return text.strip().casefold() if number is None else number
 
 
 def _name_of(column: Column) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onetake.data.labels.cells import filled_cells
 from onetake.data.labels.file_column import with_file_column
+from onetake.data.labels.records import with_records
 from onetake.data.labels.rows import ClipIndex, Indexes
 from onetake.data.labels.splits import split_in_name
 from onetake.data.labels.tables import TABLE_SUFFIXES, Row, Table, header_key, read_table
@@ -107,8 +108,9 @@ def link_tables(
             linked.unused.append(f"A table is not used. {error}")
             continue
         if (column := table.file_column) is None:  # it may still share a column with another table
-            linked.links += [replace(link, table=table)] * (len(table.columns) > 1)
+            linked.links += [replace(link, table=table)] * (len(table.columns) > 1 or not link.optional)
             continue
+        table = with_records(table)
         cells_of_files = filled_cells(table, column)
         if link.folder != folder_of(link.name) and _is_ambiguous(index, cells_of_files):
             # train/metadata.csv was given, and test/ has files of the same names.

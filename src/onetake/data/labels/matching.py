@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from onetake.data.wording import counted, listed
 logger = logging.getLogger(__name__)
 
 _RATE_COLUMNS = ("fps", "framerate", "framespersecond")
+_CAPTION_COLUMNS = ("caption", "captions", "text", "prompt", "prompts", "description")
 _RATE = re.compile(r"([0-9]+(?:[.,][0-9]+)?) ?(?:fps|hz)?", re.IGNORECASE)
 
 
@@ -56,11 +58,14 @@ def label_clips(
     columns: Sequence[str] | None,
     group: str | None,
     val_fraction: float,
+    unknown: Sequence[str] = (),
 ) -> Labelling:
     """`label_from` for one table whose rows name files."""
     tables = read_given([table] if table else [], [*(columns or ()), *filter(None, [group])])
     sources = Sources(link_tables(tables, names, [], {}, None), use_layout=False)
-    return label_from(names, sources, columns=columns, group=group, val_fraction=val_fraction)
+    return label_from(
+        names, sources, columns=columns, group=group, val_fraction=val_fraction, unknown=unknown
+    )
 
 
 def label_from(
@@ -71,6 +76,7 @@ def label_from(
     group: str | None,
     val_fraction: float,
     caption: str | None = None,
+    unknown: Sequence[str] = (),
     strict: bool = True,
 ) -> Labelling:
     """The labels and splits of the clips `names`, which are posix paths relative to the data folder.
@@ -78,7 +84,7 @@ def label_from(
     `columns=None` gives every label column, and turns unusable cells into notes instead of errors.
     """
     joined = join(names, sources, strict=strict)
-    found = Columns(joined.sheets, names, lenient=columns is None, unused=joined.unused)
+    found = Columns(joined.sheets, names, lenient=columns is None, unused=joined.unused, unknown=unknown)
     labels: list[dict[str, Label]] = [{} for _ in names]
     for name, column in (found.shown() if columns is None else {n: found.find(n) for n in columns}).items():
         for clip, value in zip(labels, found.labels(column), strict=True):
@@ -102,6 +108,11 @@ def label_from(
     rates = _rates(found, _RATE_COLUMNS if sources.use_layout else ())
     masks = _first_cells(joined.masks, len(names))
     patients = _columns_where(found, is_patient_column)
+    for name in () if caption else _columns_where(found, lambda name: header_key(name) in _CAPTION_COLUMNS):
+        if name not in (columns or ()):
+            joined.readings.append(
+                f"The column '{name}' is used for captions only with --caption {shlex.quote(name)}."
+            )
     if group:  # as the table spells them
         spellings: dict[str, str] = {}
         cells = _first_cells(found.find(group), len(names))

@@ -8,13 +8,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from onetake.data.labels.cells import holds_numbers
 from onetake.data.labels.rows import Indexes
-from onetake.data.labels.tables import Row, Table, decoded, plain_text
+from onetake.data.labels.tables import Row, Table, decoded, header_key, plain_text
 from onetake.data.names import file_of, folder_of, stem_of, without_extension, words_of
 
 _SUFFIXES = (".cfg", ".ini", ".txt", ".yaml", ".yml", ".json")
 _MAX_BYTES = 2**16
 _LINE = re.compile(r"(\w[^:=]{0,39}?)\s*[:=](?!//)\s*(.*?)(?:\s+#\s.*)?")  # without a closing comment
+_KEY = re.compile(r"[^\s,(]+(?: [^\s,(]+){0,2}(?: ?\([^)]*\))?")  # up to three words, and a unit
+_FEW_WORDS = 3
 _PAPERWORK = {"readme", "license", "licence", "citation", "requirements"}
 _HEADER_COPY = "ConversionSoftware"  # marks the JSON into which converters copy a DICOM header
 
@@ -24,14 +27,45 @@ class Sidecar(NamedTuple):
     table: Table
 
 
-def read_sidecars(root: Path, texts: Sequence[str]) -> list[Sidecar]:
+def is_paperwork(name: str) -> bool:
+    return bool(_PAPERWORK & set(words_of(stem_of(name))))
+
+
+def read_sidecars(
+    root: Path, texts: Sequence[str], clips: Sequence[str], known: Sequence[str]
+) -> list[Sidecar]:
+    """`known` are the columns that were asked for."""
     found = []
     for name in texts:
-        is_wanted = name.lower().endswith(_SUFFIXES) and not _PAPERWORK & set(words_of(stem_of(name)))
-        if is_wanted and (pairs := _pairs(root / name)):
+        if name.lower().endswith(_SUFFIXES) and not is_paperwork(name) and (pairs := _pairs(root / name)):
             row = Row(0, [plain_text(value.strip()) for value in pairs.values()])
             found.append(Sidecar(name, Table(root / name, list(pairs), None, [row])))
-    return found
+    own = {f"{stem}.txt".lower() for clip in clips for stem in (without_extension(clip), file_of(clip))}
+    tables = [table for name, table in found if name.lower() in own]
+    labels = _label_keys(tables, sum(name.lower() in own for name in texts)) | set(map(header_key, known))
+    return [
+        sidecar
+        for sidecar in found
+        if sidecar.name.lower() not in own or labels.intersection(map(header_key, sidecar.table.columns))
+    ]
+
+
+def _label_keys(tables: Sequence[Table], files: int) -> set[str]:
+    """A caption may have a colon too. A label has a short name, and a number or a few words in most files."""
+    values = defaultdict(list)
+    for table in tables:
+        is_prose = 2 * sum(len(cell.split()) > _FEW_WORDS for cell in table.rows[0].cells) > len(
+            table.columns
+        )
+        for key, cell in zip(table.columns, table.rows[0].cells, strict=True):
+            if all(map(_KEY.fullmatch, table.columns)):
+                values[header_key(key)].append(None if is_prose else cell)
+    return {
+        key
+        for key, cells in values.items()
+        if 2 * len(short := [cell for cell in cells if cell is not None]) > len(cells)
+        and (2 * len(cells) >= files or holds_numbers(short))
+    }
 
 
 def _pairs(path: Path) -> dict[str, str]:
@@ -44,7 +78,13 @@ def _pairs(path: Path) -> dict[str, str]:
             record = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
             if not isinstance(record, dict) or _HEADER_COPY in record:
                 return {}
-            return {key: str(value) for key, value in record.items() if isinstance(value, str | bool)}
+            lists = {
+                key: value
+                for key, value in record.items()
+                if "caption" in key.lower() and isinstance(value, list)
+            }
+            plain = {key: str(value) for key, value in record.items() if isinstance(value, str | bool)}
+            return plain | {key: json.dumps(value) for key, value in lists.items()}
     except (OSError, ValueError, RecursionError):
         return {}
     lines = [line.rstrip() for line in text.splitlines()]  # an indented line is nested, and does not fit

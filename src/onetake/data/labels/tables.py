@@ -63,9 +63,13 @@ def read_table(path: Path, known: Sequence[str] = ()) -> Table:
     text, encoding = decoded(content)
     is_json = path.suffix.lower() == ".jsonl" or re.match(r'\s*\{\s*"', text)
     table = _read_json_lines(path, text) if is_json else _read_delimited(path, text, known)
-    if not encoding.startswith("utf"):
-        table.notes.append(f"{path} is read as {encoding}. If letters look wrong, save it as UTF-8.")
+    table.notes.extend(encoding_note(str(path), encoding))
     return table
+
+
+def encoding_note(name: str, encoding: str) -> list[str]:
+    is_guessed = not encoding.startswith("utf")
+    return [f"{name} is read as {encoding}. If letters look wrong, save it as UTF-8."] * is_guessed
 
 
 def decoded(content: bytes) -> tuple[str, str]:
