@@ -92,11 +92,11 @@ def _flag_values(data: str | Path, options: DataOptions, flags: Mapping[str, str
         values["data.labels"] = [
             folder / t if not t.exists() and (folder / t).exists() else t for t in tables
         ]
-    if isinstance(options.crop, str) and options.crop != "auto":
+    if isinstance(options.crop, str) and options.crop not in ("auto", "none"):
         values["data.crop"] = options.crop.split(",")
         if len(values["data.crop"]) != 4:
             raise ConfigError(
-                f"--crop takes auto, or X,Y,W,H in pixels such as 80,40,480,400, not '{options.crop}'."
+                f"--crop takes auto, none, or X,Y,W,H in pixels such as 80,40,480,400, not '{options.crop}'."
             )
     return nested(values | {"data.path": str(folder)})
 
@@ -106,8 +106,10 @@ def layer(tree: Mapping[str, Any]) -> Tree:
     values = dict(leaves(tree))
     if "minutes" in values or "train.steps" in values:
         values = {"minutes": None, "train.steps": None} | values
-    if values.get("data.crop") == "auto":
-        values |= {"data.crop": None, "data.auto_crop": True}
+    if values.get("data.keep_text") is None:  # a new run blanks text, even by an old run's config
+        values.pop("data.keep_text", None)
+    if values.get("data.crop") in ("auto", "none"):
+        values |= {"data.crop": None, "data.auto_crop": values["data.crop"] == "auto"}
     elif values.get("data.crop"):
         values.setdefault("data.auto_crop", False)
     if isinstance(tables := values.get("data.labels"), list | tuple):

@@ -28,7 +28,9 @@ class DataOptions:
     masks: str | None = None
     """The name of each clip's mask, as in '{stem}_gt'; a table of outlines; or '*' for DICOM SEG files."""
     crop: str | None = None
-    """X,Y,W,H of the part to keep, or auto for each file's scan, to remove burned-in text and borders."""
+    """X,Y,W,H of the part to keep, or auto for each file's scan. With --init it is inherited, unless none."""
+    keep_text: bool | None = None
+    """Leave burned-in text in the frames. By default it is found and blanked."""
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:

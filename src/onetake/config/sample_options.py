@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(kw_only=True)
@@ -42,6 +43,10 @@ class SampleOptions(ImportOptions):
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
     strength: float | None = None
     """Edit the whole --from clip, from 0 (keep it) to 1 (ignore it). Try 0.5."""
+    keep_text: bool = False
+    """Leave burned-in text in the --from clip. By default it is blanked, unless training kept it."""
+    crop: Literal["none"] | None = None
+    """none takes the --from clip as it is, without the crop that the model was trained with."""
     loop: bool = False
     """Make each clip's end run into its start."""
     mask: Path | None = None

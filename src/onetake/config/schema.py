@@ -81,6 +81,8 @@ class DataSettings(Settings):
     """x, y, width and height of the part to keep, in the source's pixels."""
     auto_crop: bool = False
     """Cut each clip to its own scan region, as `--crop auto` does."""
+    keep_text: bool | None = False
+    """Leave burned-in text in the frames. Null in a run from before it was blanked, which keeps it too."""
     channels: Literal[1, 3] = 3
     """1 for grey, 3 for colour. Chosen from the clips unless given."""
     max_windows: Count = 32
@@ -105,6 +107,14 @@ class DataSettings(Settings):
     """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
+
+    @property
+    def blanks_text(self) -> bool:
+        return self.keep_text is False
+
+    @property
+    def burned_in_text(self) -> Literal["blanked", "kept", "unchecked"]:
+        return "blanked" if self.blanks_text else "kept" if self.keep_text else "unchecked"
 
 
 class ScheduleSettings(Settings):

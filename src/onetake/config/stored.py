@@ -19,8 +19,8 @@ def checked_whole(tree: Tree) -> RunConfig:
     keys = (*_ALWAYS_STORED, *["finishing.train.previews"] * bool(value_at(tree, "finishing.time_share")))
     if missing := next((key for key in keys if value_at(tree, key) is None), None):
         raise ConfigError(f"It is cut off, or lacks the setting '{missing}'.")
-    # A run from before that setting took every number for a label, and goes on doing so.
-    return checked(merge({"data": {"unknown": [""]}}, tree))
+    # A run from before these settings took every number for a label and blanked no text, and goes on so.
+    return checked(merge({"data": {"unknown": [""], "keep_text": None}}, tree))
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from onetake.data.probe_index import Probed, ProbeIndex
 from onetake.data.probing import probe_clips
 from onetake.data.wording import about_clips, counted
 from onetake.media import ClipInfo, Skipped, Source
+from onetake.media.blanking import blanked
 from onetake.media.clip import LONG_STEP, RATE_DOUBTS
 from onetake.media.masks import MaskFile
 
@@ -78,7 +79,7 @@ def build_catalog(
     if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
         label(list(found.named), strict=False)
 
-    probed, unreadable = probe_clips(found.named, memory, data.auto_crop, on_progress)
+    probed, unreadable = probe_clips(found.named, memory, data, on_progress)
     whole = {name: each.info for name, each in probed.items()}
     left_out, overruled = _left_out(data, whole, found)
     skipped = sorted([*found.skipped, *unreadable, *_by_file(left_out, whole)], key=lambda file: file.path)
@@ -124,6 +125,8 @@ def build_catalog(
 
 def _as_used(probed: Probed, data: DataSettings, labelled_rate: float | None) -> ClipInfo:
     info = probed.scan if data.auto_crop and probed.scan else probed.info
+    if data.blanks_text:
+        info = blanked(info, probed.text or (), data.crop)
     if labelled_rate and (not info.fps or LONG_STEP in info.doubts) and info.frames > 1:
         doubts = tuple(doubt for doubt in info.doubts if doubt not in RATE_DOUBTS)
         treatments = (*info.treatments, _RATE_FROM_LABELS)

@@ -1,8 +1,9 @@
 """Sentences about how the files were read, and what is doubtful in that."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from onetake.config.schema import DataSettings
 from onetake.data.names import file_of
 from onetake.data.wording import about_clips, listed
 from onetake.media import ClipInfo, Source
@@ -65,6 +66,16 @@ def doubts(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source], is_crop
             if doubt and not (is_cropped and doubt in (BURNED_IN, AROUND_SCAN)):
                 found[doubt].append(name)
     return [about_clips(names, doubt) for doubt, names in found.items()]
+
+
+def text_found(infos: Sequence[ClipInfo], data: DataSettings) -> str:
+    """What becomes of burned-in text, for `inspect` and the plan."""
+    if data.keep_text is None:
+        return "stays in the frames, as when this run began; a new run would blank it"
+    if data.keep_text:
+        return "stays in the frames (--keep-text), and a model can draw it again"
+    count = sum(bool(info.blanked) for info in infos)
+    return f"is blanked in {count:,} of {_some(len(infos), 'clip')}" if count else "is found in no clip"
 
 
 def _some(count: int, noun: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from onetake.media import ClipInfo
+from onetake.media.clip import Box
 from onetake.media.discovery import peek_header
 from onetake.media.failures import reading
 from onetake.media.readers import Contents
@@ -18,9 +19,10 @@ from onetake.system.storage import atomic_file
 
 logger = logging.getLogger(__name__)
 
-VERSION = 3  # raise it when a reader would probe the same file differently
+VERSION = 4  # raise it when a reader would probe the same file differently
 
 _INFO, _CONTENTS = TypeAdapter(ClipInfo), TypeAdapter(Contents)
+_TEXT: TypeAdapter[tuple[Box, ...] | None] = TypeAdapter(tuple[Box, ...] | None)
 
 
 class Probed(NamedTuple):
@@ -28,6 +30,7 @@ class Probed(NamedTuple):
     digest: str
     info: ClipInfo
     scan: ClipInfo | None = None  # as `--crop auto` cuts it, once that was asked for
+    text: tuple[Box, ...] | None = None  # where burned-in text is, once that was searched for
 
 
 def stamp(paths: Iterable[Path]) -> str:
@@ -102,11 +105,11 @@ def _to_row(probed: Probed) -> tuple[object, ...]:
         for info in (probed.info, probed.scan)
         if info
     ]
-    return probed.stamp, probed.digest, *infos
+    return probed.stamp, probed.digest, probed.text, *infos
 
 
-def _from_row(known: str, digest: str, *infos: dict[str, Any]) -> Probed:
+def _from_row(known: str, digest: str, text: object, *infos: dict[str, Any]) -> Probed:
     whole, *scan = (
         _INFO.validate_python(info | {"times": base64.b64decode(info["times"])}) for info in infos
     )
-    return Probed(known, str(digest), whole, *scan)
+    return Probed(known, str(digest), whole, next(iter(scan), None), _TEXT.validate_python(text))

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
+from onetake.config.schema import DataSettings
 from onetake.data.probe_index import Probed, ProbeIndex, stamp
 from onetake.media import Skipped, Source, probe
+from onetake.media.blanking import text_in
 from onetake.media.clip import UnreadableError
 from onetake.media.failures import reading
 from onetake.media.scan_region import cut_to_scan
@@ -20,13 +22,13 @@ _QUEUED = 512  # clips handed to the pool at a time, since each waiting one cost
 def probe_clips(
     named: Mapping[str, Source],
     memory: ProbeIndex,
-    find_scans: bool,
+    data: DataSettings,
     on_progress: Callable[[int, int], None] | None,
 ) -> tuple[dict[str, Probed], list[Skipped]]:
     """Those that decode, in the order given, and the others."""
     probed, skipped = {}, []
     try:
-        for done, (name, result) in enumerate(_probe_all(named, memory, find_scans), start=1):
+        for done, (name, result) in enumerate(_probe_all(named, memory, data), start=1):
             if isinstance(result, Skipped):
                 skipped.append(result)
             else:
@@ -39,7 +41,7 @@ def probe_clips(
 
 
 def _probe_all(
-    named: Mapping[str, Source], memory: ProbeIndex, find_scans: bool
+    named: Mapping[str, Source], memory: ProbeIndex, data: DataSettings
 ) -> Iterator[tuple[str, Probed | Skipped]]:
     """The remembered clips, then the others as the pool probes them."""
     unknown = []
@@ -48,7 +50,7 @@ def _probe_all(
             known = memory.recall(name, _stamp(source))
         except OSError:
             known = None  # the probe gives the reason
-        if known and (known.scan or not find_scans):
+        if known and (known.scan or not data.auto_crop) and (known.text is not None or not data.blanks_text):
             yield name, known
         else:
             unknown.append(name)
@@ -56,7 +58,7 @@ def _probe_all(
     try:
         for start in range(0, len(unknown), _QUEUED):
             names = unknown[start : start + _QUEUED]
-            results = pool.map(lambda name: _probe_one(name, named[name], find_scans), names)
+            results = pool.map(lambda name: _probe_one(name, named[name], data), names)
             for name, result in zip(names, results, strict=True):
                 if isinstance(result, Probed):
                     memory.remember(name, result)
@@ -65,13 +67,14 @@ def _probe_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _probe_one(name: str, source: Source, find_scan: bool) -> Probed | Skipped:
+def _probe_one(name: str, source: Source, data: DataSettings) -> Probed | Skipped:
     try:
         with reading(source.path):
             # Stamped first, so that a file which changes while it is read is read again next time.
             before, digest = _stamp(source), _digest(source)
         info = probe(source)
-        return Probed(before, digest, info, cut_to_scan(source, info) if find_scan else None)
+        scan = cut_to_scan(source, info) if data.auto_crop else None
+        return Probed(before, digest, info, scan, text_in(source, info) if data.blanks_text else None)
     except UnreadableError as error:
         return Skipped(name, error.reason)
 

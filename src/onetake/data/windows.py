@@ -109,7 +109,7 @@ def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int
 
 def _treated(info: ClipInfo) -> tuple[object, ...]:
     """What makes a clip's frames other than the first release read them. If nothing does, its key stays."""
-    return (info.treatments, info.fps, info.window, info.within) if info.treatments else ()
+    return (info.treatments, info.fps, info.window, info.within, *info.blanked) if info.treatments else ()
 
 
 def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:
@@ -119,6 +119,7 @@ def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:
     if x + width > entry.info.width or y + height > entry.info.height:
         raise DataError(
             f"The crop {x},{y},{width},{height} reaches outside {entry.name}, which is "
-            f"{entry.info.width} wide and {entry.info.height} high. Give X,Y,W,H within every clip."
+            f"{entry.info.width} wide and {entry.info.height} high. Give --crop X,Y,W,H within every "
+            "clip, or --crop none."
         )
     return height, width

@@ -16,7 +16,7 @@ Box = tuple[int, int, int, int]  # x, y, width, height
 # The doubts that an option can settle, and that are then no longer shown.
 BURNED_IN = (
     "The header says that text is burned into the pixels, and a model can draw it again. "
-    "Cut it off with --crop auto, and check the contact sheet."
+    "Check on the contact sheet that none is left. --crop auto also cuts off all around the scan."
 )
 AROUND_SCAN = (
     "The scan fills only a part of the frame, and scanners write names and dates around it. "
@@ -99,6 +99,7 @@ class ClipInfo:
     treatments: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # sentences for the user: what was assumed, and how to settle it
     region: Box | None = None  # where the header says that the scan is
+    blanked: tuple[Box, ...] = ()  # burned-in text, in the whole frame, which is read as black
     volume: Volume = Volume.NO
     mask_like: MaskLike = MaskLike.NO
     pixel_size: float | None = None  # the side of a square pixel, in millimetres

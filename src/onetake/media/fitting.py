@@ -45,11 +45,14 @@ class Fitter:
 
     def _fitted(self, frame: VideoFrame | np.ndarray) -> np.ndarray:
         if isinstance(frame, VideoFrame):
-            if self._box is None:  # one pass both converts and scales
+            if self._box is None and not self._info.blanked:  # one pass both converts and scales
                 height, width = self._cover[::-1] if self._info.orientation & TRANSPOSE else self._cover
                 return self._upright(self._reformat(self._scaler, frame, height, width))[self._centre]
             frame = self._reformat(self._converter, frame, frame.height, frame.width)
-        pixels = to_8_bits(self._cropped(self._upright(frame)), self._info.window)
+        if self._info.blanked:
+            pixels = self._cropped(self._blanked(to_8_bits(self._upright(frame), self._info.window).copy()))
+        else:
+            pixels = to_8_bits(self._cropped(self._upright(frame)), self._info.window)
         stored_format = "gray" if pixels.shape[2] == 1 else "rgb24"
         if pixels.shape[:2] != self._cover or stored_format != self._format:
             pixels = self._reformat(self._scaler, as_video_frame(pixels), *self._cover)
@@ -82,9 +85,16 @@ class Fitter:
         return pixels[:, ::-1] if orientation & FLIP_COLUMNS else pixels
 
     def _cropped(self, pixels: np.ndarray) -> np.ndarray:
-        if self._box is None:
-            return pixels
-        x, y, width, height = self._box
+        return pixels if self._box is None else self._part(pixels, self._box)
+
+    def _blanked(self, pixels: np.ndarray) -> np.ndarray:
+        """Before any scaling, which would spread a letter beyond its box."""
+        for box in self._info.blanked:
+            self._part(pixels, box)[:] = 0
+        return pixels
+
+    def _part(self, pixels: np.ndarray, box: Box) -> np.ndarray:
+        x, y, width, height = box
         rows = _stored_span(y, height, pixels.shape[0] / self._info.height)
         return pixels[rows, _stored_span(x, width, pixels.shape[1] / self._info.width)]
 

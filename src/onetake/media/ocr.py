@@ -13,7 +13,7 @@ from PIL import Image
 
 _STRIDE = 32  # the detector takes sides that are multiples of this
 _LINE_HEIGHT = 48  # the recogniser's
-_LONGEST_LINE = 320
+_LONGEST_LINE = 192  # about eight letters, which is enough to tell
 
 
 def text_probability(picture: np.ndarray) -> np.ndarray:

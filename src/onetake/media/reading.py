@@ -1,7 +1,7 @@
 """Probe a clip, and read all or a part of it, whatever its format."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
@@ -80,11 +80,15 @@ def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:
     return read_whole(*find_clip(path, index))
 
 
-def find_clip(path: str | PathLike[str], index: int | None = None) -> tuple[Source, ClipInfo]:
+def find_clip(
+    path: str | PathLike[str], index: int | None = None, *, settled: Collection[str] = ()
+) -> tuple[Source, ClipInfo]:
+    """It warns of each doubt but those that the caller has `settled`."""
     source = _choose(Path(path), index)
     info = probe(source)
-    for doubt in filter(None, (source.doubt, *info.doubts)):
-        logger.warning("%s: %s", path, doubt)
+    for doubt in (source.doubt, *info.doubts):
+        if doubt and doubt not in settled:
+            logger.warning("%s: %s", path, doubt)
     return source, info
 
 

@@ -12,34 +12,38 @@ BY_HEADER, BY_PIXELS = "cut to the scan region in the header", "cut to the scan 
 
 _SEARCH_SIDE, _SEARCH_FRAMES = 512, 32
 _COLOUR_SIDE, _COLOUR_FRAMES = 128, 256
-_NOISE = 8  # levels by which a codec may change a flat background
+NOISE = 8  # levels by which a codec may change a flat background
 _STROKE = 1 / 100  # of the frame's side: letters and traces are drawn thinner than this
 _RIVAL = 0.5  # an area with this share of the largest one's motion is a second view, and is kept
 
 
 def cut_to_scan(source: Source, info: ClipInfo) -> ClipInfo:
-    cut = info.cropped(info.region or _find_scan(_sample(source, info, _SEARCH_SIDE, _SEARCH_FRAMES), info))
+    cut = info.cropped(
+        info.region or find_scan(sample_frames(source, info, _SEARCH_SIDE, _SEARCH_FRAMES), info)
+    )
     # A coloured logo or trace outside the scan does not make the clip colour.
-    colour = info.channels == 3 and any(map(has_colour, _sample(source, cut, _COLOUR_SIDE, _COLOUR_FRAMES)))
+    colour = info.channels == 3 and any(
+        map(has_colour, sample_frames(source, cut, _COLOUR_SIDE, _COLOUR_FRAMES))
+    )
     treatment = BY_HEADER if info.region else BY_PIXELS
     return replace(cut, channels=3 if colour else 1, treatments=(*info.treatments, treatment))
 
 
-def _sample(source: Source, info: ClipInfo, side: int, count: int) -> np.ndarray:
+def sample_frames(source: Source, info: ClipInfo, side: int, count: int) -> np.ndarray:
     scale = min(1.0, side / max(info.height, info.width))
     size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
     indices = np.linspace(0, info.frames - 1, min(count, info.frames)).round().astype(int).tolist()
     return read_frames(source, info, indices, fps=None, size=size, channels=info.channels)
 
 
-def _find_scan(frames: np.ndarray, info: ClipInfo) -> Box:
+def find_scan(frames: np.ndarray, info: ClipInfo) -> Box:
     """The box around the solid area that differs from the background and holds the most motion."""
     from scipy import ndimage
 
     grey = frames.max(axis=3).astype(np.int16)
     edge = np.concatenate([grey[0, 0], grey[0, -1], grey[0, :, 0], grey[0, :, -1]])
-    moving = np.ptp(grey, axis=0) > _NOISE
-    shown = moving | (np.abs(grey - np.bincount(edge).argmax()).max(axis=0) > _NOISE)
+    moving = np.ptp(grey, axis=0) > NOISE
+    shown = moving | (np.abs(grey - np.bincount(edge).argmax()).max(axis=0) > NOISE)
     stroke = max(3, round(_STROKE * max(shown.shape)) | 1)
     areas, count = ndimage.label(ndimage.grey_opening(shown.astype(np.uint8), size=stroke))
     if not count:

@@ -1,20 +1,25 @@
 """The small languages of `sample`'s options: `--with`, `--size`, `--from` with `--keep`, and `--mask`."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError
-from onetake.media.clip import Box
+from onetake.media.blanking import blanked, text_in
+from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, Clip
 from onetake.media.limits import check_memory
 from onetake.media.masks import CODEC_BLUR, fit_masks, is_lossy, read_mask, to_classes
 from onetake.media.reading import find_clip, read_whole
 from onetake.media.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec
 from onetake.pipeline.given_masks import masks_taken
+
+logger = logging.getLogger(__name__)
 
 MAX_SWEEP = 64
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
@@ -76,9 +81,8 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
         if options.keep:
             raise ConfigError("--keep picks frames of a clip. Give that clip as --from.")
         return Observed({}, options.frames)
-    (source, info), keep = find_clip(options.from_), options.keep or "first"
-    clip = read_whole(source, cut_to_scan(source, info) if spec.auto_crop else info)
-    pictures = _cropped(clip.frames, spec.crop)
+    clip, keep = _read_as_trained(options.from_, options, spec), options.keep or "first"
+    pictures = clip.frames
     if options.strength is not None:
         if options.keep:
             raise ConfigError("--keep completes a clip, and --strength edits all of it. Leave one out.")
@@ -92,6 +96,25 @@ def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
     # Several frames set the pace of the motion, so the result plays at their rate.
     fps = clip.fps if len(indices) > 1 else None
     return Observed({index: pictures[index] for index in indices}, frames, fps, list(pictures))
+
+
+def _read_as_trained(path: Path, options: SampleOptions, spec: ModelSpec) -> Clip:
+    """Cropped as the training clips were, and with its burned-in text blanked."""
+    blanks = not options.keep_text and spec.burned_in_text != "kept"
+    source, whole = find_clip(path, settled=(AROUND_SCAN, BURNED_IN) * blanks)
+    info = cut_to_scan(source, whole) if spec.auto_crop and not options.crop else whole
+    if spec.crop and not options.crop and spec.crop[2:] != (whole.width, whole.height):
+        x, y, width, height = spec.crop
+        if x + width > whole.width or y + height > whole.height:
+            raise DataError(
+                f"The model was trained with --crop {x},{y},{width},{height}, which reaches outside {path}: "
+                f"that is {whole.width} wide and {whole.height} high. Give a clip like the training clips. "
+                "If this one is cut already, `sample --crop none` takes it as it is."
+            )
+        info = whole.cropped(spec.crop)
+    if blanks and (info := blanked(info, text_in(source, whole))).blanked:
+        logger.warning("Burned-in text is blanked in %s.", path)
+    return read_whole(source, info)
 
 
 def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | None:
@@ -109,6 +132,8 @@ def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | No
             f"Lossy compression blurs the classes of {options.mask}. Store it as mkv, PNG or NIfTI."
         )
     numbers = np.array(masks.numbers, np.uint8)[to_classes(values, levels, str(options.mask), blurred)]
+    if options.crop:
+        return numbers
     if spec.auto_crop and options.from_:  # only its clip shows where the scan is
         scan = cut_to_scan(*find_clip(options.from_))
         return _cropped(numbers, scan.within and (*scan.within[:2], scan.width, scan.height))
@@ -116,7 +141,7 @@ def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | No
 
 
 def _cropped(frames: np.ndarray, crop: Box | None) -> np.ndarray:
-    """(T, H, W, ...) as in training, unless they are too small to be of that kind."""
+    """Masks (T, H, W) as in training, unless they are too small to be of that kind."""
     if crop:
         x, y, width, height = crop
         if y + height <= frames.shape[1] and x + width <= frames.shape[2]:

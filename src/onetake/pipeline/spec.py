@@ -1,6 +1,6 @@
 """All that sampling must know besides the weights. It holds no file name and no path."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveFloat, SerializeAsAny, field_validator
 from torch import Tensor
@@ -43,6 +43,8 @@ class ModelSpec(Settings):
     """What training kept of each source frame: x, y, width, height."""
     auto_crop: bool = False
     """Training cut each file to its own scan."""
+    burned_in_text: Literal["blanked", "kept", "unchecked"] = "unchecked"
+    """What became of text in the training clips. Older models and latents were not checked for it."""
     decodable: bool = True
     """False for an imported model until its latent statistics are given."""
     further: dict[str, SerializeAsAny[Condition]] = {}
@@ -69,6 +71,7 @@ class ModelSpec(Settings):
         """A field that was added later counts only where it is used, so that stored digests still hold."""
         later = ("further", "scene", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
+        unused["burned_in_text"] = True
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
         if not self.observe.rest:

@@ -112,6 +112,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         is_new = config is None
         model = initial() if is_new else None
         inherited = settings.settings_from_model(model) if model else {}
+        if model and not is_latent_folder(Path(layers.data.path)):  # a crop may be all that hides a name
+            inherited["data"] |= {"crop": model.spec.crop, "auto_crop": model.spec.auto_crop}
         layers.derive(inherited)
         found = devices.on_first(lambda: _find_data(layers.data, cache_folder(layers["cache"], folder)))
         clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
@@ -147,7 +149,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
 
         def take_note() -> None:
             _warn_of(found, config.data)
-            _warn_of_unused(layers.given, config, model)
+            _warn_of_unused(layers.given, config)
             if record.spec and not Seen.read(folder):  # of format version 1, and about to forget these clips
                 Seen.from_record(record.clips, clips, config).write(folder)
             record.notice_clips(clips, folder)
@@ -246,17 +248,13 @@ def _warn_of(found: Data, data: DataSettings) -> None:
         logger.warning("Skipped %d in all. `onetake inspect` lists them.", len(skipped))
 
 
-def _warn_of_unused(asked: Tree, config: RunConfig, initial: VideoPipeline | None) -> None:
+def _warn_of_unused(asked: Tree, config: RunConfig) -> None:
     given, used = dict(leaves(asked)), dict(leaves(config.model_dump()))
     for key in settings.TOKENIZER_FACTS:
         if given.get(key, used[key]) != used[key]:
             logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
     if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
         logger.warning("model.width has no effect, since model.unet gives the levels.")
-    spec = initial.spec if initial else None
-    if spec and (spec.crop or spec.auto_crop) and not (config.data.crop or config.data.auto_crop):
-        crop = ",".join(map(str, spec.crop or ["auto"]))
-        logger.warning("%s was trained with --crop %s, and this run has no crop.", config.init, crop)
 
 
 def _settings_from_data(found: Data, data: DataSettings) -> Tree:

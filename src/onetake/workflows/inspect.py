@@ -15,7 +15,9 @@ from onetake.config.layers import data_settings
 from onetake.config.options import DataOptions
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
-from onetake.data.catalog import Catalog, Entry, build_catalog
+from onetake.data.catalog import Catalog, build_catalog
+from onetake.data.contact_sheet import write_contact_sheet
+from onetake.data.describing import text_found
 from onetake.data.mask_checks import Facts, Verdict, judge, read_pair, shown
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
@@ -35,7 +37,7 @@ _SHEET_SIDE = 160
 class Inspection:
     catalog: Catalog
     clips: list[WindowedClip]
-    size: int
+    data: DataSettings
 
     def to_json(self) -> dict[str, Any]:
         clips = [
@@ -51,6 +53,7 @@ class Inspection:
                 "group": entry.group,
                 "mask": entry.mask,
                 "caption": entry.caption,
+                "blanked": [list(box) for box in entry.info.blanked],
             }
             for entry in self.catalog.entries
         ]
@@ -69,7 +72,10 @@ class Inspection:
         }
         if seconds := [round(info.duration, 2) for info in infos if info.duration]:
             rows["Seconds"] = _span(seconds)
-        rows[f"Buckets at --size {self.size}"] = _commonest("{}x{}".format(*clip.size) for clip in self.clips)
+        rows[f"Buckets at --size {self.data.size}"] = _commonest(
+            "{}x{}".format(*clip.size) for clip in self.clips
+        )
+        rows["Burned-in text"] = text_found(infos, self.data).removeprefix("is ")
         rows["Splits"] = _commonest(entry.split for entry in entries)
         if (groups := len({entry.group for entry in entries})) < len(entries):
             rows["Groups"] = f"{groups:,}"
@@ -108,8 +114,8 @@ def inspect(
     catalog = _as_trained(catalog, settings)
     catalog = _with_checked_masks(catalog, clips, settings, mask_sheet)
     if sheet is not None:
-        _write_contact_sheet(sheet, catalog.entries)
-    return Inspection(catalog, clips, size)
+        write_contact_sheet(sheet, catalog.entries)
+    return Inspection(catalog, clips, settings)
 
 
 def _as_trained(catalog: Catalog, data: DataSettings) -> Catalog:
@@ -193,16 +199,3 @@ def _describe_label(values: list[float | str | None]) -> str:
     numbers = [value for value in known if not isinstance(value, str)]
     text = _span(numbers) if len(numbers) == len(known) else _commonest(map(str, known))
     return text if len(known) == len(values) else f"{text}; unknown for {len(values) - len(known):,}"
-
-
-def _write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
-    """The whole middle frame of clips spread over the catalog, so that text at the borders shows."""
-    count, pictures = min(len(entries), _SHEET_CLIPS), []
-    for position in range(count):
-        entry = entries[position * len(entries) // count]
-        info = entry.info
-        scale = _SHEET_SIDE / max(info.height, info.width)
-        size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
-        middle = [info.frames // 2]
-        pictures.append(read_frames(entry.source, info, middle, fps=None, size=size, channels=info.channels))
-    write_picture(path, tile(pictures, math.ceil(math.sqrt(count)))[0])

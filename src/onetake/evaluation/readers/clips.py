@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median_low
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 
+from onetake.config.schema import DataSettings
 from onetake.data.randomness import rng_at
 from onetake.data.windows import WindowedClip
 from onetake.errors import ConfigError, DataError
@@ -15,6 +17,9 @@ from onetake.evaluation.intervals import FEWEST_PATIENTS
 from onetake.evaluation.patients import across_patients, held_out_clips, patients_of
 from onetake.evaluation.readers.files import Origin
 from onetake.evaluation.real_clips import RealClips
+from onetake.media import probe
+from onetake.media.blanking import text_in
+from onetake.media.masks import fit_masks
 from onetake.pipeline import VideoPipeline
 
 DEFAULT_COUNT = 100
@@ -44,11 +49,31 @@ def choose_clips(
     assert made is not None
     notes += _limits(real, chosen, made)
 
+    recorded = list(real.pictures(chosen))
+    if real.data.keep_text:
+        notes.append("The run keeps burned-in text (--keep-text), so readers see any that the clips hold.")
+    elif not real.data.blanks_text and (is_text := _text_of(chosen, real.data)).any():
+        made, recorded = made * ~is_text, [pictures * ~is_text for pictures in recorded]
+        notes.append("The run was trained with burned-in text. Its places are black in every clip.")
+
     shown = [(Origin(truth="generated", source=index), clip) for index, clip in enumerate(made)]
-    for clip, patient, pictures in zip(chosen, patients_of(chosen), real.pictures(chosen), strict=True):
+    for clip, patient, pictures in zip(chosen, patients_of(chosen), recorded, strict=True):
         shown.append((Origin(truth="real", source=clip.entry.name, patient=patient), pictures[:frames]))
     random.SystemRandom().shuffle(shown)
     return shown, notes
+
+
+def _text_of(clips: Sequence[WindowedClip], data: DataSettings) -> np.ndarray:
+    """(H, W, 1): where any of them has text. Black boxes in the real clips alone would give those away."""
+    is_text = np.zeros(clips[0].size, bool)
+    for clip in clips:
+        source, info = clip.entry.source, clip.entry.info
+        whole = probe(source)
+        boxes = np.zeros((whole.height, whole.width), bool)
+        for x, y, width, height in text_in(source, whole):
+            boxes[y : y + height, x : x + width] = True
+        is_text |= fit_masks(boxes, clip.size, info, data.crop)
+    return binary_dilation(is_text, np.ones((3, 3)))[..., None]  # scaling spreads a letter
 
 
 def _limits(real: RealClips, chosen: Sequence[WindowedClip], made: np.ndarray) -> Iterator[str]:

@@ -105,6 +105,7 @@ def _describe_model(
         fps=playback_rate(config.data, videos) if videos else None,
         crop=config.data.crop,
         auto_crop=config.data.auto_crop,
+        burned_in_text=config.data.burned_in_text if videos else "unchecked",
         pixel_size=typical_pixel_size(videos, config.data),
         **shapes,
     )

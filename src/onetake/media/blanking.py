@@ -1,0 +1,70 @@
+"""What to black out of a clip so that no burned-in text is left: from its pixels and from its header."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, ClipInfo, Source
+from onetake.media.failures import reading
+from onetake.media.scan_region import NOISE, find_scan, sample_frames
+from onetake.media.text_search import SEARCHED_FRAMES, find_text
+
+BLANKED = "burned-in text is blanked"
+_LARGEST_SIDE = 1920  # larger frames are searched at this size
+
+
+def text_in(source: Source, info: ClipInfo) -> tuple[Box, ...]:
+    """Boxes in the whole upright frame. `info` is that of the clip without a crop."""
+    frames = sample_frames(source, info, _LARGEST_SIDE, SEARCHED_FRAMES)
+    scale = info.width / frames.shape[2]
+    boxes = [_scaled(box, scale, scale) for box in find_text(frames)]
+    is_declared = BURNED_IN in info.doubts
+    if info.region and (boxes or is_declared or AROUND_SCAN in info.doubts):
+        kept = _ultrasound_regions(source, info)
+    elif is_declared and not boxes:  # it is there, though not found
+        kept = find_scan(frames, info)
+    else:
+        return tuple(boxes)
+    for margin in _around(kept, info):
+        x, y, width, height = _scaled(margin, 1 / scale, 1 / scale)
+        pixels = frames[:, y : y + height, x : x + width]
+        if pixels.size and np.ptp(pixels, axis=(0, 1, 2)).max() > NOISE:
+            boxes.append(margin)
+    return tuple(boxes)
+
+
+def blanked(info: ClipInfo, boxes: Sequence[Box], crop: Box | None = None) -> ClipInfo:
+    """The clip with `boxes` black. Those that a crop cuts off anyway do not count."""
+    x, y, width, height = crop or (*(info.within or (0, 0))[:2], info.width, info.height)
+    shown = tuple(box for box in boxes if -box[2] < box[0] - x < width and -box[3] < box[1] - y < height)
+    doubts = tuple(doubt for doubt in info.doubts if doubt != AROUND_SCAN)
+    return replace(info, blanked=shown, treatments=info.treatments + (BLANKED,) * bool(shown), doubts=doubts)
+
+
+def _ultrasound_regions(source: Source, info: ClipInfo) -> Box:
+    """The box around all of them, since a Doppler spectrum or an M-mode strip is data too."""
+    from onetake.media.readers.dicom_headers import read_header
+
+    with reading(source.path):
+        header = read_header(source.paths[0])
+    names = [f"RegionLocation{bound}" for bound in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
+    bounds = [[each.get(name) for name in names] for each in header.get("SequenceOfUltrasoundRegions") or ()]
+    corners = np.array([each for each in bounds if None not in each])
+    (x, y), (right, bottom) = corners[:, :2].min(axis=0).tolist(), corners[:, 2:].max(axis=0).tolist()
+    return _scaled((x, y, right + 1 - x, bottom + 1 - y), info.width / header.Columns, 1)
+
+
+def _around(box: Box, info: ClipInfo) -> list[Box]:
+    x, y, width, height = box
+    right, bottom = x + width, y + height
+    sides = [(0, y, x, height), (right, y, info.width - right, height)]
+    margins = [(0, 0, info.width, y), (0, bottom, info.width, info.height - bottom), *sides]
+    return [margin for margin in margins if min(margin[2:]) > 0]
+
+
+def _scaled(box: Box, across: float, down: float) -> Box:
+    x, y, width, height = box
+    left, top = int(x * across), int(y * down)
+    return left, top, math.ceil((x + width) * across) - left, math.ceil((y + height) * down) - top
