@@ -27,6 +27,8 @@ def text_in(source: Source, info: ClipInfo) -> tuple[Box, ...]:
         kept = find_scan(frames, info)
     else:
         return tuple(boxes)
+    # The margins cover a line that lies outside, and its own box would reach into the scan.
+    boxes = [box for box in boxes if _overlap(box, kept, inset=min(box[2:]) // 3)]
     for margin in _around(kept, info):
         x, y, width, height = _scaled(margin, 1 / scale, 1 / scale)
         pixels = frames[:, y : y + height, x : x + width]
@@ -37,8 +39,8 @@ def text_in(source: Source, info: ClipInfo) -> tuple[Box, ...]:
 
 def blanked(info: ClipInfo, boxes: Sequence[Box], crop: Box | None = None) -> ClipInfo:
     """The clip with `boxes` black. Those that a crop cuts off anyway do not count."""
-    x, y, width, height = crop or (*(info.within or (0, 0))[:2], info.width, info.height)
-    shown = tuple(box for box in boxes if -box[2] < box[0] - x < width and -box[3] < box[1] - y < height)
+    view = crop or (*(info.within or (0, 0))[:2], info.width, info.height)
+    shown = tuple(box for box in boxes if _overlap(box, view))
     doubts = tuple(doubt for doubt in info.doubts if doubt != AROUND_SCAN)
     return replace(info, blanked=shown, treatments=info.treatments + (BLANKED,) * bool(shown), doubts=doubts)
 
@@ -54,6 +56,10 @@ def _ultrasound_regions(source: Source, info: ClipInfo) -> Box:
     corners = np.array([each for each in bounds if None not in each])
     (x, y), (right, bottom) = corners[:, :2].min(axis=0).tolist(), corners[:, 2:].max(axis=0).tolist()
     return _scaled((x, y, right + 1 - x, bottom + 1 - y), info.width / header.Columns, 1)
+
+
+def _overlap(box: Box, other: Box, inset: int = 0) -> bool:
+    return all(inset - box[2 + axis] < box[axis] - other[axis] < other[2 + axis] - inset for axis in (0, 1))
 
 
 def _around(box: Box, info: ClipInfo) -> list[Box]:
