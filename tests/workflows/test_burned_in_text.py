@@ -10,16 +10,19 @@ from safetensors.numpy import load_file
 import onetake
 from onetake.config.options import DataOptions
 from onetake.config.sample_options import SampleOptions
-from onetake.errors import DataError
+from onetake.errors import DataError, ModelError
 from onetake.evaluation.readers.clips import choose_clips
 from onetake.media import read_video, write_video
 from onetake.pipeline.requests import read_observed
 from onetake.run.clips import clips_of_run, read_run_config
 from onetake.workflows.inspect import inspect
+from onetake.workflows.sample import sample
 from tests.media.lettering import lettered, scan
 
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2, "size": 64, "frames": 5}
 LARGE = {"at": (4, 0), "em": 24, "text": "DOE JANE"}
+# Written by version 0.1.0 from clips like `named`: a model and a tokenizer that each draw the name.
+NAMED = Path(__file__).parents[1] / "stored/v2-named"
 BAR = 14  # the rows of a 64-pixel frame that hold nothing but the name
 
 
@@ -89,8 +92,31 @@ def as_stored(run, tmp_path):
 
 
 def test_a_stored_model_is_not_taken_for_one_whose_text_was_blanked():
-    run = Path(__file__).parents[1] / "stored/v2/run"
-    assert onetake.load(run, device="cpu").spec.burned_in_text == "unchecked"
+    assert onetake.load(NAMED / "model", device="cpu").spec.burned_in_text == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("option", "source", "culprit"),
+    [("init", "model", "^/.*model"), ("tokenizer", "tokenizer", "^The tokenizer")],
+)
+def test_weights_that_learned_a_name_are_refused_however_clean_the_clips(
+    named, tmp_path, option, source, culprit
+):
+    with pytest.raises(ModelError, match=f"{culprit}.* draws text"):
+        onetake.train(named, tmp_path / "run", **{option: str(NAMED / source)}, **QUICK)
+    assert not (tmp_path / "run/model").exists()
+
+
+def test_the_cards_say_whether_text_was_blanked(blanked_run, kept_run, tmp_path):
+    for run, words in (
+        (blanked_run, "text was blanked"),
+        (kept_run, "not blanked before training (`--keep-text`)"),
+    ):
+        onetake.load(run, device="cpu").save_pretrained(tmp_path / run.name)
+        sample(run, tmp_path / f"{run.name}-clips", SampleOptions(device="cpu"))
+        assert all(
+            words in (tmp_path / name / "README.md").read_text() for name in (run.name, f"{run.name}-clips")
+        )
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
@@ -115,16 +141,17 @@ def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanke
 
 
 def test_a_crop_is_inherited_and_a_clip_smaller_than_it_is_refused(named, tmp_path):
-    parent = onetake.train(named, tmp_path / "parent", crop="16,32,96,96", **QUICK)
-    child = onetake.train(named, tmp_path / "child", init=parent, **QUICK)
+    small = QUICK | {"size": 16, "steps": 1}
+    parent = onetake.train(named, tmp_path / "parent", crop="16,32,96,96", **small)
+    child = onetake.train(named, tmp_path / "child", init=parent, **small)
     spec = onetake.load(child, device="cpu").spec
     assert spec.crop == (16, 32, 96, 96)
-    whole = onetake.train(named, tmp_path / "whole", init=parent, crop="none", **QUICK)
+    whole = onetake.train(named, tmp_path / "whole", init=parent, crop="none", **small)
     assert onetake.load(whole, device="cpu").spec.crop is None
 
     pictures = read_observed(SampleOptions(from_=named / "0.mkv"), spec).pictures
     assert np.array_equal(pictures, read_video(named / "0.mkv").frames[:, 32:, 16:112])
-    write_video(small := tmp_path / "small.mkv", scan(0, 100), 16)
+    write_video(file := tmp_path / "small.mkv", scan(0, 100), 16)
     with pytest.raises(DataError, match="--crop 16,32,96,96, which reaches outside"):
-        read_observed(SampleOptions(from_=small), spec)
-    assert np.array_equal(read_observed(SampleOptions(from_=small, crop="none"), spec).pictures, scan(0, 100))
+        read_observed(SampleOptions(from_=file), spec)
+    assert np.array_equal(read_observed(SampleOptions(from_=file, crop="none"), spec).pictures, scan(0, 100))

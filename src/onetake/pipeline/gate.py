@@ -70,7 +70,7 @@ def cleared(
     """The model as it may be handed on, with its review and the objections that `force` overruled."""
     found = review(pipe, publish, with_table=True)
     scene = _scene(pipe)
-    objections = found.objections(_samples(pipe))
+    objections = found.objections(searched_samples(pipe))
     if scene is not None and TEXT_FOUND not in objections and find_text(scene):
         objections.append(TEXT_FOUND)
     if objections and not force:
@@ -89,7 +89,7 @@ def _scene(pipe: "VideoPipeline") -> np.ndarray | None:
     return None if picture is None else to_pictures(picture[:, None])
 
 
-def _samples(pipe: "VideoPipeline") -> Iterable[np.ndarray]:
+def searched_samples(pipe: "VideoPipeline") -> Iterable[np.ndarray]:
     if not pipe.tokenizer:
         return
     plain = copy.copy(pipe)

@@ -1,30 +1,34 @@
 """Weights that have learned a name draw it again, however clean the new clips are."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
+from torch import Tensor
 
-from onetake.data.batches import spread_evenly
 from onetake.data.windows import WindowedClip
 from onetake.errors import ModelError
 from onetake.media import find_text
-from onetake.models.pixels import from_pictures, to_pictures
+from onetake.models.pixels import to_pictures, to_unit_range
+from onetake.models.tokenizers.base import Tokenizer
+from onetake.pipeline.gate import searched_samples
 from onetake.run.opening import Run
 
-_SAMPLES, _RECONSTRUCTIONS, _FRAMES = 8, 3, 5
 
-
-def refuse_inherited_text(run: Run, clips: Sequence[WindowedClip]) -> None:
-    """Before a run first trains, look at what its initial model and its given tokenizer draw."""
+def refuse_inherited_text(run: Run, clip: WindowedClip) -> None:
+    """Before a run first trains, look at what its given tokenizer and its initial model draw."""
     config = run.config
     if not config.data.blanks_text or run.record.spec:
         return
-    if (source := config.tokenizer.source or config.init) and any(
-        map(find_text, _reconstructions(run, clips))
-    ):
-        raise _refusal(f"The tokenizer of {source}")
-    if config.init and any(map(find_text, _samples(run))):
-        raise _refusal(config.init)
+    if run.tokenizer and find_text(_own_picture(run.tokenizer, run.frames.read(clip, 0, 1))):
+        raise _refusal(f"The tokenizer of {config.tokenizer.source or config.init}")
+    pipe = run.initial()
+    is_suspect = pipe and pipe.spec.decodable and pipe.spec.burned_in_text != "blanked"
+    if pipe and is_suspect and any(map(find_text, searched_samples(pipe))):
+        raise _refusal(str(config.init))
+
+
+def _own_picture(tokenizer: Tokenizer, frame: Tensor) -> np.ndarray:
+    """Decoded from latents that are the same everywhere, so whatever it shows comes from the weights."""
+    latents = tokenizer.encode(to_unit_range(frame[None].to(tokenizer.device)))
+    return to_pictures(tokenizer.decode(latents.mean(dim=(3, 4), keepdim=True).expand_as(latents)))[0]
 
 
 def _refusal(culprit: str) -> ModelError:
@@ -32,22 +36,3 @@ def _refusal(culprit: str) -> ModelError:
         f"{culprit} draws text that it learned from its own clips, and this run would draw it too. "
         "Train without it, or give --keep-text if that text is harmless."
     )
-
-
-def _reconstructions(run: Run, clips: Sequence[WindowedClip]) -> Iterator[np.ndarray]:
-    """Of clips that show no text, so any that comes back is the tokenizer's own."""
-    if (tokenizer := run.tokenizer) is None:
-        return
-    for clip in spread_evenly(clips, _RECONSTRUCTIONS):
-        frames = run.frames.read(clip, 0, _FRAMES).movedim(0, -1).numpy()
-        if not find_text(frames):
-            latents = tokenizer.encode(from_pictures(frames[None]).to(tokenizer.device))
-            yield to_pictures(tokenizer.decode(latents, len(frames), clip.size))[0]
-
-
-def _samples(run: Run) -> Iterator[np.ndarray]:
-    pipe = run.initial()
-    if pipe and pipe.spec.burned_in_text != "blanked" and pipe.tokenizer and pipe.spec.decodable:
-        frames = pipe(count=_SAMPLES, frames=min(_FRAMES, pipe.spec.window), seed=0).frames
-        assert frames is not None
-        yield from frames

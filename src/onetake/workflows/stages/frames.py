@@ -20,7 +20,7 @@ def decode_clips(run: Run, products: Products) -> None:
     decoded = devices.total(run.frames.fill(clips[devices.rank :: devices.count], run.config.data))
     say(f"Decoded {decoded:,} of {len(clips):,} clips.")
     devices.on_first(lambda: _write_sheet(run, is_stale=bool(decoded)))
-    devices.on_first(lambda: refuse_inherited_text(run, clips))
+    devices.on_first(lambda: refuse_inherited_text(run, clips[0]))
 
 
 def _write_sheet(run: Run, is_stale: bool) -> None:
