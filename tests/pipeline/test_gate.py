@@ -229,6 +229,21 @@ def test_cards_say_what_real_pictures_a_stored_model_may_hold(hand_on, way):
     assert b"text was not blanked" in plain
 
 
+@pytest.mark.parametrize("way", ["export", "sample"])
+def test_cards_say_whether_training_blanked_text(hand_on, cohort_run, tmp_path, way):
+    assert b"text was blanked before training" in hand_on(way, cohort_run)["README.md"]
+    pipe = onetake.load(cohort_run)
+    pipe.spec = pipe.spec.model_copy(update={"burned_in_text": "kept"})
+    pipe.write(tmp_path)
+    assert b"not blanked before training (`--keep-text`)" in hand_on(way, tmp_path)["README.md"]
+
+
+def test_a_card_says_when_the_given_clip_keeps_its_text(hand_on):
+    for keep_text in (False, True):
+        card = hand_on("sample", STORED / "v2/run", from_=CLIPS / "0.npy", keep_text=keep_text)["README.md"]
+        assert (b"not blanked in the real clip" in card) == keep_text
+
+
 def test_borrowed_weights_are_named_with_their_licence_through_children_and_copies(hand_on, hub, tmp_path):
     hub.files |= files_of(save_vae(tmp_path / "vae")) | {"README.md": LICENCE}
     run = onetake.train(CLIPS, tmp_path / "run", tokenizer=REPO, steps=1, **QUICK)

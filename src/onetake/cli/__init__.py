@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from onetake.cli.commands import app
@@ -57,3 +58,4 @@ class _Warnings(logging.Handler):
 
 def _show_warnings() -> None:
     logging.getLogger("onetake").handlers = [_Warnings()]
+    warnings.filterwarnings("ignore", "`torch.jit.script`")  # of torch's own use of it, in forward mode

@@ -81,6 +81,14 @@ class LabelColumn(Settings):
         return [float(level) for level in range(low, high + 1)] if high - low < MOST_LEVELS else []
 
     @property
+    def middle(self) -> float:
+        """A number's median, or its mean where too few quantiles are kept to tell that."""
+        if len(self.edges) == BINS + 1:
+            return self.edges[BINS // 2]
+        is_own = self.edges[0] < self.mean < self.edges[-1]  # or it is an initial model's
+        return self.mean if is_own else (self.edges[0] + self.edges[-1]) / 2
+
+    @property
     def is_whole(self) -> bool:
         return self.whole or self._seems_whole or bool(self.values and not any(v % 1 for v in self.values))
 

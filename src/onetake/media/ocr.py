@@ -3,13 +3,14 @@
 RapidOCR's own classes are not used: they import OpenCV, whose copy of FFmpeg clashes with PyAV's on macOS.
 """
 
-import os
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from PIL import Image
+
+from onetake.system.extras import quiet_onnxruntime
 
 _STRIDE = 32  # the detector takes sides that are multiples of this
 _LINE_HEIGHT = 48  # the recogniser's
@@ -46,10 +47,7 @@ def _run(network: str, picture: np.ndarray) -> np.ndarray:
 
 @cache
 def _session(network: str) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read when the library starts
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # for Windows, which ignores the variable
+    onnxruntime = quiet_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # callers search many clips at once
     options.enable_cpu_mem_arena = False  # or the largest picture's memory is held through training

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from diffusers import ModelMixin
@@ -80,7 +79,7 @@ def render_card(template: str, **facts: Any) -> str:
 
 def _example(spec: ModelSpec) -> dict[str, str | float]:
     return {
-        each.name: each.levels[0] if each.levels else float(f"{median(each.edges):.3g}")
+        each.name: each.levels[0] if each.levels else float(f"{each.middle:.3g}")
         for each in spec.labels.conditions
     }
 

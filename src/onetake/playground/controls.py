@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import gradio as gr
@@ -211,7 +210,7 @@ def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
         choices = [*((level, level) for level in levels), ("(unknown)", "")]
         # Without a search box, a phone does not cover a short list with its keyboard.
         return gr.Dropdown(choices, value=levels[0], label=column.name, filterable=len(levels) > 12)
-    low, high, middle = column.edges[0], column.edges[-1], median(column.edges)
+    low, high, middle = column.edges[0], column.edges[-1], column.middle
     if column.is_whole:
         return gr.Slider(low, high, round(middle), step=1, precision=0, label=column.name, buttons=[])
     # Round ends within the trained range, 50 to 500 steps apart.

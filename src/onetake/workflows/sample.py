@@ -130,6 +130,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         "siblings": siblings,
         "spec": pipe.spec,
         "real": real,
+        "keeps_text": bool(options.from_) and (options.keep_text or pipe.spec.burned_in_text == "kept"),
         "has_comparisons": edited is not None,
         "has_given_masks": mask is not None,
         "label_warnings": warnings,
