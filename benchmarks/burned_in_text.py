@@ -8,7 +8,7 @@ import argparse
 import string
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,9 +19,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from onetake.data.catalog import Entry
 from onetake.data.contact_sheet import write_contact_sheet
-from onetake.media import Source, discover, probe, read_frames, write_video
+from onetake.media import ClipInfo, Source, discover, probe, read_frames, write_video
 from onetake.media.blanking import blanked, text_in
 from onetake.media.reading import read_whole
+from onetake.media.spread import HeldFrames
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 TUNING_FONTS = ("DejaVuSans", "DejaVuSansMono", "DejaVuSans-Bold", "STIXGeneral")
@@ -115,22 +116,26 @@ def plant(
     return frames, inked
 
 
+def searched(source: Source) -> tuple[ClipInfo, float]:
+    """As training searches it, and the processor seconds that this adds to probing it."""
+    info, start = probe(source, held := HeldFrames()), time.process_time()
+    return blanked(info, text_in(source, info, held)), time.process_time() - start
+
+
 def planted_rows(
-    sources: Sequence[Source], kinds: Sequence[Kind], count: int, tuning: bool
+    sources: Sequence[Source], kinds: Sequence[Kind], count: int, tuning: bool, seed: int
 ) -> Iterator[list[str]]:
     """Through an H.264 file and back. A line counts only if every pixel of its ink comes back black."""
     whole = []
     for kind in kinds:
-        rng, left, seconds = np.random.default_rng([tuning, *str(kind).encode(), kind.side]), [], 0.0
+        rng, left, seconds = np.random.default_rng([seed, tuning, *str(kind).encode(), kind.side]), [], 0.0
         for _ in range(count):
             fonts = TUNING_FONTS if tuning else REPORTED_FONTS
             frames, inked = plant(sources[rng.integers(len(sources))], kind, fonts, rng)
             with TemporaryDirectory() as folder:
                 write_video(file := Path(folder, "clip.mp4"), frames, 25)
-                info, start = probe(Source(file)), time.process_time()
-                boxes = text_in(Source(file), info)
-                seconds += time.process_time() - start
-                read = read_whole(Source(file), blanked(info, boxes)).frames
+                info, taken = searched(Source(file))
+                read, seconds = read_whole(Source(file), info).frames, seconds + taken
             left.append(read[inked].any(axis=1).mean())
         whole += [share == 0 for share in left]
         found = [f"{left.count(0)} of {count}", f"{1 - np.mean(left):.1%}", f"{1000 * seconds / count:.0f}"]
@@ -142,11 +147,10 @@ def untouched_row(folder: Path, sources: Sequence[Source], sheets: Path | None) 
     """Real clips may have text of their own, which only a look at the sheet tells from a false find."""
     changed, seconds = [], 0.0
     for source in sources:
-        info, start = probe(source), time.process_time()
-        boxes = text_in(source, info)
-        seconds += time.process_time() - start
-        if boxes:
-            changed.append(Entry(source.path.name, source, replace(info, blanked=boxes), "", {}, "train"))
+        info, taken = searched(source)
+        seconds += taken
+        if info.blanked:
+            changed.append(Entry(source.path.name, source, info, "", {}, "train"))
     if sheets and changed:
         write_contact_sheet(sheets / f"{folder.name}.png", changed)
     return [folder.name, f"{len(changed)} of {len(sources)}", f"{1000 * seconds / len(sources):.0f}"]
@@ -157,6 +161,7 @@ def main() -> None:
     parser.add_argument("scans", nargs="+", type=Path, help="folders of clips to plant text on")
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="folders that are only searched")
     parser.add_argument("--count", type=int, default=30, help="clips of each kind")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--sheets", type=Path, help="a folder for pictures of what was blanked in real clips")
     given = parser.parse_args()
@@ -168,7 +173,7 @@ def main() -> None:
     scans = [source for each in given.scans for source in halves[each][:: len(halves[each]) // fewest]]
     for kinds in (KINDS, HARDER):
         header = ["frame height", "text", "lines wholly blanked", "ink blanked", "processor ms a clip"]
-        print_table(header, list(planted_rows(scans, kinds, given.count, given.tuning)))
+        print_table(header, list(planted_rows(scans, kinds, given.count, given.tuning, given.seed)))
 
 
 if __name__ == "__main__":

@@ -70,6 +70,13 @@ def test_only_the_text_changes_and_a_clip_without_it_not_at_all(tmp_path, name):
     assert np.array_equal(as_trained(tmp_path), scan(1))
 
 
+def test_text_near_the_end_of_a_long_video_is_blanked(tmp_path):
+    frames = scan(0, frames=10).repeat(15, axis=0)
+    frames[135:], inked = lettered(frames[135:])
+    write_video(tmp_path / "clip.mp4", frames, 20)
+    assert not as_trained(tmp_path)[:, inked].any()
+
+
 def test_no_trace_of_the_letters_is_left_after_a_crop_and_scaling(tmp_path):
     frames = np.zeros((3, 200, 300, 1), np.uint8)
     write_video(tmp_path / "clip.mkv", lettered(frames, at=(120, 90))[0], 20)

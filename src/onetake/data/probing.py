@@ -13,6 +13,7 @@ from onetake.media.blanking import text_in
 from onetake.media.clip import UnreadableError
 from onetake.media.failures import reading
 from onetake.media.scan_region import cut_to_scan
+from onetake.media.spread import HeldFrames
 from onetake.system.processors import cores
 
 _MAX_THREADS = 16
@@ -72,9 +73,10 @@ def _probe_one(name: str, source: Source, data: DataSettings) -> Probed | Skippe
         with reading(source.path):
             # Stamped first, so that a file which changes while it is read is read again next time.
             before, digest = _stamp(source), _digest(source)
-        info = probe(source)
+        held = HeldFrames() if data.blanks_text else None
+        info = probe(source, held)
         scan = cut_to_scan(source, info) if data.auto_crop else None
-        return Probed(before, digest, info, scan, text_in(source, info) if data.blanks_text else None)
+        return Probed(before, digest, info, scan, text_in(source, info, held) if held else None)
     except UnreadableError as error:
         return Skipped(name, error.reason)
 

@@ -8,16 +8,17 @@ import numpy as np
 
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, ClipInfo, Source
 from onetake.media.failures import reading
-from onetake.media.scan_region import NOISE, find_scan, sample_frames
+from onetake.media.scan_region import NOISE, find_scan
+from onetake.media.spread import HeldFrames, spread_frames
 from onetake.media.text_search import SEARCHED_FRAMES, find_text
 
 BLANKED = "burned-in text is blanked"
 _LARGEST_SIDE = 1920  # larger frames are searched at this size
 
 
-def text_in(source: Source, info: ClipInfo) -> tuple[Box, ...]:
+def text_in(source: Source, info: ClipInfo, held: HeldFrames | None = None) -> tuple[Box, ...]:
     """Boxes in the whole upright frame. `info` is that of the clip without a crop."""
-    frames = sample_frames(source, info, _LARGEST_SIDE, SEARCHED_FRAMES)
+    frames = spread_frames(source, info, _LARGEST_SIDE, SEARCHED_FRAMES, held)
     scale = info.width / frames.shape[2]
     boxes = [_scaled(box, scale, scale) for box in find_text(frames)]
     is_declared = BURNED_IN in info.doubts

@@ -1,7 +1,7 @@
 """Probe a clip, and read all or a part of it, whatever its format."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
@@ -10,13 +10,14 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+from av import VideoFrame
 
 from onetake.errors import DataError
 from onetake.media.clip import Box, Clip, ClipInfo, Source, UnreadableError
 from onetake.media.discovery import discover
 from onetake.media.failures import reading
 from onetake.media.fitting import Fitter, empty_frames
-from onetake.media.readers import reader_for, stack
+from onetake.media.readers import container, reader_for, stack
 from onetake.media.timeline import stored_frames
 
 logger = logging.getLogger(__name__)
@@ -30,10 +31,14 @@ def _decoder(source: Source) -> ModuleType:
     return stack if hasattr(reader, "open_stack") else reader
 
 
-def probe(source: Source) -> ClipInfo:
-    """Decode the whole clip, a frame at a time, because headers misstate counts, rates and colour."""
+def probe(source: Source, watch: Callable[[VideoFrame], None] | None = None) -> ClipInfo:
+    """Decode the whole clip, a frame at a time, because headers misstate counts, rates and colour.
+
+    `watch` is shown each frame of a video file.
+    """
     with reading(source.path):
-        return _decoder(source).probe(source)
+        decoder = _decoder(source)
+        return container.probe_video(source.path, watch) if decoder is container else decoder.probe(source)
 
 
 def read_frames(

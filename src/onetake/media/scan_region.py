@@ -6,7 +6,7 @@ import numpy as np
 
 from onetake.media.clip import Box, ClipInfo, Source
 from onetake.media.levels import has_colour
-from onetake.media.reading import read_frames
+from onetake.media.spread import spread_frames
 
 BY_HEADER, BY_PIXELS = "cut to the scan region in the header", "cut to the scan that the pixels show"
 
@@ -19,21 +19,14 @@ _RIVAL = 0.5  # an area with this share of the largest one's motion is a second 
 
 def cut_to_scan(source: Source, info: ClipInfo) -> ClipInfo:
     cut = info.cropped(
-        info.region or find_scan(sample_frames(source, info, _SEARCH_SIDE, _SEARCH_FRAMES), info)
+        info.region or find_scan(spread_frames(source, info, _SEARCH_SIDE, _SEARCH_FRAMES), info)
     )
     # A coloured logo or trace outside the scan does not make the clip colour.
     colour = info.channels == 3 and any(
-        map(has_colour, sample_frames(source, cut, _COLOUR_SIDE, _COLOUR_FRAMES))
+        map(has_colour, spread_frames(source, cut, _COLOUR_SIDE, _COLOUR_FRAMES))
     )
     treatment = BY_HEADER if info.region else BY_PIXELS
     return replace(cut, channels=3 if colour else 1, treatments=(*info.treatments, treatment))
-
-
-def sample_frames(source: Source, info: ClipInfo, side: int, count: int) -> np.ndarray:
-    scale = min(1.0, side / max(info.height, info.width))
-    size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
-    indices = np.linspace(0, info.frames - 1, min(count, info.frames)).round().astype(int).tolist()
-    return read_frames(source, info, indices, fps=None, size=size, channels=info.channels)
 
 
 def find_scan(frames: np.ndarray, info: ClipInfo) -> Box:

@@ -20,7 +20,7 @@ _FAINT, _STARK = 24, 80  # levels by which a stroke stands out: in the mean, and
 # The detector wants letters of 10 pixels or more, so small frames are enlarged, as far as that is cheap.
 _FRAME_SIDE, _PACKED_SIDE, _LEAST_ZOOM, _MOST_ZOOM = 560, 300, 0.75, 2.0
 _CORE, _LIKELY, _SURE = 0.3, 0.5, 0.8  # the detector's probabilities
-_SHORTEST, _LONG = 1.3, 5  # a core's length over its thickness: two letters, and about four
+_LETTER, _LONG = 0.65, 5  # a core's length over its thickness: the least for each letter, and a long word's
 
 _Area = tuple[slice, slice]  # rows and columns
 
@@ -95,8 +95,12 @@ def _lines(picture: np.ndarray) -> Iterator[tuple[_Area, float]]:
         turns = (1, 3) if line.shape[0] > line.shape[1] else (0,)
         # Once a word is read, the detector is trusted with all that is no larger.
         is_text = thickness < 1.5 * thickest and (score > _SURE or is_beside_text[area].any())
-        if not is_text and score > _LIKELY and length > _SHORTEST:
-            is_text = any(_is_word(np.rot90(line, turn)) for turn in turns)
+        if not is_text and score > _LIKELY:
+            # A ring alone reads as O, and a person on their side as two letters.
+            fewest = 2 if score > _SURE and turns == (0,) else 3
+            is_text = length > fewest * _LETTER and any(
+                legible_characters(np.rot90(line, turn)) >= fewest for turn in turns
+            )
             thickest = max(thickest, thickness * is_text)
         # A long row of strokes is text too, in a script that the recogniser cannot read.
         if is_text or (score > _SURE and length > _LONG and _has_strokes(np.rot90(picture[area], turns[0]))):
@@ -110,10 +114,6 @@ def _has_strokes(core: np.ndarray) -> bool:
     levels = core.max(axis=2).astype(int)
     steps = levels[:, 2:] - levels[:, :-2]
     return all((sign * steps > _FAINT).any(axis=0).mean() > 1 / 3 for sign in (1, -1))
-
-
-def _is_word(line: np.ndarray) -> bool:
-    return legible_characters(line) >= 2  # a ring alone reads as O, and a person as 1
 
 
 def _widened(core: Sequence[slice], thickness: float, along: float) -> _Area:

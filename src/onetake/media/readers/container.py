@@ -2,7 +2,7 @@
 
 import io
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -69,7 +69,7 @@ def probe(source: Source) -> ClipInfo:
     return probe_video(source.path)
 
 
-def probe_video(video: Path | bytes) -> ClipInfo:
+def probe_video(video: Path | bytes, watch: Callable[[VideoFrame], None] | None = None) -> ClipInfo:
     with _open(video) as (container, stream):
         if isinstance(video, Path) and is_cut_off(video, container.format.name):
             raise DataError("the file is cut off; copy it again")
@@ -87,6 +87,8 @@ def probe_video(video: Path | bytes) -> ClipInfo:
         times, colour, since_key, gap, interlaced = array("d"), False, 0, 0, 0
         window, mask_test, to_grey = Window(), MaskTest(lossy=True), VideoReformatter()
         for frame in chain([first], frames):
+            if watch:
+                watch(frame)
             times.append(np.nan if frame.pts is None else frame.time)
             since_key = 1 if frame.key_frame else since_key + 1
             gap = max(gap, since_key)
@@ -182,12 +184,12 @@ def read_video(
         with _open(video) as (container, stream):
             for frame in _select(container, stream, info, indices[done:], may_seek):
                 done += 1
-                yield _treated(frame, info, scaler)
+                yield treated(frame, info, scaler)
         if done == len(indices):
             return
 
 
-def _treated(frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter) -> VideoFrame | np.ndarray:
+def treated(frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter) -> VideoFrame | np.ndarray:
     if info.window:
         pixels = _deep_pixels(frame, scaler)
     elif _TONE_MAPPED in info.treatments:
