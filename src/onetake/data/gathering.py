@@ -27,7 +27,7 @@ from onetake.media.selection import Selection
 
 AS_RELEASED = "data.use_layout is off, as in the first release"
 PAIRED = "masks are paired with their clips, and not trained on"
-_UNRELATED = "read as stills, since each is unlike the next"
+_UNRELATED = "read as stills, since each is unlike the next (names such as frame1.png make a clip)"
 _NAMED_IN_ERROR = 5
 
 

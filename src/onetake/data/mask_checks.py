@@ -19,6 +19,7 @@ from onetake.media.masks import CODEC_BLUR, IGNORED, fit_masks, read_outlined, t
 from onetake.media.masks.alignment import better_turn
 from onetake.media.masks.classes import GREY, IGNORE_VALUES, SMALL, WHITE, colours_of, distances, numbers_of
 from onetake.media.masks.placing import ELSEWHERE
+from onetake.media.sequences import natural_key
 
 MOST_CLASSES = 32
 MOST_FRAMES = 32  # of one clip
@@ -117,11 +118,21 @@ def judge(
             classes[name] = each.classes(found.values, names[name])
         except DataError as error:
             found.faults.append(str(error))
-    inverted = _inverted(facts, classes)
+    borders = {name: _border_shares(facts[name], own) for name, own in classes.items()}
+    is_framed = bool(borders) and median(shares[0] for shares in borders.values()) >= 0.5
+    filled = [name for name in borders if borders[name][1:].max() > _OWNS_BORDER and 0 in classes[name]]
+    inverted = filled if is_framed else []
+    if filled and not is_framed:
+        doubt = (
+            f"A class lies all round the border, and {shown(found.values)[0]} is taken for the background."
+        )
+        found.notes.append(
+            about_clips([names[name] for name in filled], f"{doubt} If it is not, store that as 0.")
+        )
     if inverted:
         state = "inverted against the rest, with a class all round the border, and so not used"
         found.notes.append(counted("mask", state, [names[name] for name in inverted]))
-    used = {name: facts[name] for name in classes if name not in inverted}
+    used = {name: facts[name] for name in sorted(classes.keys() - inverted, key=natural_key)}
     found.usable = [clip for clip in clips if clip.entry.name in used]
     _note_turns(found, used, names)
 
@@ -169,7 +180,7 @@ def _find_values(masks: Mapping[str, Facts], names: Mapping[str, str]) -> list[i
     ):
         _check_one_code({names[name]: each for name, each in masks.items()}, small)
         values = small
-    elif values[-1] >= SMALL and (values[around] in (255, WHITE) or values[0]):
+    elif values[around] in (255, WHITE) or values[0]:
         values.insert(0, values.pop(around))
     if len(values) > MOST_CLASSES:
         most = names[max(masks, key=lambda name: len(masks[name].codes))]
@@ -216,14 +227,10 @@ def _check_one_code(masks: Mapping[str, Facts], small: Sequence[int]) -> None:
         )
 
 
-def _inverted(facts: Mapping[str, Facts], classes: Mapping[str, np.ndarray]) -> list[str]:
-    shares = {}
-    for name, own in classes.items():
-        borders = np.bincount(own, facts[name].borders, IGNORED + 1)[:IGNORED]
-        shares[name] = borders / max(1, borders.sum())
-    if not shares or median(each[0] for each in shares.values()) < 0.5:
-        return []
-    return [name for name, each in shares.items() if each[1:].max() > _OWNS_BORDER and 0 in classes[name]]
+def _border_shares(facts: Facts, classes: np.ndarray) -> np.ndarray:
+    """Each class's share of the pixels along the mask's edges that are not ignored."""
+    counts = np.bincount(classes, facts.borders, IGNORED + 1)[:IGNORED]
+    return counts / max(1, counts.sum())
 
 
 def _note_turns(found: Verdict, used: Mapping[str, Facts], names: Mapping[str, str]) -> None:

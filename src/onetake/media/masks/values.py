@@ -31,6 +31,8 @@ def drawn(frame: Stored) -> tuple[np.ndarray, bool]:
         return coded(_whole_numbers(shown)), False
     shown = shown.astype(np.int64)
     may_be_shades = shown.min() >= 0 and _LARGEST_NUMBER < shown.max() < 256
+    if palette is not None and shown.shape[2] == 3:  # small areas of a few colours are classes
+        may_be_shades &= len(np.unique(pixels)) > _LARGEST_NUMBER
     sharp = _sharpened(shown.astype(np.int16), _RIPPLE * lossy) if may_be_shades else None
     if sharp is None and palette is not None:
         held = np.unique(codes := coded(pixels, packed(shown)))
@@ -90,7 +92,7 @@ def _has_soft_edges(shades: np.ndarray) -> bool:
     if len(np.unique(shades)) < 2 + _SOFT_VALUES:
         return False
     lowest, highest = minimum_filter(shades, 3), maximum_filter(shades, 3)
-    on_slopes = shades[(lowest < shades) & (shades < highest)]
+    on_slopes = shades[(lowest < shades) & (shades < highest) & (shades > _LARGEST_NUMBER)]
     return len(np.setdiff1d(on_slopes, shades[lowest == highest])) >= _SOFT_VALUES
 
 
