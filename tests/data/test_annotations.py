@@ -3,6 +3,7 @@
 import nibabel
 import nrrd
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 from PIL import Image, ImageFilter
@@ -11,7 +12,8 @@ from onetake.config.options import DataOptions
 from onetake.data.catalog import build_catalog
 from onetake.errors import DataError
 from onetake.media import read_video, write_video
-from onetake.media.masks import IGNORED
+from onetake.media.masks import IGNORED, read_mask, to_classes
+from onetake.media.reading import find_clip
 from onetake.workflows.inspect import inspect
 from tests.data.mask_files import SHADES, fit, pool, read_pairs, save_segmentation, save_series, save_volume
 
@@ -307,3 +309,51 @@ def test_inspect_reads_each_pair_and_draws_the_masks_on_their_clips(tmp_path):
     sheet = read_video(tmp_path / "out" / "masks.png").frames[0].astype(int)
     is_tinted = np.ptp(sheet, axis=2) > 20
     assert fit(sheet.mean(2), is_tinted) > 0.97 and (tmp_path / "out" / "clips.png").exists()
+
+
+def test_a_segmentation_may_hold_a_few_frames_in_any_order(annotations, tmp_path):
+    (tmp_path / "a.dcm").symlink_to(annotations / "seg_two_segments" / "hearta.dcm")
+    file, kept = pydicom.dcmread(annotations / "seg_two_segments" / "hearta_seg.dcm"), [16, 11, 7, 2]
+    file.PixelData, file.NumberOfFrames = pydicom.pixels.pack_bits(file.pixel_array[kept]), len(kept)
+    file.PerFrameFunctionalGroupsSequence = [file.PerFrameFunctionalGroupsSequence[at] for at in kept]
+    file.save_as(tmp_path / "a_seg.dcm")
+    ((numbers, pictures, classes),) = read_pairs(tmp_path, "{stem}_seg")[1].values()
+    assert numbers == [2, 7] and fit(pictures, classes) > 0.99
+
+
+def test_a_dicom_series_of_class_numbers_is_placed_slice_by_slice(tmp_path):
+    classes, mirror = stack_of_slices(), [[-1, 0, 0, 31], *np.eye(4)[1:]]
+    save_series(tmp_path / "a", SHADES[classes], TILTED, np.random.default_rng(0))
+    save_series(tmp_path / "a_gt", classes[::-1], TILTED @ mirror, np.random.default_rng(1))
+    assert_exact(read_pairs(tmp_path, "{stem}_gt")[1], 3)
+
+
+def test_a_tiff_for_a_moment_of_a_volume_gives_each_slice_its_own_page(tmp_path):
+    for time, classes in enumerate(stack_of_slices().T):
+        for name, pixels in {"t": SHADES[classes], "seg": classes}.items():
+            (folder := tmp_path / ("01" if name == "t" else "01_GT")).mkdir(exist_ok=True)
+            if name == "t" or time in (1, 2):
+                tifffile.imwrite(folder / f"{name}{time:03}.tif", pixels, photometric="minisblack")
+    _, found = read_pairs(tmp_path, "{stem}_GT")
+    assert [numbers for numbers, _, _ in found.values()] == [[1, 2]] * 3
+    assert_exact(found, 3)
+
+
+def test_numbered_pictures_that_do_not_follow_each_other_are_stills(tmp_path):
+    for at in range(8):
+        save(tmp_path / "images" / f"{at:03}.png", SHADES[classes := pool(at)[at * 3 % 5]])
+        save(tmp_path / "masks" / f"{at:03}.png", classes)
+    assert_exact(read_pairs(tmp_path, "masks/{stem}")[1], 8)
+
+
+def test_a_picture_is_no_mask(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (24, 32))
+    verdict, _ = stills(tmp_path, lambda path, *_: save(path, noise), "jpg")
+    assert "as a picture's do" in verdict.faults[0]
+
+
+def test_a_model_that_learned_a_palettes_colours_keeps_their_classes(tmp_path):
+    save(tmp_path / "mask.png", classes := pool(0)[0], [BLACK, RED, GREEN])
+    (codes,) = read_mask(*find_clip(tmp_path / "mask.png"))
+    assert np.array_equal(to_classes(codes, [0, 1, 2], ""), classes)
+    assert np.array_equal(to_classes(codes, [0, 0x00A000, 0xC80000], ""), np.uint8([0, 2, 1])[classes])

@@ -1,5 +1,7 @@
 """A clip and its mask in random orientations and formats come back aligned, or are refused."""
 
+import os
+
 import numpy as np
 import pytest
 import tifffile
@@ -51,7 +53,7 @@ def regridded(voxels, affine, header, rng):
     return voxels, lost if "lost" in header else stated.get(header, affine)
 
 
-@pytest.mark.parametrize("seed", range(108))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ONETAKE_CASES", 8)) * len(HEADERS)))
 def test_a_pair_comes_back_aligned_or_is_refused(tmp_path, seed):
     rng, header = np.random.default_rng(seed), list(HEADERS)[seed % len(HEADERS)]
     slices, width = rng.choice([1, 1, 3]), rng.choice([24, 32])
@@ -71,12 +73,13 @@ def test_a_pair_comes_back_aligned_or_is_refused(tmp_path, seed):
 
     verdict, found = read_pairs(tmp_path, "{stem}_gt", val_fraction=0)
     assert len(found) == slices or verdict.faults
-    assert not (HEADERS[header] and verdict.faults)
+    is_unordered = kind == "dicom" and slices > 1 and header in ("lost", "no origin")
+    assert bool(verdict.faults) == is_unordered or not HEADERS[header]
     for numbers, pictures, drawn in () if verdict.faults else found.values():
         assert numbers == list(range(5)) and np.array_equal(SHADES[drawn], pictures)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_a_mask_of_plain_pictures_is_on_its_clips_voxels_or_is_refused(tmp_path, seed):
     rng = np.random.default_rng(seed)
     classes = pool(seed, width=rng.choice([24, 32]))

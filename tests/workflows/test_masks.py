@@ -15,7 +15,8 @@ from onetake.errors import ConfigError, DataError, ModelError
 from onetake.evaluation.copies import CopyScreen
 from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.media import write_video
-from onetake.models.segmenter import dice
+from onetake.media.masks import IGNORED
+from onetake.models.segmenter import dice, segmentation_loss
 from onetake.workflows.sample import sample
 from tests.training.harness import model_weights
 
@@ -93,6 +94,32 @@ def test_a_larger_longer_mask_with_blank_frames_is_fitted_and_filled_in(pipe):
     mask[1:4] = 0
     made = pipe(mask=mask.repeat(3, 1).repeat(3, 2)).masks[0]
     assert np.array_equal(made[4:], mask[4:]) and made[2].any()
+
+
+def test_a_smaller_mask_is_enlarged_as_its_clip_would_be(pipe):
+    mask = drifting_disc(np.random.default_rng(1))[1][:, ::2, ::2]
+    assert np.array_equal(pipe(mask=mask).masks[0], mask.repeat(2, 1).repeat(2, 2))
+
+
+def test_an_ignored_pixel_gives_no_gradient():
+    classes = torch.tensor([[[0, 1, IGNORED, 1]]])
+    logits = torch.randn(1, 2, 1, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    segmentation_loss(logits, (classes == torch.arange(2)[:, None, None]).float()[None]).backward()
+    assert (logits.grad[0, 0, 0] != 0).tolist() == [True, True, False, True]
+    assert dice(np.array([0, 1, 1, 1]), classes.numpy().ravel(), IGNORED) == 1
+
+
+def test_a_run_says_once_which_masks_are_read_differently_and_goes_on_without_a_bad_one(
+    discs, tmp_path, caplog
+):
+    data = shutil.copytree(discs, tmp_path / "data")
+    train(data, tmp_path / "run")
+    np.save(data / "1_gt.npy", np.ones((5, 8, 8), np.uint8))
+    np.save(data / "2_gt_1.npy", np.pad(np.full((5, 1, 1), DISC, np.uint8), [(0, 0), (0, 15), (0, 15)]))
+    for _ in range(2):
+        train(data, tmp_path / "run")
+    assert caplog.text.count("The masks of 2.npy are read differently now: merged") == 1
+    assert "1_gt.npy cannot be used" in caplog.text
 
 
 def test_each_frames_mask_reaches_its_own_slot_of_the_generators_input():

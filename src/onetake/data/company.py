@@ -22,7 +22,7 @@ _PREVIEW_WORDS = {"thumb", "thumbnail", "thumbnails", "preview", "poster", "cove
 _INSTRUMENTS = ("dicom", "nifti", "metaimage", "nrrd", "tiff")
 _COMPARED = 24  # pictures
 # Neighbouring frames differ by less than these shares of the usual difference, or of a picture's contrast.
-_NEARER, _ALIKE = 0.75, 0.15
+_NEARER, _ALIKE = 0.75, 0.05
 
 
 def not_clips(

@@ -25,6 +25,8 @@ MOST_CLASSES = 32
 MOST_FRAMES = 32  # of one clip
 _MOST_CODES = 256
 _JUDGED_SIDE = 96
+_RAREST = 0.02  # of the largest class's area; a rarer shade in a blurred mask is a remnant of an edge
+_APART = 40  # levels
 _TURNED_SHARE = 0.25  # edges give away only about half of the masks that lie wrongly
 _OWNS_BORDER = 0.8  # the share of a mask's border that shows which value is its background
 _TOO_MANY = "Give each class one value, and not one to each object."
@@ -79,7 +81,7 @@ def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[Facts, np.ndarray
 
 def _turn(entry: Entry, frame: int, mask: np.ndarray) -> str:
     width, height = entry.info.within[2:] if entry.info.within else (entry.info.width, entry.info.height)
-    whole = replace(entry.info, width=width, height=height, within=None)
+    whole = replace(entry.info, width=width, height=height, within=None, blanked=())
     scale = min(1, _JUDGED_SIDE / max(height, width))
     size = max(1, round(height * scale)), max(1, round(width * scale))
     picture = read_frames(entry.source, whole, [frame], fps=None, size=size, channels=1)
@@ -199,13 +201,21 @@ def _distinct_codes(masks: Collection[Facts]) -> np.ndarray:
     blurred = Counter[int]()
     for each in masks:
         blurred.update(dict(zip(each.codes, each.areas, strict=True)) if each.is_blurred else {})
-    for code, _ in blurred.most_common():
-        if (
-            not codes
-            or distances(colours_of(np.array([code])), colours_of(np.array(codes))).min() > CODEC_BLUR
-        ):
+    largest = max(sorted(blurred.values())[-2:-1], default=0)  # of those that are not the background
+    for code, area in blurred.most_common():
+        if area >= _RAREST * largest and _gaps([code], codes).min(initial=255) > CODEC_BLUR:
             codes.append(code)
+    gaps = _gaps(shades := [code for code in codes if code in blurred], shades)
+    if np.count_nonzero((gaps < _APART).sum(1) > 1) > 2:
+        raise DataError(
+            "The masks' shades run into each other, as a picture's do. Check that they are the right files, "
+            "and store them without lossy compression or smoothing."
+        )
     return np.array(codes)
+
+
+def _gaps(codes: Sequence[int], others: Sequence[int]) -> np.ndarray:
+    return distances(colours_of(np.array(codes, np.int64)), colours_of(np.array(others, np.int64)))
 
 
 def _borders(masks: Collection[Facts], values: Sequence[int]) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from pathlib import Path
 
 from onetake.data.labels.tables import TABLE_SUFFIXES
@@ -175,12 +176,16 @@ class Pairing:
         for file, frame in files.items():
             if isinstance(frame, int) and not 0 <= frame < info.frames:
                 raise DataError(f"{file} is of frame {frame}, from 0, and the clip has {info.frames}")
-        own_slice = clip.removeprefix(file_of(clip))
-        sources = (self.sources.get(file) or self.sources.get(file + own_slice) for file in files)
-        return tuple(
-            Part(source or Source(self.root / file), frame)
-            for source, (file, frame) in zip(sources, files.items(), strict=True)
-        )
+        return tuple(Part(source, frame) for file, frame in files.items() for source in self._sources(file))
+
+    def _sources(self, file: str) -> list[Source]:
+        """DICOM's slices come in no order, so all are offered to each clip. Other files are opened whole."""
+        if file in self.sources:
+            return [self.sources[file]]
+        slices = takewhile(self.sources.__contains__, (f"{file}#{index}" for index in count()))
+        return [self.sources[name] for name in slices if _is_dicom(self.sources[name])] or [
+            Source(self.root / file)
+        ]
 
     def _frames_in_folder(
         self, clip: str, files: list[str], info: ClipInfo, first: int

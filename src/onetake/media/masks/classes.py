@@ -19,13 +19,14 @@ GREY, WHITE = 0x010101, 0xFFFFFF
 
 def packed(pixels: np.ndarray) -> np.ndarray:
     """(..., 1) or (..., 3) to 0xRRGGBB."""
-    return pixels.astype(np.int64) @ ([GREY] if pixels.shape[-1] == 1 else [2**16, 2**8, 1])
+    red, green, blue = (pixels[..., at % pixels.shape[-1]].astype(np.int32) for at in range(3))
+    return red << 16 | green << 8 | blue
 
 
 def coded(numbers: np.ndarray, colours: np.ndarray | None = None) -> np.ndarray:
     numbers = np.maximum(numbers.astype(np.int64), -1)
     if colours is None:
-        colours = np.where((numbers >= 0) & (numbers < 256), numbers * GREY, numbers & WHITE)
+        colours = np.where(numbers < 256, numbers * GREY, numbers) & WHITE
     return numbers << 24 | colours
 
 

@@ -18,6 +18,8 @@ BY_HEADERS = "placed by the headers' geometry"
 ON_GRID = "laid on the clip's voxels, for want of a geometry of its own"
 ELSEWHERE = "laid on the clip's voxels, though the headers give the two other origins or spacings"
 
+UNORDERED = "nothing says which of its slices is the clip's; give it the geometry of the DICOM series"
+
 _TOLERANCE = 0.51  # voxels
 
 
@@ -30,6 +32,7 @@ class Target:
     shown_width: int  # once its pixels are square
     index: int = 0  # among the clips of its file or folder
     is_slice: bool = False  # of a volume for each moment
+    is_ordered: bool = True  # False where only the names of DICOM files give `index`
     grid: Grid | None = None  # of a NIfTI, NRRD or MetaImage file
     affine: np.ndarray | None = None  # as in Grid
     z: int | None = 0  # its slice; None if its frames go along z
@@ -54,7 +57,8 @@ def target_of(source: Source, info: ClipInfo) -> Target:
             target.z = index if source.plane or len(grid.shape) != 3 else None
             target.slices = grid.frames if source.plane else grid.slices
         elif module_of_clip(path.name) == "dicom":
-            _add_dicom(target, reader.frames_of(source))
+            add_dicom(target, reader.frames_of(source))
+            target.is_ordered = not source.files or bool(source.plane)
         elif decoder is stack:
             with reader.open_stack(
                 path, source.plane[0] if source.plane else 0 if source.files else index
@@ -66,7 +70,7 @@ def target_of(source: Source, info: ClipInfo) -> Target:
     return target
 
 
-def _add_dicom(target: Target, frames: list[Any]) -> None:
+def add_dicom(target: Target, frames: list[Any]) -> None:
     first, last = frames[0].affine(), frames[-1].affine()
     target.headers, target.affine = frames, first
     target.shape = (frames[0].header.Columns, frames[0].header.Rows)
@@ -107,6 +111,8 @@ def place(shape: tuple[int, ...], affine: np.ndarray | None, target: Target, fra
                 "by their headers it does not lie on its clip; give it the clip's geometry, or resample it"
             )
     z = _slices_on_grid(shape, target, frames)
+    if z is not None and shape[2] > 1 and shape[3] == frames and not target.is_ordered:
+        raise DataError(UNORDERED)
     if shape[:2] != target.shape or z is None:
         raise misfit((max(shape[2:]) if min(shape[2:]) == 1 else shape[3], shape[1], shape[0]), target, shape)
     return Placement((0, 1, 2), np.arange(shape[0]), np.arange(shape[1]), z, rule)

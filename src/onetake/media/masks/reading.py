@@ -16,7 +16,7 @@ from onetake.media.failures import reading
 from onetake.media.limits import check_memory
 from onetake.media.masks.classes import coded, numbers_of
 from onetake.media.masks.files import MaskFile, Outline, Part, Stored, segment_names, stored_frames
-from onetake.media.masks.placing import BY_HEADERS, ON_GRID, Target, misfit, place, target_of
+from onetake.media.masks.placing import BY_HEADERS, ON_GRID, UNORDERED, Target, add_dicom, misfit, place, target_of
 from onetake.media.masks.values import drawn, is_blank
 from onetake.media.readers import format_by_name, module_of_clip, reader_for
 from onetake.media.readers.volumes import Grid, merged
@@ -117,8 +117,12 @@ def _placed(part: Part, target: Target, found: Outlined) -> Frames:
         yield from ((at, Stored(numbers)) for at, numbers in segmented_frames(path, target))
         return
     with reading(path):
-        is_volume = hasattr(reader_for(path), "open_volume") and not part.source.files
-    frames = _of_volume(path, target, count, found) if is_volume else _of_pictures(part, target, count, found)
+        reader = reader_for(path)
+    if hasattr(reader, "open_volume") and not part.source.files:
+        frames = _of_volume(path, target, count, found)
+    else:
+        read = _of_dicom if module_of_clip(path.name) == "dicom" else _of_pictures
+        frames = read(part, target, count, found)
     yield from ((at + (frame or 0), stored) for at, stored in frames)
 
 
@@ -146,10 +150,33 @@ def _volume(path: Path, _changed: int) -> tuple[Grid, np.ndarray]:
     return grid, load().reshape(*shape, -1)
 
 
+def _of_dicom(part: Part, target: Target, count: int, found: Outlined) -> Frames:
+    """Plain pictures of class numbers. Each slice of the mask is asked whether it lies on the clip."""
+    source = part.source
+    with reading(source.path):
+        headers = reader_for(source.paths[0]).frames_of(source)
+    add_dicom(own := Target(len(headers), (0, 0), 0), headers)
+    if own.affine is None or target.affine is None:
+        if source.index in (None, target.index):
+            yield from _of_pictures(part, target, count, found)
+        return
+    shape = (*own.shape, own.frames, 1) if own.z is None else (*own.shape, 1, own.frames)
+    placement = place(
+        shape, own.affine, replace(target, slices=None) if source.index is not None else target, count
+    )
+    if placement.z.max() >= 0:
+        found.rules |= {BY_HEADERS} if placement.rule or source.index is not None else set()
+        voxels = np.stack([frame.pixels.swapaxes(0, 1) for frame in stored_frames(source)], axis=2)
+        for at, pixels in placement.frames(voxels.reshape(*shape, -1)):
+            yield at, Stored(target.shown(pixels))
+
+
 def _of_pictures(part: Part, target: Target, count: int, found: Outlined) -> Frames:
     source, known = part.source, format_by_name(part.source.path.name)
     may_hold_several = source.index is None and not source.files and (known is None or known.peeks)
     if may_hold_several and (clips := peek_header(source.path).clips) > 1:
+        if not target.is_ordered:
+            raise DataError(UNORDERED)
         if target.index >= clips or target.slices not in (None, clips):
             raise DataError(f"it holds {clips} slices or channels, which are not those of its clip")
         source = replace(source, index=target.index)

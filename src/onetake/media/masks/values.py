@@ -1,5 +1,7 @@
 """From a mask's stored pixels to what was drawn: indices and alpha count, and blurred edges do not."""
 
+from functools import reduce
+
 import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter
 
@@ -17,7 +19,7 @@ _REACH = 9  # the side of the square in which a blurred pixel's class must be fo
 
 def is_blank(frame: Stored) -> bool:
     """Of one shade all over, which may be white. A small number all over is a class."""
-    highest, lowest = (bound(frame.pixels, axis=(0, 1)).astype(float) for bound in (np.max, np.min))
+    highest, lowest = (bound(bound(frame.pixels, 0), 0).astype(float) for bound in (np.max, np.min))
     is_number = frame.palette is None and not frame.is_lossy and 0 < highest.max() <= _LARGEST_NUMBER
     return bool((highest - lowest <= CODEC_BLUR * frame.is_lossy).all()) and not is_number
 
@@ -25,22 +27,26 @@ def is_blank(frame: Stored) -> bool:
 def drawn(frame: Stored) -> tuple[np.ndarray, bool]:
     """Codes (H, W), and whether blurred edges were sharpened, after which a shade may be a little off."""
     pixels, palette, lossy = frame
-    shown = pixels if palette is None else palette[pixels.astype(int)]
+    shown = pixels if palette is None else palette.take(pixels, axis=0)
     shown = _flattened(shown.reshape(*shown.shape[:2], -1))
     if shown.dtype.kind == "f" and (shown % 1 != 0).any():
         return coded(_whole_numbers(shown)), False
-    shown = shown.astype(np.int64)
     may_be_shades = shown.min() >= 0 and _LARGEST_NUMBER < shown.max() < 256
     if palette is not None and shown.shape[2] == 3:  # small areas of a few colours are classes
-        may_be_shades &= len(np.unique(pixels)) > _LARGEST_NUMBER
+        may_be_shades &= len(held_in(pixels)) > _LARGEST_NUMBER
     sharp = _sharpened(shown.astype(np.int16), _RIPPLE * lossy) if may_be_shades else None
     if sharp is None and palette is not None:
-        held = np.unique(codes := coded(pixels, packed(shown)))
+        held = held_in(codes := coded(pixels, packed(shown)))
         # A short or blank palette shows several indices alike, and then only they tell the classes apart.
         return codes if len(np.unique(colours_of(held))) == len(held) else coded(pixels), False
     shown = shown if sharp is None else sharp
-    values = coded(shown[..., 0]) if shown.shape[2] == 1 else coded(packed(shown), packed(shown))
+    values = coded(shown[..., 0]) if shown.shape[2] == 1 else coded(colours := packed(shown), colours)
     return values, sharp is not None or lossy
+
+
+def held_in(values: np.ndarray) -> np.ndarray:
+    """As `np.unique` of (H, W), but it sorts only the first pixel of each run."""
+    return np.union1d(values[:, 0], values[:, 1:][values[:, 1:] != values[:, :-1]])
 
 
 def _flattened(pixels: np.ndarray) -> np.ndarray:
@@ -58,7 +64,8 @@ def _flattened(pixels: np.ndarray) -> np.ndarray:
                 else True
             )
             pixels = ((pixels if is_paint else 255) * (alpha / alpha.max())).round().astype(np.uint8)
-    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+    is_grey = all(np.array_equal(pixels[..., 0], other) for other in np.moveaxis(pixels, 2, 0)[1:])
+    return pixels[..., :1] if is_grey else pixels
 
 
 def _whole_numbers(pixels: np.ndarray) -> np.ndarray:
@@ -72,7 +79,7 @@ def _whole_numbers(pixels: np.ndarray) -> np.ndarray:
 
 def _sharpened(pixels: np.ndarray, ripple: int) -> np.ndarray | None:
     """(H, W, C) with each pixel at the level of a flat area near it. None if no edge is blurred."""
-    if not ripple and not _has_soft_edges(pixels.sum(2)):
+    if not ripple and not _has_soft_edges(reduce(np.add, np.moveaxis(pixels, 2, 0))):
         return None
     window = (3, 3, 1)
     is_flat = (maximum_filter(pixels, window) - minimum_filter(pixels, window) <= ripple).all(2)
@@ -89,7 +96,7 @@ def _sharpened(pixels: np.ndarray, ripple: int) -> np.ndarray | None:
 
 
 def _has_soft_edges(shades: np.ndarray) -> bool:
-    if len(np.unique(shades)) < 2 + _SOFT_VALUES:
+    if len(held_in(shades)) < 2 + _SOFT_VALUES:
         return False
     lowest, highest = minimum_filter(shades, 3), maximum_filter(shades, 3)
     on_slopes = shades[(lowest < shades) & (shades < highest) & (shades > _LARGEST_NUMBER)]
