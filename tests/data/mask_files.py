@@ -32,7 +32,11 @@ def pool(seed, frames=5, height=24, width=32):
 def read_pairs(folder, masks, **options):
     """The verdict, and by clip its outlined frames' numbers, pictures and classes, at the clip's own size."""
     data, pairs, places = DataSettings(), {}, {}
-    entries = [entry for entry in build_catalog(folder, masks=masks, keep_text=True, **options).entries if entry.mask_file]
+    entries = [
+        entry
+        for entry in build_catalog(folder, masks=masks, keep_text=True, **options).entries
+        if entry.mask_file
+    ]
     clips = [
         replace(c, size=(c.entry.info.height, c.entry.info.width)) for c in plan_windows(entries, data, 8)
     ]

@@ -16,7 +16,16 @@ from onetake.media.failures import reading
 from onetake.media.limits import check_memory
 from onetake.media.masks.classes import coded, numbers_of
 from onetake.media.masks.files import MaskFile, Outline, Part, Stored, segment_names, stored_frames
-from onetake.media.masks.placing import BY_HEADERS, ON_GRID, UNORDERED, Target, add_dicom, misfit, place, target_of
+from onetake.media.masks.placing import (
+    BY_HEADERS,
+    ON_GRID,
+    UNORDERED,
+    Target,
+    add_dicom,
+    misfit,
+    place,
+    target_of,
+)
 from onetake.media.masks.values import drawn, is_blank
 from onetake.media.readers import format_by_name, module_of_clip, reader_for
 from onetake.media.readers.volumes import Grid, merged
