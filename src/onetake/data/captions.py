@@ -82,10 +82,12 @@ def _add_lists(found: Captions, clips: Sequence[str], files: dict[str, list[str]
     for name in prose:
         by_size[folder_of(name), len(files[name])].append(name)
     for name, lines in files.items():
-        if not (others := [each for each in by_size.get((folder_of(name), len(lines)), ()) if each != name]):
+        if not (alike := by_size.get((folder_of(name), len(lines)))):
             continue
         matches = [indexes[folder_of(name)].file(line) for line in lines]
-        if 2 * sum(map(bool, matches)) <= len(lines):
+        if 2 * sum(map(bool, matches)) <= len(lines) or not (
+            others := [each for each in alike if each != name]
+        ):
             continue
         # As in train_videos.txt and train_prompts.txt.
         shared = [len(set(words_of(stem_of(name))) & set(words_of(stem_of(each)))) for each in others]

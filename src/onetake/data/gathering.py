@@ -71,7 +71,9 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
         named = _with_listed_stills(named, stills, root, [])
         pairing = _paired(root, named, found.skipped, selection, data.masks)
         readings.append(counted("numbered picture", _UNRELATED, list(stills)))
-    masks = pairing.files_of([*pairing.masks.values(), *map(pairing.listing.named, tables.masks)])
+    masks = pairing.files_of(
+        [*pairing.masks.values(), *(pairing.listing.named(name) for name in tables.masks)]
+    )
     named, paired = _without_masks(named, masks, root)
     skipped = [file for file in found.skipped if file.path not in masks or selection.excluded(file.path)]
     paired += [
@@ -192,7 +194,7 @@ def _without_masks(
     named: dict[str, Source], masks: set[str], root: Path
 ) -> tuple[dict[str, Source], list[str]]:
     """What is left, and the masks' names. They have a reader of their own, and are not probed as clips."""
-    rest, paired = {}, {}
+    rest, paired = {}, dict[str, None]()
     for name, source in named.items():
         frames = frame_files(source, root)
         if name in masks:

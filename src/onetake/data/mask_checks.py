@@ -138,7 +138,7 @@ def judge(
     found.usable = [clip for clip in clips if clip.entry.name in used]
     _note_turns(found, used, names)
 
-    by_rule = defaultdict(dict[str, None])
+    by_rule: dict[str, dict[str, None]] = defaultdict(dict)
     for name, each in used.items():
         for rule in each.rules:
             by_rule[rule][names[name]] = None

@@ -109,7 +109,7 @@ def by_pattern(
             f"--masks '{pattern}' names no file for any clip, such as {next(iter(clips))}. {{stem}} is the "
             "clip's name without its extension, and the pattern starts at the clip's folder or one above it."
         )
-    owners = defaultdict(dict[str, None])
+    owners: dict[str, dict[str, None]] = defaultdict(dict)
     for clip, named in best.items() if dropped else ():
         owners[named.name][file_of(clip)] = None
     for mask, files in owners.items():

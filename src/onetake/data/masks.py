@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 from onetake.data.labels.tables import TABLE_SUFFIXES
 from onetake.data.mask_names import Listing, Named, by_pattern, check_pattern
@@ -55,15 +57,19 @@ class Pairing:
 
     def __post_init__(self) -> None:
         self.frames = {name: frame_files(source, self.root) for name, source in self.sources.items()}
+
+    @cached_property
+    def listing(self) -> Listing:
         # DICOM's headers order a series, so it is one mask. Any other folder is a mask for each file.
         series = {name for name, source in self.sources.items() if source.files and _is_dicom(source)}
         loose = [frame for name, frames in self.frames.items() if name not in series for frame in frames]
         whole = [name for name, frames in self.frames.items() if name in series or not frames]
-        files, folders = [*whole, *loose, *(file.path for file in self.skipped)], defaultdict(dict[str, None])
+        files = [*whole, *loose, *(file.path for file in self.skipped)]
+        folders: dict[str, dict[str, None]] = defaultdict(dict)
         for name in files:
             if folder_of(name) and format_by_name(file_of(name)):
                 folders[folder_of(name)][file_of(name)] = None
-        self.listing = Listing(files, {name: sorted(own, key=natural_key) for name, own in folders.items()})
+        return Listing(files, {name: sorted(own, key=natural_key) for name, own in folders.items()})
 
     def find(self, pattern: str) -> None:
         """`pattern` is that of `--masks`."""
@@ -126,7 +132,7 @@ class Pairing:
         renumbered = _renumbered({file: self.root / file for file in self.files_of(kept.values())})
         found = {}
         for clip, named in kept.items():
-            parts, outlines, fault = (), (), ""
+            parts, outlines, fault = tuple[Part, ...](), tuple[Outline, ...](), ""
             try:
                 parts = self._parts(clip, named, infos[clip], first)
                 outlines = self._outlines(clip, infos[clip], first)
@@ -191,7 +197,9 @@ class Pairing:
         self, clip: str, files: list[str], info: ClipInfo, first: int
     ) -> dict[str, int | str | None]:
         own = [frame.rpartition("/")[2] for frame in self.frames[clip]]
-        keys = [({stem_of(name): name for name in own}, [stem_of(file) for file in files])]
+        keys: list[tuple[dict[Any, str], list[Any]]] = [
+            ({stem_of(name): name for name in own}, [stem_of(file) for file in files])
+        ]
         if self._has_names(clip):
             keys.append((dict(zip(_counters(own), own, strict=False)), _counters(files)))
         for frames, wanted in keys:

@@ -10,7 +10,7 @@ from onetake.data.labels.cells import number_parser
 from onetake.data.labels.file_column import with_file_column
 from onetake.data.labels.rows import Indexes, match_rows
 from onetake.data.labels.tables import Row, Table, header_key, read_table
-from onetake.data.wording import listed
+from onetake.data.wording import counted, listed
 from onetake.errors import DataError
 from onetake.media.masks import Outline
 
@@ -35,13 +35,13 @@ def read_outlines(path: Path, clips: Sequence[str]) -> tuple[dict[str, list[Outl
         next((keys.index(k) for k in each if k in keys), None) for each in (_FRAME, _CLASS, _SHAPE)
     )
     matching = match_rows(table, table.file_column, index, files_only=False, strict=True)
-    columns = [keys.index(name) for name in names] + [frame] * (frame is not None)
+    columns = [keys.index(name) for name in names] + ([] if frame is None else [frame])
     numbers = dict(zip((row.number for row in table.rows), _numbers(table, columns), strict=True))
     kinds = sorted({_cell(row, kind) for row in table.rows})
     are_numbers = all(each.isdigit() and int(each) for each in kinds)
     classes = {each: int(each) if are_numbers else at for at, each in enumerate(kinds, start=1)}
 
-    found = defaultdict(list)
+    found, shapeless = defaultdict(list), []
     for clip, rows in matching.rows.items():
         shapes = defaultdict(list)
         for row in rows:
@@ -50,17 +50,23 @@ def read_outlines(path: Path, clips: Sequence[str]) -> tuple[dict[str, list[Outl
         for (at, number, _), own in shapes.items():
             points = np.array([numbers[row][: len(names)] for row in own])
             if len(points := points if len(names) == 2 else _around(points)) < 3:
-                raise DataError(
-                    f"{path}, row {own[0]}: these rows outline nothing. An outline has three or more points, "
-                    "or parallel chords from one side of the shape to the other. Boxes are not read."
-                )
-            found[clips[clip]].append(Outline(at, number, points))
+                shapeless.append(f"row {own[0]}")
+            else:
+                found[clips[clip]].append(Outline(at, number, points))
+    notes = [*table.notes, *matching.notes]
+    if shapeless:
+        notes.append(
+            f"{path}: {counted('outline', 'not used', shapeless)} An outline has three or more points, or "
+            "three or more parallel chords across the shape. Boxes are not read."
+        )
+    if not found:
+        raise DataError(" ".join([f"No outline in {path.name} can be used.", *notes]))
     readings = [f"The outlines in {path.name} become masks."]
     if kind is not None and not are_numbers:
         readings[0] += (
             f" Their classes are {listed([f'{number} {name}' for name, number in classes.items()])}."
         )
-    return found, readings, [*table.notes, *matching.notes]
+    return found, readings, notes
 
 
 def _cell(row: Row, column: int | None) -> str:

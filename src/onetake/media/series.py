@@ -28,8 +28,8 @@ def join_series(folder: Path, files: dict[str, Contents]) -> Iterator[Source]:
     planes = {name: contents.plane for name, contents in files.items() if contents.plane}
     volumes = [name for name in planes if files[name].depth]
     for names in _grouped(volumes, lambda name: (files[name].loop_of, planes[name].place)):
-        for part in divide([planes[name] for name in names]):
-            moments = tuple(names[at] for at in part)
+        for places in divide([planes[name] for name in names]):
+            moments = tuple(names[at] for at in places)
             if len(moments) > 1 and _are_moments([planes[name] for name in moments]):
                 yield from (Source(folder, files=moments, plane=(0, z)) for z in range(files[names[0]].depth))
     planes = {name: plane for name, plane in planes.items() if not files[name].depth}
