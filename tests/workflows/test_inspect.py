@@ -26,7 +26,7 @@ def test_json(data):
         ("b.npy", 4, 32, 16, 3, None, {"ef": 30.5, "view": None}, "val", "b.npy", None),
     ]
     assert json.loads(json.dumps(inspect(data).to_json())) == {
-        "clips": [dict(zip(keys, row, strict=True), caption=None) for row in rows],
+        "clips": [dict(zip(keys, row, strict=True), caption=None, blanked=[]) for row in rows],
         "skipped": [{"path": "c.mp4", "reason": "the file is empty"}],
         "notes": [
             "Labels come from labels.csv, where 'file' names the clips.",
