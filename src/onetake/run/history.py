@@ -28,7 +28,7 @@ def history_of(pipe: VideoPipeline) -> History:
     run = run_around(pipe.origin)
     config, found = _config(run), current_evaluation(run, pipe)
     summary = public_summary(run, found) if found else []
-    verdict = found and do_not_share(found)
+    verdict = do_not_share(found) if found else None
 
     def evaluation_for(public: VideoPipeline) -> dict[str, Any]:
         """Only the summary: the rest names the clips that samples resemble."""

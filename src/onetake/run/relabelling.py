@@ -54,7 +54,7 @@ def _check_scale(stored: LabelColumn, present: LabelColumn, folder: Path) -> Non
     edges = [stored.edges, present.edges]
     if len(stored.edges) != len(present.edges):  # bins were joined, so only the ends compare
         edges = [[each[0], each[-1]] for each in edges]
-    shift = np.abs(np.subtract(*edges)).max()
+    shift = np.abs(np.subtract(edges[0], edges[1])).max()
     if shift > MOST_SHIFT * (stored.edges[-1] - stored.edges[0]):
         raise DataError(
             f"The values of '{stored.name}' were {stored.describe()} when {folder} began, and the same clips "
