@@ -124,3 +124,10 @@ def test_a_download_trains_with_joined_tables_and_no_patient_on_both_sides(tmp_p
     assert clip_digests(entries) == Record.read(run).clips
     assert len({(entry.name[:9], entry.split) for entry in entries}) == 6
     assert {entry.split for entry in entries} == {"train", "val"}
+
+
+def test_an_older_run_is_told_of_captions_that_it_did_not_have(faulty, tmp_path, caplog):
+    (tmp_path / "data" / "clean.txt").write_text("Findings: a large pool with a weak beat.")
+    record = Record(clips=clip_digests(faulty[:1]), reading_rules=2)
+    record.notice_clips(build_catalog(tmp_path / "data").entries, tmp_path)
+    assert "1 read by another rule: its caption is a text with a colon (clean.npy)" in caplog.text
