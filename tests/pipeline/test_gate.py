@@ -94,7 +94,9 @@ def test_no_name_and_no_patients_own_row_leaves(hand_on, cohort_run, way):
     files = hand_on(way, cohort_run)
     assert [name for name, content in files.items() if b"Subject" in content] == []
     if way != "sample":
-        cells = json.loads(files["model_index.json"])["spec"]["labels"]["cells"]
+        spec = json.loads(files["model_index.json"])["spec"]
+        cells, groups = spec["labels"]["cells"], (spec.get("phases") or {}).get("groups", [])
+        assert len({str(group["ranges"]) for group in groups}) <= 1
         assert [(len(row[0]) >= 5, row[-1]) for row in cells] == [(True, 3 * len(row[0])) for row in cells]
     assert b"Subject" in hand_on(way, cohort_run, publish=["patient"])["README.md"]
 

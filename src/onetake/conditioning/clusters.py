@@ -17,6 +17,7 @@ from scipy.cluster.vq import kmeans2, vq
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values, low_digits
+from onetake.conditioning.label_column import FARTHEST
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
@@ -61,9 +62,11 @@ class Clusters(Condition):
             labels = np.array(schema.encode(clip.labels), dtype=float)
             categories = tuple(np.nan_to_num(labels[is_category], nan=-1))
             labels_by_group[number, clip.cells, clip.frames > 1, categories].append(labels)
-        groups = []
+        groups, has_pools = [], any(isinstance(cell, list) for row in schema.cells for cell in row)
         for (cluster, cells, moving, _), rows in sorted(labels_by_group.items()):
             ranges = list(map(_range, np.transpose(rows), is_category))
+            if has_pools:  # a group's own labels would undo them
+                ranges = [(-FARTHEST, FARTHEST)] * len(ranges)
             groups.append(Group(cluster=cluster, clips=len(rows), cells=cells, moving=moving, ranges=ranges))
         return self.model_copy(update={"groups": groups})
 
