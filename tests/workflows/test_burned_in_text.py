@@ -140,6 +140,12 @@ def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanke
     assert (brightest(blanked_run, keep_text=True), brightest(kept_run)) == (255, 255)
 
 
+def test_an_upload_is_blanked(named, blanked_run):
+    controls = pytest.importorskip("onetake.playground.controls")
+    upload = controls._read_upload(onetake.load(blanked_run, device="cpu").spec, named / "0.mkv", "first", 5)
+    assert upload.observed[0][32:].any() and not upload.observed[0][:32].any()
+
+
 def test_a_crop_is_inherited_and_a_clip_smaller_than_it_is_refused(named, tmp_path):
     small = QUICK | {"size": 16, "steps": 1}
     parent = onetake.train(named, tmp_path / "parent", crop="16,32,96,96", **small)
