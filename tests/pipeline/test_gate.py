@@ -26,6 +26,7 @@ from onetake.evaluation.results import Evaluation, model_digest
 from onetake.evaluation.summary import summarise
 from onetake.media import write_video
 from onetake.models.pixels import from_pictures
+from onetake.pipeline.gate import show_text
 from onetake.system.extras import quiet_onnxruntime
 from onetake.system.storage import write_json
 from onetake.workflows.sample import sample
@@ -214,6 +215,22 @@ def test_text_that_a_stored_model_learned_stops_it(hand_on, model_with_a_name):
     with pytest.raises(ModelError, match="text was found"):
         hand_on("export", model_with_a_name)
     assert "text was found" in opening(hand_on("sample", model_with_a_name))
+
+
+@pytest.mark.parametrize(
+    ("count", "named", "moved", "expected"),
+    [
+        (40, [3, 30], [], True),
+        (40, [3], [], False),
+        (40, [3], [5], False),
+        (2, [1], [], True),
+        (9, [], [], False),
+    ],
+)
+def test_a_find_counts_if_it_comes_back_or_cannot_be_checked(count, named, moved, expected):
+    clips = np.zeros((count, 1, 128, 128, 1), np.uint8)
+    clips[named], clips[moved] = named_picture(), np.roll(named_picture(), 80, axis=1)
+    assert show_text(clips) == expected
 
 
 def test_text_is_looked_for_in_samples_too(model_with_a_name, tmp_path, monkeypatch):

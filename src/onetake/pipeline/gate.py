@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from onetake.conditioning.label_column import FARTHEST
 from onetake.conditioning.labels import LabelSchema
 from onetake.errors import ModelError
 from onetake.media import find_text
+from onetake.media.clip import Box
 from onetake.models.pixels import to_pictures
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hub import Credit
@@ -19,7 +20,7 @@ from onetake.system.hub import Credit
 if TYPE_CHECKING:
     from onetake.pipeline.video_pipeline import VideoPipeline
 
-SEARCHED_CLIPS = 8
+FIRST_CLIPS, SEARCHED_CLIPS = 8, 32  # searched for text: always, and at most
 SEARCHED_SIZES = 4
 TEXT_FOUND = "Do not share this model or its clips: text was found in them, and it may name a patient."
 
@@ -45,9 +46,8 @@ class Review:
     credits: list[Credit]
     has_scene: bool
 
-    def objections(self, clips: Iterable[np.ndarray]) -> list[str]:
-        """The reasons not to share. The first few `clips`, uint8 (T, H, W, C), are searched for text."""
-        has_text = any(map(find_text, islice(clips, SEARCHED_CLIPS)))
+    def objections(self, has_text: bool) -> list[str]:
+        """The reasons not to share."""
         return [each for each in (self.history.verdict, TEXT_FOUND if has_text else None) if each]
 
 
@@ -70,9 +70,7 @@ def cleared(
     """The model as it may be handed on, with its review and the objections that `force` overruled."""
     found = review(pipe, publish, with_table=True)
     scene = _scene(pipe)
-    objections = found.objections(searched_samples(pipe))
-    if scene is not None and TEXT_FOUND not in objections and find_text(scene):
-        objections.append(TEXT_FOUND)
+    objections = found.objections((scene is not None and bool(find_text(scene))) or draws_text(pipe))
     if objections and not force:
         raise ModelError(
             f"{' '.join(objections)} Nothing was written. To go on all the same, give --force, or force=True "
@@ -89,15 +87,34 @@ def _scene(pipe: "VideoPipeline") -> np.ndarray | None:
     return None if picture is None else to_pictures(picture[:, None])
 
 
-def searched_samples(pipe: "VideoPipeline") -> Iterable[np.ndarray]:
+def draws_text(pipe: "VideoPipeline") -> bool:
     if not pipe.tokenizer:
-        return
+        return False
     plain = copy.copy(pipe)
     plain.spec = pipe.spec.without_observed()  # or a model that expects a frame would warn
     sizes = pipe.sizes[:SEARCHED_SIZES]
-    count = SEARCHED_CLIPS // len(sizes) if pipe.spec.default_steps == 1 else 1  # many steps take minutes
-    for size in sizes:
-        yield from np.asarray(plain(count, size=size).frames)
+    clips = (np.asarray(plain(indices=[i], size=size).frames)[0] for i, size in enumerate(cycle(sizes)))
+    return show_text(clips, FIRST_CLIPS if pipe.spec.default_steps == 1 else len(sizes))  # steps take long
+
+
+def show_text(clips: Iterable[np.ndarray], first: int = FIRST_CLIPS) -> bool:
+    """Learned text comes back in its place, and the detector's false alarms do not.
+
+    So a find among the `first` clips, uint8 (T, H, W, C), must be confirmed, unless there are too few.
+    """
+    earlier: list[Box] = []
+    searched = 0
+    for searched, boxes in enumerate(map(find_text, islice(clips, SEARCHED_CLIPS)), start=1):
+        if any(_overlap(box, other) for box in boxes for other in earlier):
+            return True
+        earlier += boxes
+        if searched == first and not earlier:
+            return False
+    return bool(earlier) and searched < FIRST_CLIPS
+
+
+def _overlap(a: Box, b: Box) -> bool:
+    return all(a[axis] < b[axis] + b[axis + 2] and b[axis] < a[axis] + a[axis + 2] for axis in (0, 1))
 
 
 def _with_labels(spec: ModelSpec, labels: LabelSchema) -> ModelSpec:

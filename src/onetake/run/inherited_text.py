@@ -8,7 +8,7 @@ from onetake.errors import ModelError
 from onetake.media import find_text
 from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline.gate import searched_samples
+from onetake.pipeline.gate import draws_text
 from onetake.run.opening import Run
 
 
@@ -21,7 +21,7 @@ def refuse_inherited_text(run: Run, clip: WindowedClip) -> None:
         raise _refusal(f"The tokenizer of {config.tokenizer.source or config.init}")
     pipe = run.initial()
     is_suspect = pipe and pipe.spec.decodable and pipe.spec.burned_in_text != "blanked"
-    if pipe and is_suspect and any(map(find_text, searched_samples(pipe))):
+    if pipe and is_suspect and draws_text(pipe):
         raise _refusal(str(config.init))
 
 

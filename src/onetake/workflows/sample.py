@@ -21,7 +21,7 @@ from onetake.evaluation.effect import label_effects
 from onetake.evaluation.results import model_digest
 from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline
-from onetake.pipeline.gate import SEARCHED_CLIPS, review
+from onetake.pipeline.gate import SEARCHED_CLIPS, review, show_text
 from onetake.pipeline.limits import check_counts
 from onetake.pipeline.output import Make
 from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_given_masks, read_observed
@@ -146,7 +146,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             dropped = sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
             screening = screen.sentences(len(written), dropped)
             say(screening[0])
-        objections = public.objections(searched or _first_clip(make, rows[0]))
+        objections = public.objections(show_text(searched or _first_clip(make, rows[0])))
         for sentence in objections:
             logger.warning("%s", sentence)
         facts |= {
