@@ -164,6 +164,6 @@ def test_stills_that_a_table_lists_keep_their_labels_splits_and_masks(shared):
     folder = shared / "data" / "cardiac_masks"
     rows = csv.DictReader((folder / "labels.csv").read_text().splitlines())
     expected = {row["path"]: (1, row["diagnosis"], row["split"], row["mask"]) for row in rows}
-    entries = build_catalog(folder).entries
+    entries = build_catalog(folder, keep_text=True).entries  # searching 805 stills is slow
     assert {e.name: (e.info.frames, e.labels["diagnosis"], e.split, e.mask) for e in entries} == expected
     assert len(entries) == 805

@@ -55,7 +55,7 @@ def _search(picture: np.ndarray, is_sharp: np.ndarray) -> Iterator[Box]:
     if is_sharp.sum() < 3:
         return
     height, width, channels = picture.shape
-    ys, xs = _near(is_sharp.any(axis=1), height), _near(is_sharp.any(axis=0), width)
+    ys, xs = _near(is_sharp, height), _near(is_sharp.T, width)
     zoom = min(_FRAME_SIDE / (height * width) ** 0.5, _PACKED_SIDE / (len(ys) * len(xs)) ** 0.5)
     zoom = min(max(zoom, _LEAST_ZOOM), _MOST_ZOOM)
     packed = Image.fromarray(picture[ys][:, xs].repeat(3 // channels, axis=2))
@@ -68,8 +68,8 @@ def _search(picture: np.ndarray, is_sharp: np.ndarray) -> Iterator[Box]:
 
 
 def _near(is_sharp: np.ndarray, length: int) -> np.ndarray:
-    """The pixels along one axis that lie within two cells of a sharp one."""
-    return np.flatnonzero(np.convolve(is_sharp, np.ones(5))[2:-2].repeat(_CELL)[:length])
+    """The rows of pixels that lie within two cells of a sharp one."""
+    return np.flatnonzero(np.convolve(is_sharp.any(axis=1), np.ones(5))[2:-2].repeat(_CELL)[:length])
 
 
 def _unpacked(span: slice, kept: np.ndarray, zoom: float) -> list[slice]:
