@@ -67,10 +67,11 @@ def test_a_reference_folders_masks_fit_their_pictures(annotations, folder, masks
     assert (len(found), verdict.values, verdict.faults) == (clips, values, [])
     for numbers, pictures, classes in found.values():
         assert numbers == ([3, 7] if folder == "white_background" else list(range(frames)))
-        assert fit(pictures, classes) > 0.97
+        # No threshold of those two folders' blurred masks reaches 0.99.
+        assert fit(pictures, classes) > (0.97 if folder.startswith(("soft", "smooth")) else 0.99)
         assert (IGNORED in classes) == (folder == "ignore_255")
         if len(values) == 3:
-            assert fit(pictures, classes == 1, 180) > 0.97
+            assert fit(pictures, classes == 1, 180) > 0.99
     inverted = ["masks/qcx.png, masks/qfx.png" in note for note in verdict.notes]
     assert inverted == [True] * (folder == "some_masks_inverted")
     # Unasked, no mask trains as a picture.
@@ -80,7 +81,7 @@ def test_a_reference_folders_masks_fit_their_pictures(annotations, folder, masks
 def test_tracings_outline_the_pool_in_two_frames(annotations):
     _, found = read_pairs(annotations / "echonet_tracings", "VolumeTracings.csv")
     assert [numbers for numbers, _, _ in found.values()] == [[0, 4]] * 6
-    assert all(fit(pictures, classes, 180) > 0.97 for _, pictures, classes in found.values())
+    assert all(fit(pictures, classes, 180) > 0.99 for _, pictures, classes in found.values())
 
 
 def test_no_real_mask_is_doubted_and_many_are_once_they_are_turned(shared, tmp_path):

@@ -244,3 +244,17 @@ def test_lossy_masks_give_the_drawn_levels_and_any_backbone_draws_masks(discs, t
     assert pipe.spec.masks.numbers == [0, 255] and pipe().masks.shape == (1, FRAMES, SIDE, SIDE)
     with pytest.raises(ConfigError, match="draws masks and takes none"):
         pipe(mask=pipe().masks[0])
+
+
+def test_a_mask_without_orientation_is_refused_where_training_turned_such_masks(shared, tmp_path):
+    def sample_own_mask(folder):
+        data, settings = (
+            shared / "data/annotations" / folder,
+            {"finishing.time_share": 0, "train.previews": 0},
+        )
+        run = onetake.train(data, tmp_path / folder, masks="{stem}_gt", preset="tiny", steps=1, set=settings)
+        return sample(run, tmp_path / f"{folder}-samples", SampleOptions(mask=min(data.rglob("*_gt*"))))
+
+    assert sample_own_mask("own_mask_refused")
+    with pytest.raises(DataError, match="states no orientation"):
+        sample_own_mask("mask_without_affine")

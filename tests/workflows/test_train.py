@@ -58,7 +58,7 @@ def test_the_tokenizer_improves_on_the_linear_code_it_starts_from(clips, tmp_pat
 
 def test_held_out_clips_and_labels_leave_no_trace_in_the_model(clips, tmp_path):
     models = []
-    for name, held_out in {"a": "02.mp4,1", "b": "06.mp4,99"}.items():
+    for name, held_out in {"a": "02.mp4,1", "b": "06.mp4,80"}.items():
         table = tmp_path / f"{name}.csv"
         others = "".join(f"{i:02}.mp4,5,test\n" for i in range(2, 16) if f"{i:02}" != held_out[:2])
         table.write_text(f"path,ef,split\n00.mp4,20,train\n01.mp4,30,train\n{held_out},val\n{others}")

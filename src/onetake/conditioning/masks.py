@@ -33,6 +33,8 @@ class Masks(Condition):
     """What the training masks stored for each class. The first is the background."""
     share: Share
     """Of the training rows, those that were given their masks. At 0 the model only draws masks."""
+    turned_with_clips: bool = False
+    """Some training masks had no orientation of their own, and were turned by their clips' headers."""
 
     @property
     def numbers(self) -> list[int]:

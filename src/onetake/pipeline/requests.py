@@ -14,6 +14,7 @@ from onetake.media.blanking import blanked, text_in
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, Clip
 from onetake.media.limits import check_memory
 from onetake.media.masks import CODEC_BLUR, fit_masks, is_lossy, read_mask, to_classes
+from onetake.media.masks.placing import is_volume_without_place
 from onetake.media.reading import find_clip, read_whole
 from onetake.media.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec
@@ -122,6 +123,11 @@ def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | No
     if options.mask is None:
         return None
     masks, (source, info) = masks_taken(spec), find_clip(options.mask)
+    if masks.turned_with_clips and is_volume_without_place(source, info):
+        raise DataError(
+            f"{options.mask} states no orientation. In training such masks were turned as their clips were, "
+            "and this one has no clip. Save it with its clip's header, or upright as PNG, TIFF or npy."
+        )
     check_memory((info.frames, info.height, info.width, 4))
     values = np.stack([fit_masks(each, (info.height, info.width), info) for each in read_mask(source, info)])
     # A model that was trained on colours takes those, and the numbers that it writes for them.

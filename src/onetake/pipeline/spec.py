@@ -72,6 +72,7 @@ class ModelSpec(Settings):
         later = ("further", "scene", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
         unused["burned_in_text"] = True
+        unused.setdefault("masks", {"turned_with_clips"})
         for part in ("flow", "observe"):
             unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
         if not self.observe.rest:

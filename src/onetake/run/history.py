@@ -70,7 +70,7 @@ def _credits(path: Path, children: frozenset[Path]) -> list[Credit]:
 
 
 def _pooled(run: Path, config: RunConfig, labels: LabelSchema) -> LabelSchema:
-    """Before format version 3 a model counted clips, so its patients are looked up in its data."""
+    """A model of release 0.1.0 counted clips, so its patients are looked up in its data."""
     from onetake.run.opening import read_catalog  # it imports all that training needs
 
     with suppress(OnetakeError):

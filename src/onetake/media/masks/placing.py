@@ -70,6 +70,11 @@ def target_of(source: Source, info: ClipInfo) -> Target:
     return target
 
 
+def is_volume_without_place(source: Source, info: ClipInfo) -> bool:
+    target = target_of(source, info)
+    return bool(target.grid) and (target.affine is None or _is_placeholder(target.affine))
+
+
 def add_dicom(target: Target, frames: list[Any]) -> None:
     first, last = frames[0].affine(), frames[-1].affine()
     target.headers, target.affine = frames, first

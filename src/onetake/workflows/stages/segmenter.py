@@ -27,6 +27,7 @@ from onetake.errors import DataError
 from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.media.masks import IGNORED
+from onetake.media.masks.placing import ON_GRID
 from onetake.media.overlay import overlay
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.pixels import to_unit_range
@@ -141,7 +142,8 @@ def read_masks(run: Run, products: Products) -> None:
     facts = {c.entry.name: each for c in verdict.usable if isinstance(each := pairs[c.entry.name], Facts)}
     run.record.notice_masks({name: ", ".join(each.rules) for name, each in facts.items() if each.rules})
     share = config.masks.share if find_backbone(config.model).TAKES_MASKS else 0
-    masks = masks or Masks(values=verdict.values, share=share)
+    is_turned = any(ON_GRID in each.rules for each in facts.values())
+    masks = masks or Masks(values=verdict.values, share=share, turned_with_clips=is_turned)
     stored = f" (stored as {', '.join(shown(masks.values))})" * (masks.numbers != masks.values)
     frames = sum(len(facts[clip.entry.name].frames) for clip in training)
     say(
