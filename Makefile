@@ -24,7 +24,7 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/commands.py $(BENCH_ARGS)
-	$(BIN)/python benchmarks/convnet.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/generator.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/unet.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/transformer.py $(BENCH_ARGS)
 

@@ -17,7 +17,7 @@ from onetake.data.latent_cache import LatentCache, plan_latents
 from onetake.data.phantom import FPS, draw_clip
 from onetake.data.windows import plan_windows
 from onetake.media import write_video
-from onetake.models.tokenizers.lapped import SpeckledVAE
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 
 CPU = torch.device("cpu")
 FRAMES = 9
@@ -34,7 +34,9 @@ def write_clips(folder: Path, count: int) -> None:
 
 def filling(folder: Path, cache: Path, expected: int) -> Work:
     torch.manual_seed(0)
-    tokenizer = SpeckledVAE(channels=1, **TokenizerSettings().model_dump(include=set(SpeckledVAE.SHAPE)))
+    tokenizer = FrameAutoencoder(
+        channels=1, **TokenizerSettings().model_dump(include=set(FrameAutoencoder.SHAPE))
+    )
     data = DataSettings(frames=FRAMES, channels=1)
 
     def fill() -> None:

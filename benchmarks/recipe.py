@@ -1,25 +1,26 @@
-"""The default recipe with one ingredient removed at a time, on one core each.
+"""Train the recipe on any list of folders, and score it. Each training gets one core.
 
-Budgets are in updates, so scores do not depend on the machine's pace. The table gives each arm's cost.
+    python benchmarks/recipe.py "lips --condition digit" "echo --group patient" --out trials --judge judge.py
+    python benchmarks/recipe.py lips --out trials --judge judge.py --short --arm wide model.width=192
 
-DATA's labels.csv has `path`, `split` and the group's column. Only its training clips are used, and every
-fourth of their groups is held out, so the data's own held-out clips play no part in choosing a setting.
+Each argument is a folder with options for `onetake train`. Its labels.csv has `path` and `split`. Only the
+training clips are used, and a quarter of them is held out, by group if there is one. So the folder's own
+held-out clips play no part in choosing a setting.
 
---judge is a script that shares no code with Onetake, since finishing trains on our own measures. It is
-given a run and a folder, and each line that it prints is a name and then scores as JSON.
-A finished arm is kept in --out, so a stopped command continues.
+--judge is a script that shares no code with Onetake. It is given a run and a folder, and prints lines of a
+name and scores as JSON. Finished trainings are kept in --out, so a stopped command continues.
 """
 
 import argparse
 import csv
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -28,32 +29,21 @@ from harness import describe_machine, print_table
 from onetake.data.labels.tables import write_table
 from onetake.system.storage import atomic_folder, read_lines, write_json
 
-TOKENIZER_UPDATES, UPDATES_PER_FINISHING_UPDATE = 500, 5
-
-ARMS = {
-    "the default": [],
-    "no finishing": ["finishing.time_share=0"],
-    "no distilling": ["finishing.distil_share=0", "finishing.train.lr=0.001"],
-    "no pretrained view": ["finishing.network=null"],
-    "no anchor": ["finishing.anchor_weight=0"],
-    "no convolutions": ["model.type=transformer"],
-    "no fitted speckle": ["tokenizer.type=lapped"],
-    "no overlap or speckle": ["tokenizer.type=haar"],
-    "no whitening": ["data.whitening=0"],
-    "no preconditioning": ["flow.output=clean", "flow.weight_power=1"],
-    "no phases": ["model.phases=0"],
-    "another seed": ["seed=1"],
-    "no gate": ["model.gated=false"],
+MINUTES, SHORT_MINUTES = 20, 4  # on one core
+WITHOUT = {
+    "no detail network": ["detail.time_share=0"],
+    "no views": ["data.views=0"],
+    "no jumps from the ends": ["flow.end_share=0"],
     "no derivative limit": ["flow.derivative_limit=null"],
+    "no weight decay": ["train.weight_decay=0"],
+    "no Muon": ["train.optimizer=adamw", "train.lr=0.002"],
 }
-# These arms save much time, which their generators get back as so many times the updates.
-MORE_UPDATES = {"no finishing": 2.0, "no convolutions": 1.8}
 
 
 def split_training_clips(data: Path, group: str, folder: Path) -> None:
     with (data / "labels.csv").open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["split"] == "train"]
-    held_out = sorted({row[group] for row in rows})[::4]
+    held_out = set(sorted({row[group] for row in rows})[::4])
     with atomic_folder(folder) as unfinished:
         for row in rows:
             row["split"] = "val" if row[group] in held_out else "train"
@@ -67,69 +57,50 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, env=one_core, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def train(options: argparse.Namespace, run: Path, *arguments: str) -> None:
-    python(
-        *("-m", "onetake", "train", options.out / "clips", "--out", run, "--preset", "cpu"),
-        *(f"--condition={name}" for name in options.condition),
-        *(f"--group={options.group}", f"--tokenizer-steps={TOKENIZER_UPDATES}"),
-        *(f"--set=cache={options.out / 'cache'}", *arguments),
-    )
-
-
-def run_arm(options: argparse.Namespace, arm: str) -> dict[str, dict[str, object]]:
-    """The judge's rows. Its last is the arm's, and the others are there to read it against."""
-    run = options.out / arm.replace(" ", "-")
-    if not (scores := run.with_suffix(".json")).exists():
+def trial(options: argparse.Namespace, data: list[str], arm: list[str], seed: int) -> dict[str, object]:
+    """The judge's last scores of each kind, which are the samples'."""
+    folder, (name, *settings) = options.out / Path(data[0]).name, arm
+    run = folder / f"{name.replace(' ', '-')}-{seed}{'-short' * options.short}"
+    if not (scores := run.with_name(f"{run.name}.json")).exists():
         shutil.rmtree(run, ignore_errors=True)  # so that its minutes are those of a whole run
-        started = time.monotonic()
-        train(
-            *(options, run, f"--steps={round(options.updates * MORE_UPDATES.get(arm, 1))}"),
-            f"--set=finishing.train.steps={options.updates // UPDATES_PER_FINISHING_UPDATE}",
-            *(f"--set={each}" for each in ARMS[arm]),
+        python(
+            *("-m", "onetake", "train", folder / "clips", "--out", run, *data[1:], f"--seed={seed}"),
+            *(f"--minutes={SHORT_MINUTES if options.short else MINUTES}", f"--set=cache={folder / 'cache'}"),
+            *(f"--set={each}" for each in settings),
         )
         steps = {row["stage"]: row["step"] for row in read_lines(run / "metrics.jsonl")}
-        cost = {
-            "updates": f"{steps['generator']} + {steps.get('finishing', 0)}",
-            "minutes": f"{(time.monotonic() - started) / 60:.1f}",
-        }
-        lines = [
-            line.partition("{") for line in python(options.judge, run, options.out / "clips").splitlines()
-        ]
-        blank = dict.fromkeys(cost, "")
-        rows = {name.strip(): blank | json.loads(brace + rest) for name, brace, rest in lines}
-        rows[arm] = rows.popitem()[1] | cost
-        write_json(scores, rows)
-    return json.loads(scores.read_text())
+        found: dict[str, object] = {"updates": " + ".join(map(str, steps.values()))}
+        for line in python(options.judge, run, folder / "clips", f"--sheet={run}.png").splitlines():
+            found |= json.loads(line[line.index("{") :])
+        write_json(scores, found)
+    return {"data": folder.name, "arm": name, "seed": seed} | json.loads(scores.read_text())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", nargs="+", type=shlex.split)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--judge", type=Path, required=True)
-    parser.add_argument("--group", required=True)
-    parser.add_argument("--condition", action="append", default=[])
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--updates", type=int, default=800, help="of each arm's generator")
-    parser.add_argument("--jobs", type=int, default=2, help="arms at a time")
+    parser.add_argument("--short", action="store_true", help=f"{SHORT_MINUTES} minutes, not {MINUTES}")
+    parser.add_argument("--arm", nargs="+", action="append", help="a name, and settings as KEY=VALUE")
+    parser.add_argument("--ablate", action="store_true", help="add an arm without each ingredient")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=2, help="trainings at a time")
     options = parser.parse_args()
-    if not (options.out / "clips").exists():
-        split_training_clips(options.data, options.group, options.out / "clips")
-    # This decodes for all arms.
-    train(
-        options,
-        options.out / "first",
-        "--steps=1",
-        "--set=finishing.time_share=0",
-        "--set=tokenizer.train.steps=1",
-    )
+    arms = (options.arm or [["default"]]) + [
+        [name, *each] for name, each in WITHOUT.items() if options.ablate
+    ]
+    for data in options.data:
+        if not (clips := options.out / Path(data[0]).name / "clips").exists():
+            group = data[data.index("--group") + 1] if "--group" in data else "path"
+            split_training_clips(Path(data[0]), group, clips)
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = pool.map(partial(run_arm, options), options.arms)
-    rows = {name: row for found in results for name, row in found.items()}
+        rows = list(
+            pool.map(lambda each: trial(options, *each), product(options.data, arms, range(options.seeds)))
+        )
     print(f"{describe_machine(torch.device('cpu'))}.\n")
-    columns = list(next(iter(rows.values())))
-    print_table(["arm", *columns], [[name, *(str(row[c]) for c in columns)] for name, row in rows.items()])
+    print_table(list(rows[0]), [list(map(str, row.values())) for row in rows])
 
 
 if __name__ == "__main__":

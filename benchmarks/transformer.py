@@ -24,7 +24,7 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import build_flow
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.tangent import attention
-from onetake.models.tokenizers.lapped import SpeckledVAE
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.system.hardware import autocast
 from onetake.system.processors import keep_freed_memory
@@ -43,7 +43,9 @@ def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, devic
     torch.manual_seed(0)
     network = build_generator(
         ModelSettings(**preset("small")["model"], type="transformer"), FlowSettings(), InputShape(4, 5, [0])
-    ).to(device)
+    )
+    network.add_gaussian((frames, 28, 28))
+    network.to(device)
     x, noise, observed = (
         torch.randn(BATCH, channels, frames, 28, 28, device=device) for channels in (4, 4, 5)
     )
@@ -62,8 +64,8 @@ def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, devic
 
 def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
     config = checked(preset("cpu"))
-    shape = config.tokenizer.model_dump(include=set(SpeckledVAE.SHAPE))
-    tokenizer = SpeckledVAE(channels=3, **shape)
+    shape = config.tokenizer.model_dump(include=set(FrameAutoencoder.SHAPE))
+    tokenizer = FrameAutoencoder(channels=3, detail_width=config.detail.width, **shape)
     grid = tokenizer.grid
     spec = ModelSpec(
         flow=config.flow,
@@ -78,6 +80,7 @@ def cpu_preset_sample(frames: int, device: torch.device) -> VideoPipeline:
         fps=None,
     )
     generator = build_generator(config.model, config.flow, spec.input_shape)
+    generator.add_gaussian((frames, *spec.cells[0]))
     return VideoPipeline(generator, tokenizer, spec).to(device)
 
 

@@ -27,7 +27,7 @@ else
 fi
 part 20 scripts/draw_sheet.py "$run" "$results/samples.png"
 [ "${device%:*}" != cuda ] || part 170 -m pytest -m gpu --numprocesses 4
-part 25 benchmarks/convnet.py --device "$device"
+part 25 benchmarks/generator.py --device "$device"
 part 85 benchmarks/unet.py --device "$device" --repeats 3
 part 60 benchmarks/transformer.py --device "$device" --repeats 3
 exit $failed

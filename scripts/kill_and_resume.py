@@ -32,14 +32,13 @@ STAGES = {
     "_encode_clips": "encoding",
     "fit_segmenter": "segmenter",
     "fit_generator": "generator",
-    "finish": "finishing",
+    "fit_detail": "detail",
     "report_run": "report",
 }
 OPTIONS = (
     *("--preset", "tiny", "--device", "cpu", "--condition", "ef", "--set", "precision=fp32"),
     *("--steps", "9", "--checkpoint-every", "3"),  # lines of metrics.jsonl span checkpoints
-    *("--set", "finishing.train.steps=5", "--set", "finishing.distil_share=0.5"),
-    *("--set", "finishing.autoguidance=2"),
+    *("--set", "detail.train.steps=5"),
 )
 PATIENCE = 300
 

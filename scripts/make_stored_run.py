@@ -27,7 +27,6 @@ def main(folder: Path) -> None:
     write_table(clips / "labels.csv", rows)
     settings = SETTINGS | {f"{stage}.validations": 1 for stage in ("train", "tokenizer.train")}
     settings |= {
-        "finishing.train.validations": 1,
         "precision": "fp32",
         "device": "cpu",
     }

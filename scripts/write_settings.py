@@ -24,7 +24,7 @@ def sections(model: type[Settings], prefix: str, defaults: dict[str, object]) ->
     groups = {}
     for name, field in model.model_fields.items():
         key = prefix + name
-        if key in ("tokenizer.train", "masks.train"):
+        if key == "tokenizer.train":
             changed = {k: v for k, v in defaults.items() if v != defaults.get(k.removeprefix(prefix), v)}
             listed = ", ".join(
                 f"`{k.rpartition('.')[2]}` {v}" for k, v in changed.items() if k.startswith(key)

@@ -81,8 +81,7 @@ def clips(tmp_path_factory):
 def tiny_run(clips, tmp_path_factory):
     """A finished run on `clips`: 32x32, 9 frames. Copy it before changing it."""
     run = tmp_path_factory.mktemp("runs") / "tiny"
-    distilled = {"finishing.distil_share": 0.5}  # as the `cpu` preset is
-    return onetake.train(clips, run, condition=["ef", "view"], preset="tiny", device="cpu", set=distilled)
+    return onetake.train(clips, run, condition=["ef", "view"], preset="tiny", device="cpu")
 
 
 @pytest.fixture

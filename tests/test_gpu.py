@@ -16,7 +16,7 @@ def levels_apart(a, b):
     return np.abs(a.frames.astype(int) - b.frames).mean()
 
 
-@pytest.mark.parametrize("backbone", ["convnet", "transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["transformer", "unet"])
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_run_trains_on_the_gpu_and_samples_as_the_cpu_does(clips, tmp_path, backbone, compiled, caplog):
     settings = {"model.type": backbone, "compile": compiled}
@@ -50,22 +50,14 @@ def losses_of(run, stage):
     ]
 
 
-@pytest.mark.parametrize("backbone", ["convnet", "transformer"])
-def test_replayed_passes_train_as_plain_ones_do(clips, tmp_path, backbone, replays, caplog):
-    settings = {
-        "model.type": backbone,
-        "precision": "fp32",
-        "train.batch_size": 8,
-        "tokenizer.type": {"convnet": "sliding", "transformer": "matted"}[backbone],
-    }
-    settings |= {"finishing.train.steps": 40, "finishing.distil_share": 0.5, "finishing.autoguidance": 1.5}
-    settings |= {"finishing.whole_jumps": 1, "finishing.shift_weight": 1, "finishing.train.lr": 1e-4}
+def test_replayed_passes_train_as_plain_ones_do(clips, tmp_path, replays, caplog):
+    settings = {"precision": "fp32", "train.batch_size": 8}
     options = {"condition": ["ef"], "preset": "tiny", "device": "cuda", "steps": 40}
     plain = onetake.train(clips, tmp_path / "plain", set=settings | {"cuda_graphs": False}, **options)
     assert not replays
     replayed = onetake.train(clips, tmp_path / "replayed", set=settings, **options)
     assert len(replays) > 50 and "CUDA graph" not in caplog.text
-    for stage in ("tokenizer", "generator", "finishing"):
+    for stage in ("tokenizer", "generator", "detail"):
         assert losses_of(replayed, stage) == pytest.approx(losses_of(plain, stage), rel=0.02, abs=0.02)
     assert levels_apart(onetake.load(replayed)(count=3), onetake.load(plain)(count=3)) < 2
 

@@ -5,7 +5,6 @@ import pytest
 
 import onetake
 from onetake.data.labels.tables import write_table
-from tests.training.harness import logged
 
 SIDE, FRAMES = 32, 9
 
@@ -37,13 +36,13 @@ def run(tmp_path_factory):
     for row in rows:
         np.save(folder / row["path"], pulsing_disc(rng, row["swing"]))
     write_table(folder / "labels.csv", rows)
-    settings = {"finishing.network": None, "model.width": 64, "train.batch_size": 16, "train.validations": 2}
-    settings |= {"tokenizer.width": 32, "finishing.train.validations": 1, "train.previews": 0}
-    keywords = {"condition": "swing", "preset": "cpu", "steps": 400, "tokenizer_steps": 60, "device": "cpu"}
+    settings = {"model.width": 64, "train.validations": 1, "train.previews": 0, "data.views": 0}
+    settings |= {"tokenizer.width": 64, "tokenizer.train.validations": 1, "detail.train.steps": 20}
+    keywords = {"condition": "swing", "preset": "cpu", "steps": 300, "tokenizer_steps": 200, "device": "cpu"}
     return onetake.train(folder, tmp_path_factory.mktemp("run"), set=settings, **keywords)
 
 
-def test_one_step_makes_varied_discs_that_pulse_as_asked_and_finishing_brings_them_nearer(run):
+def test_one_step_makes_varied_discs_that_pulse_as_asked(run):
     made = onetake.load(run)(count=48, seed=0, steps=1)
     asked = np.array([labels["swing"] for labels in made.conditions])
     swings, centres, overlaps = np.transpose([measure(clip) for clip in made.frames])
@@ -51,14 +50,3 @@ def test_one_step_makes_varied_discs_that_pulse_as_asked_and_finishing_brings_th
     assert np.corrcoef(asked, swings)[0, 1] > 0.6  # by chance, 0 give or take 0.15
     assert swings.mean() == pytest.approx(asked.mean(), rel=0.4)
     assert centres.std() > 0.5 * 6 / 12**0.5
-    first, *_, last = logged(run, "loss", "finishing").values()
-    assert last < first
-
-
-def test_a_generator_that_will_be_distilled_is_not_chosen_by_its_single_step(run):
-    """Finishing begins by judging the same weights, in one step."""
-    loss, distance = (
-        pytest.approx(logged(run, name, "finishing")[0], rel=1e-5) for name in ("val_loss", "val_distance")
-    )
-    assert loss in logged(run, "val_loss").values()
-    assert distance not in logged(run, "val_distance").values()

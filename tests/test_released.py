@@ -1,4 +1,4 @@
-"""`released.json` lists every public call, flag, preset and setting of the last release. It only grows."""
+"""`released.json` lists every public call, flag, preset and setting of the last release. Only retired settings go."""
 
 import inspect
 import json
@@ -11,6 +11,7 @@ import pytest
 from onetake.cli.commands import app
 from onetake.config.layers import Layers
 from onetake.config.tree import leaves, nested
+from onetake.errors import ConfigError
 
 RELEASED = json.loads((Path(__file__).parent / "released.json").read_text())
 
@@ -32,11 +33,17 @@ def test_a_command_keeps_its_flags(command, flags):
     assert set(flags) <= {name for each in app[command].assemble_argument_collection() for name in each.names}
 
 
-def test_every_setting_and_preset_is_still_taken():
-    settings = {key: value for key, value in RELEASED["settings"].items() if key != "format_version"}
-    assert (
-        settings.items()
-        <= dict(leaves(Layers({}, nested(settings)).settle().model_dump(mode="json"))).items()
-    )
+def test_every_setting_and_preset_is_still_taken_or_has_its_upgrade_step():
+    changelog, settings = (Path(__file__).parents[1] / "CHANGELOG.md").read_text(), {}
+    for key, value in RELEASED["settings"].items():
+        try:
+            Layers({}, nested({key: value}))
+            settings[key] = value
+        except ConfigError as error:
+            assert "is retired" in str(error)
+            assert key in changelog or f"{'.'.join(key.split('.')[:2])}.*" in changelog
+    del settings["format_version"]
+    settled = Layers({}, nested(settings)).settle().model_dump(mode="json")
+    assert settings.items() <= dict(leaves(settled)).items()
     for name in RELEASED["presets"]:
         assert Layers({}, {"preset": name}).settle().preset == name

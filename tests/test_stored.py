@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import onetake
 from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
-from onetake.models.generators import VideoUNet
+from onetake.models.generators import LatentTransformer, VideoUNet
 from onetake.pipeline.folder import load_network, read_json, save_network
 from onetake.system.storage import read_lines, write_json
 
@@ -72,11 +73,8 @@ def test_it_continues_with_its_cache_and_history(stored):
     run = stored / "run"
     history, cached = read_lines(run / "metrics.jsonl"), set(run.glob("cache/*/*"))
     onetake.train(stored / "clips", run, steps=70)
-    # Finishing starts again on the new generator.
-    history, after = (
-        [row for row in rows if row["stage"] != "finishing"]
-        for rows in (history, read_lines(run / "metrics.jsonl"))
-    )
+    after = read_lines(run / "metrics.jsonl")
+    history, after = ([row for row in rows if row["stage"] != "detail"] for rows in (history, after))
     assert after[: len(history)] == history
     assert (after[len(history)]["step"], after[-1]["step"]) == (62, 70)
     assert set(run.glob("cache/*/*")) == cached
@@ -116,3 +114,62 @@ def test_version_1_stored_both_u_nets_under_one_class_name(tmp_path, echolvfm, k
     loaded = load_network(tmp_path)
     assert type(loaded) is kind
     torch.testing.assert_close(loaded.state_dict(), network.state_dict())
+
+
+def copy_of(name, tmp_path):
+    case = shutil.copytree(STORED / "v2-features" / name, tmp_path / name)
+    return case / "clips", case / "run"
+
+
+def test_a_finished_run_of_version_2_keeps_its_finished_model(tmp_path):
+    case = shutil.copytree(STORED / "v2", tmp_path / "case")
+    before = model_digest(onetake.load(case / "run"))
+    assert model_digest(onetake.load(onetake.train(case / "clips", case / "run"))) == before
+
+
+@pytest.mark.parametrize("name", ["lapped-stopped-in-generator", "haar-stopped-in-finishing"])
+def test_a_stopped_run_of_version_2_continues_and_says_so(name, tmp_path, caplog):
+    clips, run = copy_of(name, tmp_path)
+    first = (run / "config.yaml").read_text()
+    onetake.train(clips, run)
+    assert "continues with the present stages" in caplog.text
+    assert (run / "config-v2.yaml").read_text() == first
+    last = max((run / "checkpoints/generator").glob("step-*"))
+    assert int(last.name[5:]) == yaml.safe_load(first)["train"]["steps"]
+    assert onetake.load(run)().frames.any()
+
+
+def test_a_run_that_version_2_stopped_in_its_tokenizer_uses_that_as_far_as_it_got(tmp_path):
+    clips, run = copy_of("lapped-stopped-in-generator", tmp_path)
+    for later in ("model", "checkpoints/generator"):
+        shutil.rmtree(run / later)
+    write_json(run / "record.json", read_json(run / "record.json") | {"spec": None, "clusters": {}})
+    before = onetake.load_tokenizer(run).digest(with_decoder=True)
+    onetake.train(clips, run, steps=2)
+    assert onetake.load(run).tokenizer.digest(with_decoder=True) == before
+
+
+@pytest.mark.parametrize("name", ["matted-scene", "sliding-rest", "speckled-transformer"])
+def test_a_model_of_version_2_is_fine_tuned_with_its_own_networks(name, tmp_path):
+    case, quiet = STORED / "v2-features" / name, {"train.lr": 1e-12, "train.previews": 0}
+    run = onetake.train(case / "clips", tmp_path, init=case / "export", preset="tiny", steps=1, set=quiet)
+    parent, child = onetake.load(case / "export"), onetake.load(run)
+    assert child.tokenizer.digest(with_decoder=True) == parent.tokenizer.digest(with_decoder=True)
+    torch.testing.assert_close(child.generator.blocks.state_dict(), parent.generator.blocks.state_dict())
+    assert (child.spec.whitening, child.spec.scene) == (parent.spec.whitening, parent.spec.scene)
+
+
+def test_a_config_of_version_2_starts_a_run_of_the_present_recipe(tmp_path):
+    case = STORED / "v2"
+    run = onetake.train(case / "clips", tmp_path, config=case / "run/config.yaml", steps=1, tokenizer_steps=1)
+    pipe = onetake.load(run)
+    assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
+    assert (pipe.spec.labels.names, pipe.spec.window) == (["ef", "view"], 5)
+
+
+@pytest.mark.parametrize(
+    "setting", ["finishing.time_share=0", "tokenizer.type=haar", "model.phases=0", "model.type=convnet"]
+)
+def test_a_retired_setting_gets_its_upgrade_step(setting, tmp_path):
+    with pytest.raises(onetake.OnetakeError, match=r"is retired.*(Leave|leave).*CHANGELOG"):
+        onetake.train(STORED / "v2/clips", tmp_path, preset="tiny", set=[setting])

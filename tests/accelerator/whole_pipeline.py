@@ -32,9 +32,7 @@ assert torch.accelerator.current_accelerator(check_available=True).type == stand
 assert pick_device("auto").type == "cpu"
 
 with stand_in.Constructors(), stand_in.Factories():
-    finishing = {"finishing.network": str(network), "finishing.distil_share": 0.5}
-    finishing |= {"finishing.autoguidance": 2, "finishing.whole_jumps": 2, "finishing.shift_weight": 4}
-    onetake.train(clips, run, steps=2, set=quiet | finishing | {"finishing.train.steps": 2}, **options)
+    onetake.train(clips, run, steps=2, set=quiet, **options)
     onetake.train(clips, run, steps=3)
     pipe = onetake.load(run)
     assert pipe.device.type == stand_in.NAME
@@ -45,11 +43,10 @@ with stand_in.Constructors(), stand_in.Factories():
     pipe(source=frames, strength=0.4, conditions={"ef": 30}, loop=True)
     onetake.evaluate(run, count=2, features=network)
     onetake.export(run, folder / "export")
-    for backbone, tokenizer in (("transformer", "haar"), ("unet", "sliding"), ("convnet", "matted")):
-        settings = quiet | {"model.type": backbone, "finishing.time_share": 0, "tokenizer.type": tokenizer}
-        settings |= {"masks.time_share": 0, "text.share": 0}
-        settings |= {"tokenizer.perceptual_weight": 0.1, "tokenizer.perceptual_model": str(network)}
-        onetake.train(clips, folder / backbone, steps=1, set=settings, **options)
+    settings = quiet | {"model.type": "unet", "detail.time_share": 0, "masks.time_share": 0, "text.share": 0}
+    onetake.train(clips, folder / "unet", steps=1, set=settings, **options)
+    for stored in sorted(Path(__file__).parents[1].glob("stored/v2-features/*/export")):
+        onetake.load(stored)(1)
 
 on_cpu = onetake.load(folder / "export", device="cpu")(2, frames=12, steps=2, guidance=2).frames
 assert np.abs(made.astype(int) - on_cpu).max() <= 1

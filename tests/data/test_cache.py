@@ -18,7 +18,7 @@ from onetake.errors import RunError
 from onetake.media import write_video
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizers.vae import CausalVAE
+from onetake.models.retired.vae import CausalVAE
 
 
 def tokenizer(seed=0):

@@ -10,7 +10,6 @@ from onetake.evaluation.network_features import FeatureNetwork, NetworkFeatures
 from onetake.evaluation.realism import compare, extract
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.summary import summarise
-from onetake.models.vision import load_vision_transformer
 
 CPU = torch.device("cpu")
 TINY = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
@@ -127,8 +126,6 @@ def test_a_resnet_joins_a_network_that_was_trained_against(phantoms, dinov2, tmp
     }
     assert both.trainable_kinds == ["appearance"]
     assert list(NetworkFeatures.load(dinov2, CPU, trained_against=False).networks) == ["appearance"]
-    with pytest.raises(ModelError, match="not a plain vision transformer"):
-        load_vision_transformer(str(tmp_path))  # so nothing can be trained against it
 
 
 def test_other_networks_are_refused(tmp_path):

@@ -7,8 +7,8 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import DETAIL_SPREAD, LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.embeddings import StepEmbedding
+from onetake.models.generators.transformer import TIME_SCALE
 from onetake.models.tangent import Linear
-from onetake.training.matching import Reference
 
 PLAIN = {"output": "velocity", "weight_power": 0, "label_dropout": 0, "motion_weight": 0}
 
@@ -111,7 +111,7 @@ class Mlp(nn.Module):
         self.rest = nn.Sequential(*layers)
 
     def forward(self, z, t, h):
-        out = self.rest(self.first(z) + self.step(t, h, z.new_zeros(())))
+        out = self.rest(self.first(z) + self.step(TIME_SCALE * t, TIME_SCALE * h, z.new_zeros(())))
         return out[:, 1:] + out[:, :1] * z
 
 
@@ -146,14 +146,6 @@ def test_the_defaults_learn_a_gaussian_mixture_with_its_weights_and_spreads(kind
         return flow.loss(network, FlowBatch(real(128)), given).total
 
     fit(network, 2000, 3e-3, flow_loss)
-    if kind == "mean":  # one step has too little spread until it is finished
-        reference, rows = Reference(real(2048), torch.zeros(2048, 0), []), torch.arange(128)
-
-        def finishing_loss():
-            made = sample(128)
-            return reference.row_losses(made, rows, made.detach(), torch.zeros(128, 0))[0] + flow_loss()
-
-        fit(network, 300, 1e-3, finishing_loss)
 
     with torch.no_grad():
         made = sample(4000)

@@ -6,30 +6,28 @@ from onetake.models.compiling import Compiled
 from onetake.models.generators import InputShape, build_generator
 
 
-def network_and_call(backbone="convnet"):
+def network_and_call():
     torch.manual_seed(0)
     network = build_generator(
-        ModelSettings(type=backbone, width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
+        ModelSettings(width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
     )
+    network.add_gaussian((2, 4, 4))
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.2)
     z, t = torch.randn(2, 2, 2, 4, 4), torch.tensor([0.3, 0.9])
     return network, lambda each: each(z, t, t / 2, labels=t[:, None])
 
 
-@pytest.mark.parametrize(
-    ("backbone", "layer", "rounding"), [("convnet", "frame_in", 1e-5), ("transformer", "patch_in", 1.3e-6)]
-)
-def test_a_compiled_network_gives_the_plain_values_and_gradients(backbone, layer, rounding, caplog):
-    network, call = network_and_call(backbone)
+def test_a_compiled_network_gives_the_plain_values_and_gradients(caplog):
+    network, call = network_and_call()
     compiled = Compiled(network, backend="aot_eager", fullgraph=True)
     found, wanted = call(compiled), call(network)
     assert compiled.fast is not None, caplog.text
     assert all(weight.grad is None for weight in network.parameters())
     torch.testing.assert_close(found, wanted)
-    weight = network.get_parameter(f"{layer}.weight")
+    weight = network.get_parameter("patch_in.weight")
     gradients = (torch.autograd.grad(out.square().sum(), weight) for out in (found, wanted))
-    torch.testing.assert_close(*gradients, rtol=rounding, atol=1e-5)
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-5)
 
 
 def failing(graph, inputs):

@@ -1,11 +1,9 @@
 import shutil
 import signal
 
-import numpy as np
 import pytest
 import torch
 
-from onetake.data.labels.tables import write_table
 from scripts.kill_and_resume import differences, train
 from tests.training.harness import (
     command,
@@ -23,8 +21,7 @@ from tests.training.harness import (
 ONE_STEP = {"train__optimizer": "adamw", "train__betas": "[0,0.9]", "train__clip": 1e9, "log_every": 1}
 # Five rows of mixed lengths, so that the ranks' shares are uneven and one of three passes is empty.
 ONE_STEP |= {"train__batch_size": 5, "data__frames": 13, "train__validations": 1}
-LAST_FINISHING = "checkpoints/finishing/step-00000003"
-BACKBONES = ["convnet", "transformer", "unet"]
+BACKBONES = ["transformer", "unet"]
 
 
 @pytest.fixture(scope="module", params=BACKBONES)
@@ -38,7 +35,7 @@ def trained(request, clips, tmp_path_factory):
 
 def test_ranks_and_passes_have_the_gradient_of_the_joined_batch(clips, trained, tmp_path):
     def gradient(name, ranks, **settings):
-        arguments = options("--steps=1", f"--init={trained}", finishing__time_share=0, **ONE_STEP, **settings)
+        arguments = options("--steps=1", f"--init={trained}", detail__time_share=0, **ONE_STEP, **settings)
         succeed(*on_ranks(ranks, train, clips, tmp_path / name, *arguments))
         found = {k: v for k, v in last_state(tmp_path / name).items() if k.endswith("/exp_avg")}
         norm = torch.nn.utils.get_total_norm(found.values()).item()
@@ -66,54 +63,13 @@ def replicated(clips, tmp_path_factory):
     return run
 
 
-def test_ranks_distil_as_one_process_does(clips, tmp_path):
-    arguments = options(
-        "--steps=2",
-        "--tokenizer-steps=1",
-        log_every=1,
-        finishing__distil_share=0.5,
-        finishing__autoguidance=2,
-        finishing__whole_jumps=2,
-        finishing__train__steps=2,
-    )
-    for ranks in (1, 2):
-        succeed(*on_ranks(ranks, train, clips, tmp_path / str(ranks), *arguments))
-    for name in ("distilled", "grad_norm"):
-        alone, shared = (logged(tmp_path / ranks, name, "finishing")[1] for ranks in "12")
-        assert shared == pytest.approx(alone, rel=1e-2)
-
-
-def test_a_label_that_is_read_trains_alike_on_ranks_and_across_a_stop(tmp_path):
-    (clips := tmp_path / "clips").mkdir()
-    rng = np.random.default_rng(0)
-    rows = [{"path": f"{index}.npy", "level": 40 + 4 * index} for index in range(44)]
-    for row in rows:
-        np.save(clips / row["path"], rng.normal(row["level"], 4, (9, 32, 32)).astype(np.uint8))
-    write_table(clips / "labels.csv", rows)
-    settings = {"finishing__train__steps": 3, "checkpoint_every": 1, "log_every": 1}
-    plain = options("--condition=level", "--steps=4", "--tokenizer-steps=1", **settings)
-    held = [*plain, "--set=finishing.straying_weight=8"]
-    for name, ranks, arguments in (("plain", 1, plain), ("alone", 1, held), ("shared", 2, held)):
-        succeed(*on_ranks(ranks, train, clips, tmp_path / name, *arguments))
-    without, alone, shared = (
-        logged(tmp_path / name, "grad_norm", "finishing")[3] for name in ("plain", "alone", "shared")
-    )
-    assert shared == pytest.approx(alone, rel=1e-2) and without != pytest.approx(alone, rel=1e-2)
-
-    shutil.rmtree(shutil.copytree(tmp_path / "alone", run := tmp_path / "stopped") / LAST_FINISHING)
-    succeed(*on_ranks(1, train, clips, run, *held))
-    assert differences(run, tmp_path / "alone") == []
-
-
 def assert_agree(run, reference):
     """Sums run in another order, so only nearly. A step moves a weight by about 1e-3."""
     torch.testing.assert_close(last_state(run), last_state(reference), rtol=1e-2, atol=2e-4)
     for name in ("loss", "grad_norm", "lr_muon", "val_loss"):
         assert logged(run, name) == pytest.approx(logged(reference, name), rel=1e-3)
     for name in ("loss", "grad_norm"):
-        assert logged(run, name, "finishing")[1] == pytest.approx(
-            logged(reference, name, "finishing")[1], rel=1e-2
-        )
+        assert logged(run, name, "detail")[1] == pytest.approx(logged(reference, name, "detail")[1], rel=1e-2)
 
 
 @pytest.fixture(scope="module")

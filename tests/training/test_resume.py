@@ -8,7 +8,6 @@ import torch
 
 import onetake
 from onetake.errors import ConfigError
-from onetake.evaluation.watch import score
 from onetake.training.checkpoints import open_state, seconds_trained
 from scripts.kill_and_resume import OPTIONS, STAGES, Child, broken, differences, unbroken
 from tests.training.harness import (
@@ -71,7 +70,7 @@ def test_signals_save_first_and_change_nothing(clips, reference, tmp_path):
 
 def test_validation_and_previews_do_not_disturb_training(clips, reference, tmp_path):
     settings = ["train.validations=9", "train.previews=0", "tokenizer.train.previews=0"]
-    settings += ["finishing.train.previews=0"]
+    settings += ["detail.train.previews=0"]
     succeed(command(clips, tmp_path, *OPTIONS, *(f"--set={each}" for each in settings)))
     assert len(logged(tmp_path, "val_loss")) > len(logged(reference[0], "val_loss"))
     assert not (tmp_path / "previews").exists()
@@ -98,7 +97,7 @@ def test_tuning_resumes_exactly_even_when_its_initial_model_is_gone(clips, finis
 
 
 def test_a_run_on_latents_keeps_the_tokenizer_of_its_initial_model(clips, tmp_path):
-    settings = {"precision": "fp32", "tokenizer.time_factor": 1, "train.previews": 0}
+    settings = {"precision": "fp32", "train.previews": 0}
     keywords = {"preset": "tiny", "device": "cpu", "set": settings}
     initial = onetake.train(clips, tmp_path / "initial", steps=1, **keywords)
     (data := tmp_path / "latents").mkdir()
@@ -117,8 +116,8 @@ def test_a_larger_budget_extends_a_finished_run(clips, reference, finished):
     assert after.items() > before.items()
     assert list(after)[len(before) :] == [10, 12]
     assert logged(finished, "lr_muon")[10] > 0
-    assert last_state(finished)["adamw/frame_out.bias/step"] == 12
-    assert not model_weights(finished)["frame_out.bias"].equal(model_weights(reference[0])["frame_out.bias"])
+    assert last_state(finished)["adamw/patch_out.bias/step"] == 12
+    assert not model_weights(finished)["patch_out.bias"].equal(model_weights(reference[0])["patch_out.bias"])
     assert saved_steps(finished, "tokenizer")[-1] == 9
 
 
@@ -130,15 +129,15 @@ def test_conflicting_settings_are_named(clips, finished):
 
 
 def test_minutes_count_the_time_already_trained(clips, finished):
-    path = finished / "checkpoints/finishing/step-00000005/state.json"
+    path = finished / "checkpoints/detail/step-00000005/state.json"
     state = json.loads(path.read_text())
     state["position"]["seconds"] = 3600
     path.write_text(json.dumps(state))
 
-    onetake.train(clips, finished, minutes=60, set={"finishing.train.steps": None})
-    assert saved_steps(finished, "finishing")[-1] == 5
+    onetake.train(clips, finished, minutes=60, set={"detail.train.steps": None})
+    assert saved_steps(finished, "detail")[-1] == 5
     onetake.train(clips, finished, minutes=60 + 4.2 / 60)  # of which 4 s are kept for the report
-    assert saved_steps(finished, "finishing")[-1] > 5
+    assert saved_steps(finished, "detail")[-1] > 5
     assert saved_steps(finished)[-1] == 9
     assert seconds_trained(finished / "checkpoints") > 3600.1
 
@@ -157,19 +156,12 @@ def test_the_last_few_checkpoints_and_the_best_are_kept_across_a_resume(tmp_path
     assert saved_steps(tmp_path) == [2, 6, 7, 8]
 
 
-def scored(*distances_and_copies):
-    return [{"val_score": score(*each)} for each in distances_and_copies]
-
-
 @pytest.mark.parametrize(
     ("keep", "scores", "step"),
     [
         ("best", [9, 5, 1, 3, 4], 2),
         ("last", [9, 5, 1, 3, 4], 4),
         ("best", [{"val_score": each} for each in (9, 0.5, 0.1, 0.14, 0.18)], 3),  # within noise of the best
-        # A little more realism does not make up for too many copies, though it does for a chance few.
-        ("best", scored((2, 0), (0.24, 0.02), (0.18, 0.06), (0.11, 0.05), (0.08, 0.11)), 3),
-        ("best", scored((2, 0), (0.24, 0.02), (0.18, 0.06), (0.11, 0.05), (0.08, 0.08)), 4),
     ],
 )
 def test_the_published_weights_are_the_best_or_the_last(tmp_path, keep, scores, step):

@@ -9,7 +9,7 @@ from onetake.errors import ConfigError, RunError
 from onetake.evaluation.results import model_digest
 from onetake.training.checkpoints import newest_first, read_position
 
-SETTINGS = {"precision": "fp32", "train.previews": 0, "keep_checkpoints": 9, "finishing.train.steps": 2}
+SETTINGS = {"precision": "fp32", "train.previews": 0, "keep_checkpoints": 9, "detail.train.steps": 2}
 
 
 def digest(run, checkpoint=None):
@@ -23,8 +23,8 @@ def run(clips, tmp_path_factory):
 
 
 def test_the_last_checkpoint_is_the_published_model_and_others_differ(run):
-    assert digest(run, "last") == digest(run, "finishing/2") == digest(run)
-    assert digest(run, "generator/last") == digest(run, 6) != digest(run)
+    assert digest(run, "last") == digest(run)
+    assert digest(run, "generator/last") == digest(run, 6) == digest(run)
     assert digest(run, 4) != digest(run, 6)
     best = read_position(newest_first(run / "checkpoints" / "generator")[0]).best_step
     assert digest(run, "generator/best") == digest(run, f"generator/{best}")
@@ -35,7 +35,7 @@ def test_a_checkpoint_is_exported_as_it_loads(run, tmp_path):
 
 
 def test_adapters_are_merged(run, clips, tmp_path):
-    settings = SETTINGS | {"train.lora_rank": 2, "finishing.time_share": 0}
+    settings = SETTINGS | {"train.lora_rank": 2, "detail.time_share": 0}
     tuned = onetake.train(
         clips, tmp_path / "run", init=run, preset="tiny", device="cpu", steps=2, set=settings
     )
@@ -49,8 +49,8 @@ def test_the_first_releases_checkpoint_gives_its_model():
 
 def test_mistakes_list_what_there_is(run, tmp_path):
     for model, choice, words in [
-        (run, 5, "no checkpoints '5'. Give one of finishing/2, .*generator/6"),
-        (run, 2, "two checkpoints '2'"),
+        (run, 5, "no checkpoints '5'. Give one of generator/6, generator/4"),
+        (run, "finishing/2", "no checkpoints 'finishing/2'"),
         (run, "newest", "best, last or a step"),
         (run / "model", "last", "has no checkpoints"),
     ]:
@@ -63,7 +63,7 @@ def test_mistakes_list_what_there_is(run, tmp_path):
 
 
 def test_a_new_run_starts_from_the_checkpoint_that_is_named(run, clips, tmp_path):
-    settings = SETTINGS | {"finishing.time_share": 0, "train.freeze": ["blocks"]}
+    settings = SETTINGS | {"detail.time_share": 0, "train.freeze": ["blocks"]}
     options = {"preset": "tiny", "device": "cpu", "steps": 1, "set": settings, "checkpoint": 4}
     tuned = onetake.train(clips, tmp_path / "run", init=run, **options)
     started, named = onetake.load(tuned, device="cpu"), onetake.load(run, device="cpu", checkpoint=4)

@@ -33,7 +33,7 @@ CUT_OFF = """[...document.querySelectorAll("body *")].filter(each =>
     || each.clientWidth && each.scrollWidth > each.clientWidth + 1
 ).map(each => each.tagName)"""
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2}
-SETTINGS = {"model.grain": False, "precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
+SETTINGS = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
 
 
 def train(data, run, settings=None, **options):

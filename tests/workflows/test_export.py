@@ -14,7 +14,6 @@ from onetake.cli import main
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.results import Evaluation, model_digest
-from onetake.models.tokenizers.kinds import VAES
 from onetake.system.storage import write_json
 
 FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
@@ -122,22 +121,20 @@ def test_graph_makes_the_pipelines_clips(with_graph, evaluated):
     assert np.mean(clips[0] != clips[1]) > 1 / 100  # so the bound above would notice ignored labels
 
 
-@pytest.mark.parametrize("kind", ["streaked", "sliding", "matted"])
-def test_a_graph_draws_the_same_streaks_shifts_and_scene(tiny_run, tmp_path, kind):
-    runtime, trained = pytest.importorskip("onnxruntime"), onetake.load(tiny_run, device="cpu")
-    torch.manual_seed(0)
-    tokenizer = VAES[kind](1, 8, 4, 8, width=16, depth=0, fine_depth=0)
-    if kind == "matted":
-        tokenizer.set_scene(torch.rand(1, 32, 32) - 0.5)
-    else:
-        torch.nn.init.normal_(tokenizer.streaks.direction.weight, std=0.3)
-    pipe = onetake.VideoPipeline(trained.generator, tokenizer, trained.spec)
-    pipe.save_pretrained(tmp_path / "model")
-    graph = onetake.export(tmp_path / "model", tmp_path / "graph", format="onnx") / "model.onnx"
+@pytest.mark.parametrize("case", ["streaked-text-masks", "sliding-rest", "matted-scene"])
+def test_a_graph_of_a_stored_model_draws_the_same_streaks_shifts_and_scene(tmp_path, case):
+    runtime, model = (
+        pytest.importorskip("onnxruntime"),
+        Path(__file__).parents[1] / "stored/v2-features" / case,
+    )
+    graph = onetake.export(model / "export", tmp_path / "graph", format="onnx") / "model.onnx"
+    pipe = onetake.load(graph.parent, device="cpu")
     session = runtime.InferenceSession(graph)
     noise = normal(rng_at(7, "noise", 0), *session.get_inputs()[0].shape)
-    (clip,) = session.run(["frames"], {"noise": noise, "labels": np.float32([[22, 0]])})
-    assert np.abs(clip.astype(int) - pipe(conditions={"ef": 22, "view": "A"}, seed=7).frames).max() <= 1
+    unknown = dict.fromkeys(pipe.spec.labels.names)
+    labels = {"labels": np.full((1, len(unknown)), np.nan, np.float32)} if unknown else {}
+    (clip,) = session.run(["frames"], {"noise": noise} | labels)
+    assert np.abs(clip.astype(int) - pipe(conditions=unknown, seed=7).frames).max() <= 1
 
 
 def test_the_cards_examples_run(with_graph, monkeypatch):

@@ -25,7 +25,7 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
     table = tmp_path / "labels.csv"
     rows = (f"{i:02}.mp4,{20 + i},{'ABC'[i % 3]},{i * i}\n" for i in range(16))
     table.write_text("path,ef,view,age\n" + "".join(rows))
-    settings = {"train.freeze": ["blocks.0", "frame_*"], "precision": "fp32"}
+    settings = {"train.freeze": ["blocks.0", "patch_*"], "precision": "fp32"}
     run = onetake.train(
         clips,
         tmp_path / "run",
@@ -39,15 +39,23 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
 
     before, after = onetake.load(tiny_run), onetake.load(run)
     moved = changed(before.generator, after.generator)
-    assert not [name for name in moved if name.startswith(("blocks.0.", "frame_"))]
-    assert {"blocks.1.qkv.weight", "fold.weight"} <= moved
-    assert not changed(before.tokenizer, after.tokenizer)
+    assert not [name for name in moved if name.startswith(("blocks.0.", "patch_"))]
+    assert {"blocks.1.qkv.weight", "gate.weight"} <= moved
+    assert {name.split(".")[0] for name in changed(before.tokenizer, after.tokenizer)} == {
+        "decoder",
+        "detail",
+    }
     assert after.spec.latent_std == before.spec.latent_std
     assert after(conditions={"age": 50, "view": "C"}).frames.shape == (1, 9, 32, 32, 1)
 
 
 def test_labels_follow_their_columns_to_new_places(clips, tiny_run, tmp_path):
-    settings = {"train.lr": 1e-12, "finishing.time_share": 0, "precision": "fp32"}
+    settings = {
+        "train.lr": 1e-12,
+        "detail.time_share": 0,
+        "tokenizer.source": str(tiny_run),
+        "precision": "fp32",
+    }
     run = onetake.train(
         clips, tmp_path / "run", init=tiny_run, condition=["view", "ef"], set=settings, **QUICK
     )
@@ -57,10 +65,10 @@ def test_labels_follow_their_columns_to_new_places(clips, tiny_run, tmp_path):
     assert abs(before.astype(int) - after).max() <= 1
 
 
-@pytest.mark.parametrize("backbone", ["convnet", "transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["transformer", "unet"])
 def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run, tmp_path, backbone):
     base = tiny_run
-    if backbone != "convnet":
+    if backbone != "transformer":
         base = onetake.train(
             clips,
             tmp_path / "base",
@@ -75,7 +83,6 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
     adapted = {name for name in changed(before, after) if not name.startswith("condition.")}
     # Attention and feed-forward layers adapt. Inputs, outputs, norms and biases do not.
     wanted = {
-        "convnet": {"blocks.1.qkv.weight", "fold.weight"},
         "transformer": {"blocks.0.qkv.weight", "blocks.1.contract.weight"},
         "unet": {"mid_block.attentions.0.transformer_blocks.0.attn1.to_v.weight"},
     }
@@ -90,15 +97,14 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
         assert torch.linalg.matrix_rank(change, atol=1e-6) <= 2
 
 
-def test_tuning_only_the_decoder_keeps_the_cache_valid(clips, tiny_run, tmp_path, capsys):
+def test_tuning_leaves_the_encoder_and_so_keeps_the_cache_valid(clips, tiny_run, tmp_path, capsys):
     shared = {"cache": tmp_path / "cache", "precision": "fp32"}
     onetake.train(clips, tmp_path / "first", init=tiny_run, set=shared, **QUICK)
     assert "Encoded 16 of 16" in capsys.readouterr().err
-    settings = shared | {"tokenizer.train.freeze": ["encoder"]}
-    run = onetake.train(clips, tmp_path / "second", init=tiny_run, tokenizer_steps=3, set=settings, **QUICK)
+    run = onetake.train(clips, tmp_path / "second", init=tiny_run, tokenizer_steps=3, set=shared, **QUICK)
     assert "Encoded 0 of 16" in capsys.readouterr().err
     moved = changed(onetake.load_tokenizer(tiny_run), onetake.load_tokenizer(run))
-    assert {name.split(".")[0] for name in moved} == {"decoder"}
+    assert {name.split(".")[0] for name in moved} == {"decoder", "detail"}
 
 
 def test_a_part_that_does_not_exist_lists_those_that_do(clips, tiny_run, tmp_path):

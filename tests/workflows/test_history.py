@@ -15,7 +15,7 @@ from onetake.evaluation.copy_findings import copy_sentences
 from onetake.run.clips import clips_of_run, read_run_config
 from onetake.workflows.sample import sample
 
-QUIET = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0, "finishing.time_share": 0}
+QUIET = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0, "detail.time_share": 0}
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 
 

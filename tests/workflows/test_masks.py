@@ -26,7 +26,7 @@ SETTINGS = {
     "precision": "fp32",
     "flow.max_guidance": 1,
     "tokenizer.space_factor": 4,
-    "finishing.train.steps": 2,
+    "detail.train.steps": 2,
 }
 
 
@@ -146,7 +146,7 @@ def test_a_bad_mask_is_refused(pipe, keywords, message):
 
 
 def test_the_plan_counts_the_masks_of_training_clips_alone(discs, tmp_path, capsys):
-    train(discs, tmp_path, **{"finishing.time_share": 0})
+    train(discs, tmp_path, **{"detail.time_share": 0})
     assert "learns from the masks of 16 clips" in capsys.readouterr().err
 
 
@@ -250,7 +250,7 @@ def test_a_mask_without_orientation_is_refused_where_training_turned_such_masks(
     def sample_own_mask(folder):
         data, settings = (
             shared / "data/annotations" / folder,
-            {"finishing.time_share": 0, "train.previews": 0},
+            {"detail.time_share": 0, "train.previews": 0},
         )
         run = onetake.train(data, tmp_path / folder, masks="{stem}_gt", preset="tiny", steps=1, set=settings)
         return sample(run, tmp_path / f"{folder}-samples", SampleOptions(mask=min(data.rglob("*_gt*"))))

@@ -60,10 +60,10 @@ def test_a_model_without_checkpoints_is_not_replaced(small, gone):
 
 
 def test_resuming_keeps_what_is_the_users_and_rebuilds_the_rest_at_once(small):
-    shutil.copytree("run/checkpoints/finishing/step-00000006", "run/checkpoints/finishing/step-keep")
+    shutil.copytree("run/checkpoints/generator/step-00000060", "run/checkpoints/generator/step-keep")
     put("run/model/notes.txt", "run/model/generator/notes.txt", "run/.partial-notes")
     kept = {path: content for path, content in contents("run").items() if "notes" in path.name}
-    kept |= contents("run/checkpoints/finishing/step-keep")
+    kept |= contents("run/checkpoints/generator/step-keep")
     shutil.rmtree("run/tokenizer")
     damaged = [
         path for kind in ("frames", "latents") for path in sorted(Path("run/cache", kind).iterdir())[:3]
@@ -73,18 +73,10 @@ def test_resuming_keeps_what_is_the_users_and_rebuilds_the_rest_at_once(small):
         os.truncate(path, size // 2)
     with Path("run/metrics.jsonl").open("a") as file:
         file.write('5\n{"stage": "generator"}\n')
-    onetake.train("clips", "run", set={"finishing.train.steps": 7})
-    assert Path("run/checkpoints/finishing/step-00000007").is_dir()
+    onetake.train("clips", "run", steps=61)
+    assert Path("run/checkpoints/generator/step-00000061").is_dir()
     assert kept.items() <= contents("run").items()
     assert [path.stat().st_size for path in damaged] == sizes
-
-
-def test_outdated_finishing_goes_and_a_users_copy_of_it_stays(small):
-    copy = shutil.copytree("run/checkpoints/finishing/step-00000006", "run/checkpoints/finishing/step-keep")
-    kept, steps = contents(copy), int(max(Path("run/checkpoints/generator").iterdir()).name[5:])
-    onetake.train("clips", "run", steps=steps + 1, set={"finishing.train.steps": 1})
-    assert sorted(path.name for path in Path(copy).parent.iterdir()) == ["step-00000001", "step-keep"]
-    assert contents(copy) == kept
 
 
 def test_a_finished_run_is_tidied_after_a_kill(small):

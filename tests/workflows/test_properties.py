@@ -33,7 +33,7 @@ ODD_INTEGERS = [0, -1, -3, 2, 10**8, 2**63, 10**30]
 ODD_FLOATS = [0.0, -1.0, 1e-300, 0.5, 1e30, 1e308, float("inf"), float("nan")]
 ODD_TEXTS = ["", " ", "x", "0", "-1", "1e999", "9" * 5000, "1,2", "a=b=c", "\0", "{", "[", "é\x1b", "../.."]
 QUICK = {"preset": "tiny", "steps": 1, "size": 16, "device": "cpu", "condition": ["ef", "view"]}
-NO_PREVIEWS = {f"{stage}train.previews": 0 for stage in ("", "tokenizer.", "finishing.")}
+NO_PREVIEWS = {f"{stage}train.previews": 0 for stage in ("", "tokenizer.", "detail.")}
 
 
 def mutate(tree, rng):
@@ -85,7 +85,7 @@ def draw():
 
 
 def resume():
-    onetake.train("clips", "run", set={"finishing.train.steps": 7})
+    onetake.train("clips", "run", steps=61)
 
 
 def export():
@@ -199,7 +199,7 @@ def test_an_odd_flag_of_another_verb_works_or_is_refused(small, capped, verb, us
 
 def test_an_odd_setting_of_train_works_or_is_refused(small, capped):
     # These ask for as much work as they say, or for a download.
-    skipped = ("steps", "minutes", "perceptual_weight", "perceptual_model", "network", "source", "init")
+    skipped = ("steps", "minutes", "source", "init")
     defaults = {k: v for k, v in leaves(checked(preset("tiny")).model_dump()) if not k.endswith(skipped)}
 
     def prepare(rng):

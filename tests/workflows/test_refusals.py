@@ -28,7 +28,7 @@ from tests.training.harness import logged, regress
 
 INDEX, WEIGHTS = "run/model/model_index.json", "run/model/generator/diffusion_pytorch_model.safetensors"
 NEW = {"preset": "tiny", "device": "cpu", "condition": ["ef"]}
-PLAIN = {"finishing.time_share": 0, "train.previews": 0, "tokenizer.train.previews": 0}
+PLAIN = {"detail.time_share": 0, "train.previews": 0, "tokenizer.train.previews": 0}
 
 
 @pytest.fixture
@@ -222,7 +222,7 @@ def test_an_initial_models_sizes_come_back(factor):
             assert buckets_for_data(ratios, found, side_multiple(found, factor)).buckets == first
 
 
-def test_init_keeps_the_size_but_not_the_clusters_of_other_data(small, capsys):
+def test_init_keeps_the_size(small):
     def train(name, seed, **options):
         for number in range(8):
             Path(name).mkdir(exist_ok=True)
@@ -230,11 +230,9 @@ def test_init_keeps_the_size_but_not_the_clusters_of_other_data(small, capsys):
             np.save(f"{name}/{number}.npy", pixels[: 2 - seed * (number < 2)])
         return onetake.train(name, f"{name}-run", preset="tiny", device="cpu", **options)
 
-    first = train("first", 0, steps=1, size=24, set=PLAIN | {"model.clusters": 2})
+    first = train("first", 0, steps=1, size=24, set=PLAIN)
     second = train("second", 1, steps=1, init=first, set=PLAIN)
     assert onetake.load(second).sizes == onetake.load(first).sizes == [(24, 24)]
-    loaded, fresh = capsys.readouterr().err.split("Starting fresh:")
-    assert ("(cluster)" in loaded, "(cluster)" in fresh.splitlines()[0]) == (False, True)
 
 
 @pytest.mark.parametrize("count", [30, 70, 500])

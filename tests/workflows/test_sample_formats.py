@@ -104,7 +104,7 @@ def test_samples_state_the_pixel_size_of_training_and_nothing_else_of_its_header
         header = pydicom.dcmread(path)
         header.PatientName = "Secret"
         header.save_as(path)
-    settings = {"finishing.time_share": 0, "train.previews": 0, "tokenizer.train.previews": 0}
+    settings = {"detail.time_share": 0, "train.previews": 0, "tokenizer.train.previews": 0}
     run = onetake.train(tmp_path / "data", tmp_path / "run", preset="tiny", steps=1, size=16, set=settings)
     files = sample(run, tmp_path / "out", SampleOptions(count=2, format="dcm", from_=path, strength=1))
     headers = [pydicom.dcmread(each) for each in (*files, path)]

@@ -21,7 +21,7 @@ from onetake.errors import ConfigError, DataError, ModelError
 from onetake.workflows.sample import sample
 
 QUICK = {"preset": "tiny", "device": "cpu", "tokenizer_steps": 2}
-SETTINGS = {"precision": "fp32", "finishing.train.steps": 2}
+SETTINGS = {"precision": "fp32", "detail.train.steps": 2}
 WORDS = (("dark", "dim", "black"), ("bright", "light", "white"))
 NOUNS = ("quokka scan", "picture", "scene", "video")
 
@@ -102,9 +102,7 @@ def test_an_export_pins_the_encoder_and_holds_no_caption(run, tmp_path):
 
 
 def test_fine_tuning_on_text_files_keeps_what_the_numbers_mean(run, data, tmp_path):
-    tuned = onetake.train(
-        data, tmp_path, init=str(run), steps=1, preset="tiny", set={"finishing.time_share": 0}
-    )
+    tuned = onetake.train(data, tmp_path, init=str(run), steps=1, preset="tiny", set={"detail.time_share": 0})
     pipe = onetake.load(tuned)
     assert pipe.spec.text == onetake.load(run).spec.text
     assert pipe(4, prompt="bright").frames.mean() - pipe(4, prompt="dark").frames.mean() > 60
@@ -132,7 +130,7 @@ def test_without_the_encoder_only_captions_that_were_asked_for_stop_a_run(
     open_encoder.cache_clear()
     with pytest.raises(ModelError, match="text encoder"):
         onetake.train(data, "asked", caption="report", **QUICK)
-    run = onetake.train(data, "found", steps=1, set={"finishing.time_share": 0}, **QUICK)
+    run = onetake.train(data, "found", steps=1, set={"detail.time_share": 0}, **QUICK)
     assert onetake.load(run).spec.text is None and "without the captions" in caplog.text
 
 
@@ -145,9 +143,3 @@ def test_mistakes_name_their_cure(run, data, tiny_run, tmp_path):
         onetake.train(data, tmp_path / "a", caption="reprot", **QUICK)
     with pytest.raises(ModelError, match="Hub id"):
         onetake.train(data, tmp_path / "b", set={"text.encoder": str(data)}, **QUICK)
-
-
-def test_a_distilled_generator_with_captions_trains_at_noisier_times(data, tmp_path):
-    settings = SETTINGS | {"finishing.distil_share": 0.5}
-    flow = onetake.load(onetake.train(data, tmp_path, steps=1, set=settings, **QUICK)).spec.flow
-    assert (flow.time_mean, flow.time_std) == (2, 1.5)

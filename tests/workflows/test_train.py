@@ -9,7 +9,7 @@ from diffusers import AutoencoderKL
 import onetake
 from onetake.errors import ConfigError, DataError
 from onetake.media import write_video
-from onetake.models.tokenizers.vae import CausalVAE
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.system.storage import read_lines
 
 QUICK = {"preset": "tiny", "steps": 2, "device": "cpu"}
@@ -113,29 +113,14 @@ def test_real_folders_train_as_they_are(shared, tmp_path, folder, options):
 
 
 def test_a_tokenizer_trained_alone_serves_another_run(clips, tmp_path):
-    settings = FP32 | {"tokenizer.time_factor": 8, "tokenizer.kl_weight": [[0, 0], [1, 1e-4]]}
+    settings = FP32 | {"tokenizer.space_factor": 16, "tokenizer.augment": True}
     alone = onetake.train_tokenizer(clips, tmp_path / "alone", set=settings, **QUICK)
     tokenizer = onetake.load_tokenizer(alone)
-    assert isinstance(tokenizer, CausalVAE)
-    assert tokenizer.encode(torch.zeros(1, 1, 9, 32, 32)).shape == (1, 8, 2, 4, 4)
+    assert isinstance(tokenizer, FrameAutoencoder)
+    assert tokenizer.encode(torch.zeros(1, 1, 9, 32, 32)).shape == (1, 8, 9, 2, 2)
     assert {"val_psnr", "val_ssim"} <= read_lines(alone / "metrics.jsonl")[-1].keys()
     run = onetake.train(clips, tmp_path / "run", tokenizer=alone, set=FP32, **QUICK)
     assert onetake.load_tokenizer(run).digest(with_decoder=True) == tokenizer.digest(with_decoder=True)
-
-
-def test_the_perceptual_loss_joins_training_on_its_schedule(clips, tmp_path):
-    from transformers import Dinov2Config, Dinov2Model
-
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28)
-    Dinov2Model(config).save_pretrained(tmp_path / "dino")
-    settings = {"perceptual_model": str(tmp_path / "dino"), "perceptual_weight": [[0, 0], [0.5, 2]]}
-    settings |= {f"{name}_weight": 0 for name in ("flicker", "kl", "gradient", "speckle")}
-    settings = {"tokenizer": settings, "log_every": 1} | FP32
-    run = onetake.train_tokenizer(clips, tmp_path / "run", set=settings, **QUICK)
-    rows = [row for row in read_lines(run / "metrics.jsonl") if "objective" in row]
-    assert [(row["objective"] - row["loss"]) / row["perceptual"] for row in rows] == pytest.approx(
-        [0, 2], abs=1e-3
-    )
 
 
 def test_a_model_on_a_diffusers_vae_is_complete_without_it(clips, tmp_path):

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
-from onetake.conditioning.rest import RestFrame
+from onetake.conditioning.retired.rest import RestFrame
 from onetake.config.schema import ObserveSettings
 from onetake.models.generators.observed import ObservedLayout
 
@@ -33,12 +33,9 @@ class ObservedFrames(Condition, ObserveSettings):
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
         if self.share and self.rest and example.clip.frames > 1 and rng.random() < self.rest.share:
             return self.rest.of_example(example, rng)
-        shown = self._draw(example.clip.frames, rng)
+        shown = draw_observed(example.clip.frames, self, rng)
         stills = example.stills(shown) if shown else example.latents[:, :0]
         return example.layout.pack(example.clip.frames, shown, stills)
-
-    def _draw(self, frames: int, rng: np.random.Generator) -> list[int]:
-        return draw_observed(frames, self, rng)
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         shown, latents = request.given.get(self.NAME) or Stills([], request.noise[:, :, :0])
@@ -53,13 +50,6 @@ class ObservedFrames(Condition, ObserveSettings):
         if layout.time_factor > 1:  # only the first frame fills a latent alone
             known[:, 1:] = False
         return ~known
-
-
-class FirstFrame(ObservedFrames):
-    """Shows `share` of the rows their first frame, and no other."""
-
-    def _draw(self, frames: int, rng: np.random.Generator) -> list[int]:
-        return [0] if frames > 1 and rng.random() < self.share else []
 
 
 def pad_in_time(value: Tensor, length: int) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from onetake.config.migration import refuse_retired
 from onetake.config.options import DataOptions, TrainOptions
 from onetake.config.presets import preset
 from onetake.config.schema import LOCAL_PATHS, DataSettings, RunConfig
@@ -34,6 +35,7 @@ class Layers:
         self.derived: Tree = {}  # from the clips, the hardware and an initial model
         self.file, self.flags = layer(file), flags
         self.facts: Tree = {}  # what a loaded tokenizer has decided, whatever was asked
+        refuse_retired(self.given)
         check_each_value(self.given)
 
     @property
@@ -60,9 +62,9 @@ class Layers:
 
 
 def with_tokenizer_budget(tree: Tree) -> Tree:
-    """Under a budget in steps, a new tokenizer takes as many as the generator."""
+    """Under a budget in steps, the tokenizer takes as many as the generator."""
     values = dict(leaves(tree))
-    if any(values.get(key) for key in ("minutes", "tokenizer.train.steps", "init")):
+    if any(values.get(key) for key in ("minutes", "tokenizer.train.steps")):
         return tree
     steps = min(int(values.get("train.steps") or 1), MAX_DEFAULT_TOKENIZER_STEPS)
     return merge(tree, nested({"tokenizer.train.steps": steps}))

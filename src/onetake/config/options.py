@@ -60,7 +60,7 @@ class TrainOptions(DataOptions):
     steps: int | None = None
     """Budget in updates."""
     tokenizer_steps: int | None = None
-    """The tokenizer's updates. With --init, its tokenizer is tuned for that many."""
+    """The tokenizer's updates."""
     checkpoint_every: int | None = None
     """Updates between checkpoints. By default there is one every two minutes."""
     init: str | None = None

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-RUN_FORMAT_VERSION = 2
+RUN_FORMAT_VERSION = 3
 MAX_SIDE = 16_384
 
 LOCAL_PATHS = (
@@ -32,8 +32,6 @@ Count = Annotated[int, Field(gt=0, le=MOST)]
 CountOrZero = Annotated[int, Field(ge=0, le=MOST)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
-LossWeight = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
-"""A number, or (share of the budget, weight) points joined by straight lines."""
 
 
 class Settings(BaseModel):
@@ -88,23 +86,17 @@ class DataSettings(Settings):
     max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
     views: int = Field(default=0, ge=0, le=MOST_VIEWS)
-    """Extra zoomed and shifted views of each training clip. The `cpu` preset adds some where they help."""
+    """Zoomed and shifted copies of each training clip."""
     flip_views: bool = False
     """Mirror half of those views."""
     reverse_views: bool = False
     """Reverse time in half of those views."""
-    fade_views: bool = False
-    """Leave the views out at the noisiest times, so that samples are framed as the clips themselves are."""
     latent_stats: str | None = None
     """For a folder of EchoLVFM latents: their scaling file. By default they are measured."""
     latent_scale: float = Field(default=1.0, gt=0)
     """The generator sees standardised latents times this."""
     standardise: Literal["jointly", "per_channel", "off"] = "jointly"
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
-    scene: bool = False
-    """Latents then lose the picture that clips share. On for [a fixed scene](training.md#a-fixed-scene)."""
-    whitening: Share = 0.5
-    """How far latents are then whitened, which lifts motion and detail: 0 is not at all, and 1 fully."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
 
@@ -138,7 +130,7 @@ class TrainSettings(Settings):
     batch_size: Count = 32
     """Clips per update at the largest shape, over all devices. Smaller shapes get more."""
     accumulate: Count = 1
-    """Passes that each device splits its rows into, to save memory. Only finishing's result depends on it."""
+    """Passes that each device splits its rows into, to save memory."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` runs Muon on the hidden matrices and AdamW on the rest."""
     lr: float = Field(default=5e-3, gt=0)
@@ -167,49 +159,43 @@ class TrainSettings(Settings):
     """Previews over the budget."""
 
 
+class ShortTrainSettings(Settings):
+    """Of a small network, whose optimizer is fixed."""
+
+    steps: PositiveInt | None = None
+    """Budget in updates."""
+    batch_size: Count = 16
+    """Rows per update, over all devices."""
+    accumulate: Count = 1
+    """Passes that each device splits its rows into, to save memory."""
+    lr: float = Field(default=5e-3, gt=0)
+    """Peak learning rate."""
+    validations: Count = 3
+    """Validations over the budget."""
+    previews: CountOrZero = 1
+    """Previews over the budget."""
+
+    def in_full(self, **fixed: Any) -> TrainSettings:
+        return TrainSettings(**self.model_dump(), **fixed, keep="last")
+
+
 class TokenizerSettings(Settings):
     source: str | None = None
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    type: Literal["speckled", "streaked", "sliding", "matted", "lapped", "haar"] = "speckled"
-    """Which of [ours](tokenizer.md#ours) is trained. The `cpu` preset chooses by the clips."""
-    time_factor: Literal[1, 4, 8] = 4
-    """Compression in time."""
-    space_factor: Literal[4, 8, 16] = 8
+    space_factor: Literal[4, 8, 16, 32] = 32
     """Compression of each side."""
-    latent_channels: Count = 16
-    """Numbers per latent cell. Unless this or a factor is given, the `cpu` preset measures what is needed."""
-    width: int = Field(default=96, ge=16, le=MOST, multiple_of=16)
-    """Channels at the latent level. Each finer level has half as many."""
-    depth: int = Field(default=2, ge=0, le=MOST_BLOCKS)
-    """Blocks at the latent level of the decoder. The encoder has half as many, or in `haar` as many."""
-    fine_depth: int = Field(default=1, ge=0, le=MOST_BLOCKS)
-    """Blocks at each finer level."""
-    crop: int = Field(default=32, ge=16, le=MAX_SIDE, multiple_of=16)
-    """Long side of the training crops."""
-    crop_frames: Count = 9
-    """Frames of the training crops."""
+    latent_channels: Count = 8
+    """Numbers per latent cell."""
+    width: int = Field(default=128, ge=16, le=MOST, multiple_of=16)
+    """Channels at the latent level. The finer levels have fewer."""
     augment: bool = False
-    """Also resize, mirror and reverse the crops. It helps only if the tokenizer is to serve other data."""
-    l1_weight: LossWeight = 1.0
-    """Weight of the absolute error. Each weight is a number or a list of [share of budget, weight]."""
-    flicker_weight: LossWeight = 0.5
-    """Weight of the absolute error of frame differences."""
-    gradient_weight: LossWeight = 0.5
-    """Weight of the absolute error of differences between neighbouring pixels."""
-    speckle_weight: LossWeight = 0.01
-    """Weight of the error in local band energies, from which the decoder learns its speckle."""
-    kl_weight: LossWeight = 1e-6
-    """Weight of the KL divergence."""
-    perceptual_weight: LossWeight = 0.0
-    """Weight of the perceptual loss. Above 0 it downloads `perceptual_model`."""
-    perceptual_model: str = "facebook/dinov2-small"
-    """The frozen network of the perceptual loss."""
-    time_share: float = Field(default=0.07, gt=0, lt=1)
+    """Also resize, crop and mirror the frames. It helps only if the tokenizer is to serve other data."""
+    time_share: float = Field(default=0.22, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TrainSettings = TrainSettings()
-    """Its training. Without `minutes` or `init`, `steps` defaults to the generator's, up to 20,000."""
+    """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
 
 
 class UNetSettings(Settings):
@@ -232,28 +218,22 @@ class UNetSettings(Settings):
 
 
 class ModelSettings(Settings):
-    type: str = "convnet"
-    """The generator's backbone: `convnet`, `transformer` or `unet`."""
+    type: str = "transformer"
+    """The generator's backbone: `transformer` or `unet`."""
     conditions: list[str] = []
     """Names of [further kinds of condition](architecture.md#a-condition) that your own code registers."""
     width: int = Field(default=128, ge=32, le=MOST, multiple_of=32)
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
     depth: int | None = Field(default=None, gt=0, le=MOST_BLOCKS)
-    """The attention blocks, if not the dial's. The convnet's other blocks follow from them."""
-    patch: Count = 4
+    """The transformer's blocks, if not the dial's."""
+    patch: Count = 2
     """Latent cells on a side of the transformer's patches."""
-    grain: bool = True
-    """The transformer adds learned Gaussian grain, such as speckle, if `flow.output` is `clean`."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    clusters: CountOrZero = 0
-    """The most clusters of similar clips. Each clip's cluster becomes one more label. 0 is off."""
-    phases: CountOrZero = 16
-    """The most phases of motion, such as of a heartbeat. Each window's becomes one more label. 0 is off."""
-    edit_share: Share = 0.2
-    """Share of rows that learn [edits](prompts.md#edits), if a label shows in the motion alone. 0 is off."""
-    gated: bool = False
-    """The convnet weighs its input by place, and fades it near pure noise. On where finishing distils."""
+    label_weight: NonNegativeFloat = 0.3
+    """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
+    retired: dict[str, bool] = {}
+    """Set for a backbone that a stored model brings: the switches that it was built with."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 
@@ -272,20 +252,20 @@ class ObserveSettings(Settings):
 class FlowSettings(Settings):
     type: str = "mean"
     """`mean` is MeanFlow, which samples in one step. `linear` is flow matching, which needs many."""
-    output: Literal["clean", "preconditioned", "velocity"] = "clean"
-    """What the network [predicts](training.md#the-method). Where finishing distils it is preconditioned."""
+    output: Literal["clean", "preconditioned", "velocity"] = "velocity"
+    """What the network predicts. The U-Net can also give the clean latent, or a preconditioned one."""
     tangent: Literal["predicted", "sample"] = "predicted"
     """MeanFlow differentiates along the predicted velocity (improved MeanFlow) or the sample's."""
     times: Literal["logit_normal", "uniform"] = "logit_normal"
     """The distribution of training times."""
-    time_mean: float = 0.8
-    """Mean of the times' logit: higher is noisier. It [follows the data](recipe.md#the-noise-in-training)."""
-    time_std: float = Field(default=1.0, gt=0)
-    """Standard deviation of the times' logit. It rises where the default of `time_mean` changes."""
-    instant_share: float = Field(default=0.5, ge=0, le=1)
-    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0). 0.9 where finishing distils."""
-    weight_power: float = Field(default=1.0, ge=0)
-    """p in each row's weight 1 / (error + weight_eps)^p. 0 for a linear flow, or where finishing distils."""
+    time_mean: float = 0.4
+    """Mean of the times' logit: higher is noisier."""
+    time_std: float = Field(default=1.2, gt=0)
+    """Standard deviation of the times' logit."""
+    instant_share: float = Field(default=0.75, ge=0, le=1)
+    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
+    weight_power: float = Field(default=0.0, ge=0)
+    """p in each row's weight 1 / (error + weight_eps)^p."""
     weight_eps: float = Field(default=1e-3, gt=0)
     """See `weight_power`."""
     motion_weight: float = Field(default=0.0, gt=-1)
@@ -302,42 +282,17 @@ class FlowSettings(Settings):
     """Standard deviation of the noise."""
     derivative_limit: float | None = Field(default=3.0, gt=0)
     """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _unweighted_if_linear(cls, given: Any) -> Any:
-        """Weighting favours clips that are easy to predict. A linear flow has no finishing to undo that."""
-        is_linear = isinstance(given, dict) and given.get("type") == "linear"
-        return {"weight_power": 0.0, **given} if is_linear else given
+    end_share: float = Field(default=0.6, ge=0, le=2 / 3)
+    """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""
 
 
-class FinishingSettings(Settings):
-    time_share: float = Field(default=0.28, ge=0, lt=1)
-    """Its share of the minutes that are left after encoding. 0 turns finishing off."""
-    network: str | None = "facebook/dinov2-small"
-    """A pretrained vision transformer that gives one more view of the clips. Null needs no download."""
-    distil_share: float = Field(default=0.0, ge=0, lt=1)
-    """Its first part, in which one step learns to give what the generator gives in several. 0 is off."""
-    whole_jumps: int = Field(default=0, ge=0, le=4)
-    """For each row of a distilling update, so many more that go from noise alone to a clip in one step."""
-    autoguidance: float = Field(default=1.0, ge=1, le=10)
-    """In distilling, how far clips are pushed away from a weaker generator's, which clears them. 1 is off."""
-    coarse_push: Share = 1.0
-    """The share of that push which a clip's coarse layout gets. Its detail gets all of it."""
-    anchor_weight: NonNegativeFloat = 1.5
-    """Weight of the change in each clip's coarse layout, which keeps its anatomy."""
-    anchor_cells: int = Field(default=2, ge=1, le=MOST)
-    """That layout is the clip's mean over time, and over squares of this many latent cells a side."""
-    shift_weight: NonNegativeFloat = 0.0
-    """Weight of one more view, by which things move as in real clips, and do not just fade. 0 is off."""
-    label_weight: NonNegativeFloat = 4.0
-    """Weight of the error with which labels are read from generated clips, if real clips show them."""
-    straying_weight: NonNegativeFloat = 0.0
-    """Where labels are read: the weight of flaws in the clips, as the unfinished generator finds them."""
-    flow_weight: NonNegativeFloat = 2.0
-    """Weight of the generator's own loss, which keeps completion and sampling in several steps."""
-    train: TrainSettings = TrainSettings()
-    """Its training. Without `minutes`, `steps` defaults to a tenth of the generator's, up to 2,000."""
+class DetailSettings(Settings):
+    time_share: float = Field(default=0.3, ge=0, lt=1)
+    """Its share of the minutes that the generator and it have. 0 trains no detail network."""
+    width: int = Field(default=32, ge=8, le=MOST)
+    """Channels of the finest level of the detail network, and of its critic."""
+    train: ShortTrainSettings = ShortTrainSettings()
+    """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
 
 
 class MaskSettings(Settings):
@@ -347,7 +302,7 @@ class MaskSettings(Settings):
     """Share of the generator's rows that are given their masks. At 0 a model draws masks, and takes none."""
     width: int = Field(default=16, ge=8, le=MOST)
     """Channels of the segmenter's finest level."""
-    train: TrainSettings = TrainSettings()
+    train: ShortTrainSettings = ShortTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 4,000."""
 
 
@@ -399,12 +354,12 @@ class RunConfig(Settings):
     flow: FlowSettings = FlowSettings()
     observe: ObserveSettings = ObserveSettings()
     train: TrainSettings = TrainSettings()
-    finishing: FinishingSettings = FinishingSettings()
+    detail: DetailSettings = DetailSettings()
     masks: MaskSettings = MaskSettings()
     text: TextSettings = TextSettings()
 
     @property
-    def trainings(self) -> dict[str, TrainSettings]:
+    def trainings(self) -> dict[str, TrainSettings | ShortTrainSettings]:
         """Each stage's training, by its dotted name."""
         inner = {f"{name}.train": section.train for name, section in self if hasattr(section, "train")}
         return {"train": self.train, **inner}
@@ -421,9 +376,6 @@ class RunConfig(Settings):
             raise ValueError("there are two crops: set data.crop=null or data.auto_crop=false")
         if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
             raise ValueError("there are no views to flip or reverse: set data.views above 0")
-        tokenizer = self.tokenizer
-        if tokenizer.type == "sliding" and (tokenizer.latent_channels < 3 or tokenizer.time_factor == 1):
-            raise ValueError("a sliding tokenizer needs 3 latent channels or more, and a time factor over 1")
         if self.model.unet and self.model.type != "unet":
             raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
         if self.init_checkpoint is not None and not self.init:
@@ -432,8 +384,4 @@ class RunConfig(Settings):
             raise ValueError("LoRA adapts an existing model: give --init")
         if self.tokenizer.train.lora_rank:
             raise ValueError("LoRA serves the generator only: use tokenizer.train.freeze instead")
-        if self.finishing.train.lora_rank:
-            raise ValueError("LoRA serves the generator only: use finishing.train.freeze instead")
-        if self.masks.train.lora_rank:
-            raise ValueError("LoRA serves the generator only: use masks.train.freeze instead")
         return self

@@ -4,23 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from onetake.config.migration import current_config
 from onetake.config.schema import RunConfig
-from onetake.config.tree import Tree, checked, merge, value_at
+from onetake.config.tree import Tree, checked, value_at
 from onetake.errors import ConfigError
 
-# The last of each section in the first release, and the section that has come after them since.
+# The last of each section in the first release.
 _ALWAYS_STORED = (
     *("data.latent_scale", "tokenizer.train.previews", "model.recompute_activations"),
-    *("flow.noise_std", "observe.loss", "train.previews", "finishing.time_share"),
+    *("flow.noise_std", "observe.loss", "train.previews"),
 )
 
 
 def checked_whole(tree: Tree) -> RunConfig:
-    keys = (*_ALWAYS_STORED, *["finishing.train.previews"] * bool(value_at(tree, "finishing.time_share")))
-    if missing := next((key for key in keys if value_at(tree, key) is None), None):
+    """As it was stored, by any release."""
+    later = {1: (), 2: ("finishing.train.previews",)}.get(tree["format_version"], ("text.share",))
+    if missing := next((key for key in (*_ALWAYS_STORED, *later) if value_at(tree, key) is None), None):
         raise ConfigError(f"It is cut off, or lacks the setting '{missing}'.")
-    # A run from before these settings took every number for a label and blanked no text, and goes on so.
-    return checked(merge({"data": {"unknown": [""], "keep_text": None}}, tree))
+    return checked(current_config(tree))
 
 
 @contextmanager

@@ -167,14 +167,19 @@ def _augmented(
 ) -> tuple[Tensor, list[int]]:
     """A zoomed and shifted view, made from pixels: a flipped latent is not the flipped clip's latent."""
     rng = rng_at(clip.key, view)
-    zoom = rng.uniform(1, MAX_VIEW_ZOOM)
-    larger = [round(side * zoom) for side in clip.size]
-    top, left = (int(rng.integers(0, big - side + 1)) for big, side in zip(larger, clip.size, strict=True))
-    pixels = torch.nn.functional.interpolate(pixels, larger, mode="bicubic", antialias=True)
-    pixels = pixels[..., top : top + clip.size[0], left : left + clip.size[1]]
+    pixels = zoomed(pixels, rng)
     mirror, reverse = rng.random(2) < 0.5
     if data.flip_views and mirror:
         pixels = pixels.flip(-1)
     if data.reverse_views and reverse:
         return pixels.flip(1), [pixels.shape[1] - clip.frames - start for start in starts]
     return pixels, starts
+
+
+def zoomed(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """uint8 (C, T, H, W), enlarged a little and cut to its size again at a random place."""
+    size, zoom = pixels.shape[2:], rng.uniform(1, MAX_VIEW_ZOOM)
+    larger = [round(side * zoom) for side in size]
+    top, left = (int(rng.integers(0, big - side + 1)) for big, side in zip(larger, size, strict=True))
+    pixels = torch.nn.functional.interpolate(pixels, larger, mode="bicubic", antialias=True)
+    return pixels[..., top : top + size[0], left : left + size[1]]

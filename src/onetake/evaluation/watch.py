@@ -1,4 +1,4 @@
-"""Realism and copies of a model in training, against held-out clips. Quick, and without a download."""
+"""The share of copies among the samples of a model in training. Quick, and without a download."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,6 @@ from onetake.evaluation.copy_findings import TOO_MANY_COPIES
 from onetake.evaluation.generating import generate_like
 from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
-from onetake.evaluation.realism import Features, extract, kernel_distances
 from onetake.evaluation.report import Curve
 from onetake.pipeline import VideoPipeline
 
@@ -22,20 +21,12 @@ logger = logging.getLogger(__name__)
 FEWEST_HELD_OUT = 20  # with fewer, chance would choose the weights, and no 95th percentile exists
 MOST_HELD_OUT, MOST_SEARCHED = 128, 400
 COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
-COPY_PENALTY = 2.0  # distance per share of copies. Finishing can mend a distance, but not copying
 TOO_FEW_CLIPS = (
     "The clips are too few for so much training, which has begun to copy them. Add clips, or start a run "
-    "with more views (--set data.views=3 if it had none), which copies less and looks less real."
+    "with more data.views, which copies less."
 )
 
 WATCH_CURVES = [
-    Curve(
-        "distance to held-out clips",
-        {"val_distance": "texture and motion"},
-        "log",
-        "How far generated clips are from real ones that are held out from training. At 0, this measure "
-        "cannot tell them apart.",
-    ),
     Curve(
         "share of copies",
         {"val_copies": "flagged by the screen"},
@@ -45,29 +36,18 @@ WATCH_CURVES = [
 ]
 
 
-def score(distance: float, copies: float) -> float:
-    """Lower is better: the mean kernel distance, and a penalty for copies beyond chance."""
-    return distance + COPY_PENALTY * max(copies - COPIES_BY_CHANCE, 0)
-
-
 class Watch:
     def __init__(self, real: RealClips, count: int, seed: int) -> None:
         self.real, self.count, self.seed, self.has_warned = real, count, seed, False
         self.held_out = spread_evenly(real.split("val"), MOST_HELD_OUT)
 
-    def __call__(self, pipe: VideoPipeline, steps: int | None) -> dict[str, float]:
-        made = generate_like(pipe, self.held_out, self.count, self.seed, steps)[0]
-        distances = kernel_distances(extract(made, None), self._reference, self.seed)
-        realism = float(np.mean([each.value for each in distances.values()]))
+    def __call__(self, pipe: VideoPipeline) -> dict[str, float]:
+        made = generate_like(pipe, self.held_out, self.count, self.seed)[0]
         copies = float(np.mean([match.is_copy for match in self._screen.nearest(made)]))
         if copies > TOO_MANY_COPIES and not self.has_warned:
             logger.warning("%.0f%% of the samples look like copies. %s", 100 * copies, TOO_FEW_CLIPS)
             self.has_warned = True
-        return {"val_distance": realism, "val_copies": copies, "val_score": score(realism, copies)}
-
-    @cached_property
-    def _reference(self) -> Features:
-        return extract(self.real.pictures(self.held_out), None)
+        return {"val_copies": copies, "val_score": max(copies - COPIES_BY_CHANCE, 0)}
 
     @cached_property
     def _screen(self) -> CopyScreen:
@@ -80,11 +60,9 @@ def watch_summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """For the report, from a stage's validations."""
     if not (watched := [row for row in rows if "val_score" in row]):
         return []
-    first, last = watched[0], watched[-1]
+    last = watched[-1]
     sentences = [
-        f"Its distance to held-out clips went from {first['val_distance']:.2f} to "
-        f"{last['val_distance']:.2f}, and {last['val_copies']:.0%} of its last samples were flagged as "
-        "copies. About 5% are flagged by chance."
+        f"{last['val_copies']:.0%} of its last samples were flagged as copies. Chance gives about 5%."
     ]
     if last["val_copies"] > TOO_MANY_COPIES:
         sentences.append(Alarm(TOO_FEW_CLIPS))

@@ -23,12 +23,13 @@ DETAIL_SPREAD = 0.6  # of standardised latents' weaker directions, which are dec
 
 @dataclass(frozen=True)
 class FlowLoss:
-    """Each is (B,). `error` is the plain mean squared error, the one worth logging."""
+    """The losses are (B,). `error` is the plain mean squared error, the one worth logging."""
 
     weighted: Tensor
     reconstruction: Tensor
     error: Tensor
     total: Tensor
+    landing: Tensor  # z - h u, where each row's jump ends
 
 
 class Passes(NamedTuple):
@@ -106,7 +107,7 @@ class LinearFlow:
             conditions = {**conditions, "guidance": draws.guidance}
 
         passes = Passes(network, bare or network, joint)
-        instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
+        u, instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
         residual = instant - guided
         error = emphasised = masked_mean(residual.square(), batch.loss_mask)
@@ -118,7 +119,7 @@ class LinearFlow:
         if settings.reconstruction_weight:
             reconstruction = masked_mean((z - t * instant - x).square(), batch.loss_mask)
         total = weighted + settings.reconstruction_weight * reconstruction
-        return FlowLoss(weighted, reconstruction, error.detach(), total)
+        return FlowLoss(weighted, reconstruction, error.detach(), total, z - per_row(draws.h, z) * u)
 
     def _times(self, uniforms: Tensor) -> Tensor:
         if self.settings.times == "uniform":
@@ -141,9 +142,10 @@ class LinearFlow:
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor]:
-        """The instantaneous velocity as the network implies it, and as it should be."""
-        return self.velocity(passes.trained, z, draws.t, draws.h, conditions), v
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """u, and the instantaneous velocity as the network implies it and as it should be."""
+        u = self.velocity(passes.trained, z, draws.t, draws.h, conditions)
+        return u, u, v
 
 
 class MeanFlow(LinearFlow):
@@ -186,7 +188,12 @@ class MeanFlow(LinearFlow):
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
-        return t, torch.where(uniforms[:, self.JUMP_UNIFORM] < self.settings.instant_share, 0, t - r)
+        instant, ends = self.settings.instant_share, self.settings.end_share
+        # Uniform among the rows that jump. Half of those that start from noise also end at the data.
+        place = (uniforms[:, self.JUMP_UNIFORM] - instant) / max(1 - instant, 1e-9)
+        t = torch.where((place >= 0) & (place < ends), 1, t)
+        r = torch.where((place >= ends / 2) & (place < 3 * ends / 2), 0, r)
+        return t, torch.where(place < 0, 0, t - r)
 
     def _draw_guidance(self, uniform: Tensor, dropped: Tensor) -> Tensor | None:
         highest = self.settings.max_guidance
@@ -200,11 +207,12 @@ class MeanFlow(LinearFlow):
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         t, h, rows = draws.t, draws.h, draws.jumping
         guided, predicted = self._guide(passes.bare, z, v, draws, conditions, unlabelled)
         if not len(rows):
-            return self.velocity(passes.trained, z, t, h, conditions), guided
+            u = self.velocity(passes.trained, z, t, h, conditions)
+            return u, u, guided
 
         jumping, their_conditions = (z[rows], t[rows], h[rows]), take_rows(conditions, rows)
         with torch.no_grad():
@@ -233,7 +241,7 @@ class MeanFlow(LinearFlow):
             # Where a long jump crosses from one kind of clip to another, its derivative is all but infinite.
             allowed, size = (each.flatten(1).norm(dim=1) for each in (limit * along, correction))
             correction = correction * per_row((allowed / size.clamp(min=1e-12)).clamp(max=1), correction)
-        return u + torch.zeros_like(v).index_copy_(0, rows, correction), guided
+        return u, u + torch.zeros_like(v).index_copy_(0, rows, correction), guided
 
     @torch.no_grad()
     def _guide(

@@ -42,6 +42,9 @@ class Compiled:
             return self.network(z, *times, **conditions)
         return self.fast(z, *times, **conditions).clone()  # a CUDA graph reuses its output's memory
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("network"), name)
+
     def _problem(self, z: Tensor, *times: Tensor, **conditions: Tensor) -> str | None:
         def results(network: nn.Module) -> list[Tensor]:
             out = network(z, *times, **conditions)

@@ -12,8 +12,6 @@ class Network(ModelMixin, ConfigMixin):
     """Their matrices get Muon and weight decay. Neither suits embeddings or outputs."""
     ADAPTED: ClassVar[tuple[str, ...]] = ()
     """Their linear layers get LoRA adapters."""
-    FITTED: ClassVar[tuple[str, ...]] = ()
-    """They start from a closed-form fit, which the full learning rate would undo."""
     LABELS: ClassVar[tuple[str, ...]] = ()
     """They embed the labels, and go on learning beside LoRA, since a label may be new."""
     THREAD_SAFE: ClassVar[bool] = False

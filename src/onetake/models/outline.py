@@ -5,8 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import torch
-from torch import nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch import Tensor, nn
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 
 class _TooLarge(BaseException):
@@ -21,18 +24,22 @@ def count_parameters(build: Callable[[], object], most_tensors: int) -> int | No
     sizes: dict[tuple[nn.Module, str], int] = {}
     thread = threading.get_ident()
 
-    def note(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
-        if threading.get_ident() == thread:
+    def note(module: nn.Module, name: str, parameter: Tensor | None) -> None:
+        if threading.get_ident() == thread and parameter is not None:
             sizes[module, name] = parameter.numel()
             if len(sizes) > most_tensors:
                 raise _TooLarge
 
-    hook = register_module_parameter_registration_hook(note)
+    hooks = [
+        register_module_parameter_registration_hook(note),
+        register_module_buffer_registration_hook(note),
+    ]
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"), suppress(Exception):
             build()
     except _TooLarge:
         return None
     finally:
-        hook.remove()
+        for hook in hooks:
+            hook.remove()
     return sum(sizes.values())

@@ -1,4 +1,4 @@
-"""Load a pretrained vision network, whose features measure or train our own networks."""
+"""Load a pretrained vision network, whose features measure our clips."""
 
 import inspect
 from functools import partial
@@ -12,7 +12,7 @@ from onetake.system.hub import cached_first
 from onetake.system.transfers import constant
 
 IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-NEVER_TRAINED_AGAINST = ("resnet", "vjepa2")  # `load_vision_transformer` refuses these model types
+NEVER_TRAINED_AGAINST = ("resnet", "vjepa2")  # no release could train against these model types
 
 
 def imagenet_pixels(images: Tensor) -> Tensor:
@@ -21,21 +21,12 @@ def imagenet_pixels(images: Tensor) -> Tensor:
     return (images - mean) / std
 
 
-def load_vision_transformer(name: str) -> tuple[Any, dict[str, bool]]:
-    """From a Hub id or a folder, with the keywords to call it with at any size."""
-    return _load(name, ())
-
-
 def load_feature_network(name: str) -> tuple[Any, dict[str, bool]]:
-    """The same, for measuring, which also takes a ResNet or V-JEPA 2."""
-    return _load(name, NEVER_TRAINED_AGAINST)
-
-
-def _load(name: str, other_types: tuple[str, ...]) -> tuple[Any, dict[str, bool]]:
+    """From a Hub id or a folder, with the keywords to call it with at any size."""
     network, missing_keys = _read(name)
     has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
     is_plain = has_class_token and isinstance(getattr(network.config, "patch_size", None), int)
-    if not (is_plain or network.config.model_type in other_types):
+    if not (is_plain or network.config.model_type in NEVER_TRAINED_AGAINST):
         raise ModelError(f"'{name}' is a {type(network).__name__}, not a plain vision transformer.")
     if missing := sorted(key for key in missing_keys if not key.startswith("pooler.")):
         raise ModelError(f"'{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")

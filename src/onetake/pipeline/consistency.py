@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from onetake.conditioning.clusters import Clusters
 from onetake.conditioning.label_column import LabelColumn
 from onetake.conditioning.labels import LabelSchema
-from onetake.conditioning.patterns import SIDE
-from onetake.conditioning.phases import MOMENTS, Phases
+from onetake.conditioning.retired.clusters import Clusters
+from onetake.conditioning.retired.patterns import SIDE
+from onetake.conditioning.retired.phases import MOMENTS, Phases
 from onetake.errors import ModelError
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import Backbone

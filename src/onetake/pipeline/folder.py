@@ -18,9 +18,10 @@ from safetensors.torch import save
 from onetake.errors import ConfigError, ModelError, NotFiniteError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
 from onetake.models.outline import count_parameters
+from onetake.models.retired import TOKENIZERS
 from onetake.models.segmenter import Segmenter
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.models.tokenizers.kinds import VAES
 from onetake.models.tokenizers.pretrained import PretrainedTokenizer, is_hub_id, load_pretrained_vae
 from onetake.models.weights import (
     StateMismatchError,
@@ -32,10 +33,12 @@ from onetake.models.weights import (
 from onetake.system.hub import Credit, cached_first, folder_credit
 from onetake.system.storage import check_version, surviving_folder, write_json
 
-MODEL_FORMAT_VERSION = 2
+MODEL_FORMAT_VERSION = 3
 INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
-OTHER_NETWORKS = {kind.__name__: kind for kind in (*VAES.values(), PretrainedTokenizer, Segmenter)}
+OTHER_NETWORKS = {
+    kind.__name__: kind for kind in (FrameAutoencoder, *TOKENIZERS, PretrainedTokenizer, Segmenter)
+}
 COPY_AGAIN = "Copy the model again."
 
 Stored = TypeVar("Stored", bound=BaseModel)

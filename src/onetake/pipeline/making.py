@@ -16,7 +16,7 @@ from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
 from onetake.data.side_by_side import map_clips
 from onetake.errors import ConfigError
-from onetake.flows.batch import Network
+from onetake.models.generators import Backbone
 from onetake.models.pixels import to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
@@ -48,7 +48,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Maker:
-    generator: Network
+    generator: Backbone
     tokenizer: Tokenizer | None
     segmenter: Segmenter | None
     sampler: Sampler

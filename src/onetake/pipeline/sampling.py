@@ -11,9 +11,9 @@ from onetake.conditioning import Request
 from onetake.conditioning.condition import Values
 from onetake.conditioning.observed import Stills
 from onetake.errors import ConfigError, known_names
-from onetake.flows.batch import Network
 from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import integrate
+from onetake.models.generators import Backbone
 from onetake.pipeline.edits import Edit, rest_noise, starting_point
 from onetake.pipeline.spec import ModelSpec
 
@@ -51,7 +51,7 @@ class Sampler:
 
     def __call__(
         self,
-        network: Network,
+        network: Backbone,
         noise: Tensor,
         frames: int,
         observed: Stills | None,
@@ -67,14 +67,15 @@ class Sampler:
         z, t = noise * spec.flow.noise_std, 1.0
         if edit:
             source = spec.standardise(edit.source)
-            z, t = starting_point(source, z, edit.strength, spec.observe.rest is not None)
+            whitened = network.whiten(source, None, None)
+            z, t = starting_point(whitened, z, edit.strength, spec.observe.rest is not None)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
         if self.network_guidance == 1:
             u = flow.field(network, inputs)
         else:
             u = flow.guided_field(network, inputs, unconditional, self.network_guidance)
-        latents = integrate(u, z, self.steps, self.solver, t)
+        latents = network.unwhiten(integrate(u, z, self.steps, self.solver, t), values["observed"], None)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])

@@ -6,20 +6,20 @@ from pydantic import PositiveFloat, SerializeAsAny, field_validator
 from torch import Tensor
 
 from onetake.conditioning import Condition, InputBuilder
-from onetake.conditioning.clusters import Clusters
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import ObservedFrames
-from onetake.conditioning.phases import Phases
+from onetake.conditioning.retired.clusters import Clusters
+from onetake.conditioning.retired.phases import Phases
 from onetake.conditioning.text import Text
-from onetake.config.migration import AS_IN_VERSION_1
-from onetake.config.schema import FlowSettings, Settings
-from onetake.data.scene import Scene
-from onetake.data.whitening import Whitening
+from onetake.config.migration import ADDED_TO_SPEC
+from onetake.config.schema import Count, FlowSettings, Settings
 from onetake.flows.objectives import FLOWS
 from onetake.models.generators import InputShape
 from onetake.models.generators.observed import ObservedLayout
+from onetake.models.retired.scene import Scene
+from onetake.models.retired.whitening import Whitening
 from onetake.models.tokenizers.base import LatentGrid
 from onetake.system.transfers import constant
 
@@ -59,6 +59,8 @@ class ModelSpec(Settings):
     masks: Masks | None = None
     """The classes that the model's segmenter draws."""
     text: Text | None = None
+    gaussian_shape: tuple[Count, Count, Count] | None = None
+    """The latent frames, rows and columns at which the generator's Gaussian is fitted."""
 
     @field_validator("further", mode="before")
     @classmethod
@@ -71,10 +73,10 @@ class ModelSpec(Settings):
         """A field that was added later counts only where it is used, so that stored digests still hold."""
         later = ("further", "scene", "whitening", "phases", "auto_crop", "pixel_size", "masks", "text")
         unused: dict[str, Any] = {name: True for name in later if not getattr(self, name)}
-        unused["burned_in_text"] = True
+        unused["burned_in_text"] = unused["gaussian_shape"] = True
         unused.setdefault("masks", {"turned_with_clips"})
         for part in ("flow", "observe"):
-            unused[part] = {name for name in AS_IN_VERSION_1[part] if not getattr(getattr(self, part), name)}
+            unused[part] = {name for name in ADDED_TO_SPEC[part] if not getattr(getattr(self, part), name)}
         if not self.observe.rest:
             unused["observe"].add("rest")
         columns = self.labels.conditions

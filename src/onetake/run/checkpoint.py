@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+from onetake.config.schema import TrainSettings
 from onetake.errors import ConfigError, RunError
 from onetake.pipeline import VideoPipeline
 from onetake.run.settings import read_stored
-from onetake.training.checkpoints import is_intact, newest_first, open_state, read_position
+from onetake.training.checkpoints import is_intact, newest_first, open_state, read_position, seconds_trained
 from onetake.training.learner import load_ema
 
-STAGES = ("finishing", "generator")  # the later one first
+STAGES = ("generator", "finishing")  # only runs of format version 2 have the second
 _CHOICE = re.compile(rf"(?:({'|'.join(STAGES)})/)?(best|last|\d{{1,9}})")
 
 
@@ -18,7 +19,7 @@ def load_checkpoint(pipe: VideoPipeline, run: Path, choice: str | int) -> None:
     path, config = find_checkpoint(run, str(choice)), read_stored(run / "config.yaml")
     with open_state(path) as state:
         if path.parent.name == "finishing":
-            load_ema(pipe.generator, config.finishing.train, state, "generator.")
+            load_ema(pipe.generator, TrainSettings(), state, "generator.")
         else:
             load_ema(pipe.generator, config.train, state)
 
@@ -29,7 +30,8 @@ def find_checkpoint(run: Path, choice: str) -> Path:
     stored = {stage: paths for stage in STAGES if (paths := newest_first(run / "checkpoints" / stage))}
     if not stored:
         raise ConfigError(f"{run} has no checkpoints. Give a run, or leave --checkpoint out.")
-    stages, wanted = [parts[1]] if parts[1] else list(stored), parts[2]
+    newest = sorted(stored, key=lambda stage: -seconds_trained(run / "checkpoints", stage))
+    stages, wanted = [parts[1]] if parts[1] else newest, parts[2]
     paths = [path for stage in stages for path in stored.get(stage, [])]
     if wanted == "last":
         found = paths[:1]

@@ -10,8 +10,8 @@ from onetake.errors import ConfigError
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.outline import count_parameters
-from onetake.models.tokenizers.kinds import VAES
-from onetake.models.tokenizers.vae import CausalVAE
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
+from onetake.models.tokenizers.detail import Detail
 from onetake.run.opening import Run
 from onetake.system.hardware import check_fits
 
@@ -25,16 +25,18 @@ def check_plan(run: Run, clips: Sequence[WindowedClip], *, generator: bool) -> N
     config = run.config
     if clips:
         _check_clips(run, clips)
-    if clips and not (config.tokenizer.source or run.record.spec):
-        shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
-        build = partial(VAES[config.tokenizer.type], channels=config.data.channels, **shape)
-        _check_network(run, build, "The tokenizer", "Lower tokenizer.width or tokenizer.depth.")
+    if clips and not run.tokenizer:
+        shape = {name: getattr(config.tokenizer, name) for name in FrameAutoencoder.SHAPE}
+        build = partial(FrameAutoencoder, channels=config.data.channels, **shape)
+        _check_network(run, build, "The tokenizer", "Lower tokenizer.width.")
+    if generator and config.detail.time_share:
+        detail = partial(Detail, config.data.channels, config.detail.width)
+        _check_network(run, detail, "The detail network", "Lower detail.width.")
     if generator and not run.record.spec:
-        channels, time_factor = config.tokenizer.latent_channels, int(config.tokenizer.time_factor)
-        if isinstance(run.data, LatentFolder):
-            channels, time_factor = run.data.channels, 1
-        tables = [config.model.clusters, config.model.phases]
-        inputs = InputShape(channels, ObservedLayout(channels, time_factor).channels, tables)
+        channels = (
+            run.data.channels if isinstance(run.data, LatentFolder) else config.tokenizer.latent_channels
+        )
+        inputs = InputShape(channels, ObservedLayout(channels, 1).channels, [])
         network = partial(build_generator, config.model, config.flow, inputs)
         _check_network(run, network, "The generator", "Lower model.width or model.depth.")
 

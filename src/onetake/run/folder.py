@@ -8,8 +8,9 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel, NonNegativeInt
 
-from onetake.config.migration import current_spec
+from onetake.config.migration import current_spec, is_earlier
 from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
+from onetake.config.tree import read_tree
 from onetake.data.catalog import Entry
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import cache_key
@@ -32,6 +33,21 @@ def cache_folder(shared: str | None, run: Path) -> Path:
 
 def write_config(folder: Path, config: RunConfig) -> None:
     write_text(folder / "config.yaml", yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
+
+
+def keep_earlier_config(folder: Path, is_new: bool) -> None:
+    """Before the present format replaces it, since it alone says how the run began."""
+    path = folder / "config.yaml"
+    if is_new or not is_earlier(tree := read_tree(path)):
+        return
+    kept = folder / f"config-v{tree['format_version']}.yaml"
+    write_text(kept, path.read_text(encoding="utf-8"))
+    logger.warning(
+        "An earlier release began this run. It keeps its networks and continues with the present stages: "
+        "the generator gets all the time that is left, and there is no finishing. Its first settings are "
+        "kept in %s. For the present recipe, start a run with another --out.",
+        kept,
+    )
 
 
 def clip_digests(clips: Iterable[Entry | LatentClip]) -> dict[str, tuple[str, str]]:
@@ -58,9 +74,10 @@ class Record(BaseModel):
     tokenizer: str | None = None
     tokenizer_revision: str | None = None  # of one from the Hub
     spec: ModelSpec | None = None
+    # Only runs of format versions 1 and 2 have these.
     clusters: dict[str, NonNegativeInt] = {}  # by latent cache key
     finishing_start: str | None = None  # the digest of the generator that finishing began with
-    finishing_network: str | None = None  # the pretrained network that it trains against, if it had one
+    finishing_network: str | None = None  # the pretrained network that it trained against, if it had one
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ import torch
 
 from onetake.conditioning.condition import find_condition
 from onetake.config.layers import Layers, layer
-from onetake.config.migration import current_config
+from onetake.config.migration import config_for_new_run
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, nested, read_tree
 from onetake.data.catalog import PAIRED, Catalog, Entry, build_catalog
@@ -25,12 +25,14 @@ from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
 from onetake.errors import ConfigError, DataError, ModelError, NewerFormatError, RunError
 from onetake.flows.objectives import build_flow
 from onetake.models.generators.backbone import find_backbone
+from onetake.models.retired import TOKENIZERS
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
-from onetake.pipeline.folder import load_tokenizer
+from onetake.pipeline.folder import load_tokenizer, read_json, stored_class
 from onetake.run import settings
 from onetake.run.checkpoint import load_checkpoint
-from onetake.run.folder import Record, cache_folder, write_config
+from onetake.run.folder import Record, cache_folder, keep_earlier_config, write_config
 from onetake.run.ownership import check_has_checkpoint, check_is_ours, locked
 from onetake.run.relabelling import check_labels
 from onetake.run.seen import Seen
@@ -95,7 +97,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         raise DataError(f"There is no folder or file {flags['data']['path']}. Check the path.")
     from_file = read_tree(Path(file).expanduser()) if file else {}
     recipe = Recipe(from_file) if is_echolvfm_config(from_file) else None
-    layers = Layers(recipe.settings(training_clips=1) if recipe else current_config(from_file), flags)
+    layers = Layers(recipe.settings(training_clips=1) if recipe else config_for_new_run(from_file), flags)
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
     check_is_ours(folder)
@@ -141,8 +143,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         config = _runnable(config, devices)
         if config.init_checkpoint is not None and not generator:
             raise ConfigError("--checkpoint chooses a generator's weights. Leave it out of train-tokenizer.")
-        if config.finishing.time_share and isinstance(found, LatentFolder):
-            raise ConfigError("Finishing needs the clips' pictures, not latents. Set finishing.time_share=0.")
+        if is_new:
+            _check_is_possible(config, model, tokenizer, found)
 
         if generator:
             check_labels(record, config.data.condition, clips, folder)
@@ -153,6 +155,7 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
             if record.spec and not Seen.read(folder):  # of format version 1, and about to forget these clips
                 Seen.from_record(record.clips, clips, config).write(folder)
             record.notice_clips(clips, folder)
+            keep_earlier_config(folder, is_new)
             record.write(folder)
             write_config(folder, config)
             if is_new:
@@ -203,11 +206,28 @@ def _runnable(config: RunConfig, devices: Devices) -> RunConfig:
     build_flow(config.flow)
     for name in config.model.conditions:
         find_condition(name)
-    for training in config.trainings.values():
+    for training in (config.train, config.tokenizer.train):
         check_schedules(training)
     if config.precision != "auto":
         return config
     return config.model_copy(update={"precision": "bf16" if devices.dtype == torch.bfloat16 else "fp32"})
+
+
+def _check_is_possible(
+    config: RunConfig, initial: VideoPipeline | None, tokenizer: Tokenizer | None, found: Data
+) -> None:
+    backbone = find_backbone(config.model)
+    if backbone.RETIRED and not (initial and isinstance(initial.generator, backbone)):
+        raise ConfigError(
+            f"The backbone '{config.model.type}' is retired, and only a stored model brings it. "
+            "Leave model.type out. See CHANGELOG.md."
+        )
+    is_ours = isinstance(found, Catalog) and isinstance(tokenizer, FrameAutoencoder | None)
+    if config.detail.time_share and not is_ours:
+        raise ConfigError(
+            "A detail network needs the clips' pictures and a tokenizer of the present kind. "
+            "Leave detail.time_share out."
+        )
 
 
 @contextmanager
@@ -281,11 +301,19 @@ def _find_tokenizer(
         copy = surviving_folder(folder / "model") / "tokenizer"
         kept = [path for path in (own, copy) if path.exists()]
         return _first_that_loads(kept, own) if kept or not is_latents else None
+    if not init and _is_retired(own):
+        return load_tokenizer(own)  # an earlier release trained it, so it is used as far as it got
     if init and not generator:
         return load_tokenizer(init, channels=channels)
     if (model := initial()) and not model.tokenizer and not is_latents:
         raise DataError(f"{init} has no tokenizer to encode videos with. Give --tokenizer.")
     return model.tokenizer if model else None
+
+
+def _is_retired(tokenizer: Path) -> bool:
+    with suppress(ModelError):  # one that is absent or damaged is made again
+        return stored_class(read_json(tokenizer / "config.json")) in TOKENIZERS
+    return False
 
 
 def _first_that_loads(copies: Sequence[Path], own: Path) -> Tokenizer:

@@ -11,7 +11,7 @@ from onetake.conditioning.text import Text
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
-from onetake.evaluation.watch import Watch
+from onetake.models.probe import LabelProbe
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
@@ -31,9 +31,8 @@ class Products:
     text: Text | None = None
     captions: dict[str, Tensor] = field(default_factory=dict)  # each one's vector
     segmenter: Segmenter | None = None
+    probe: LabelProbe | None = None
     pipe: VideoPipeline | None = None
-    updates: int = 0  # that the generator has had
-    watch: Watch | None = None
 
 
 @dataclass(frozen=True)

@@ -124,10 +124,10 @@ def read_position(checkpoint: Path) -> Position:
     return Position.model_validate(json.loads((checkpoint / "state.json").read_bytes())["position"])
 
 
-def seconds_trained(checkpoints: Path) -> float:
-    """The latest reading of the run's clock in any stage's checkpoints."""
+def seconds_trained(checkpoints: Path, stage: str = "*") -> float:
+    """The latest reading of the run's clock in a stage's checkpoints, or in any."""
     seconds = [0.0]
-    for path in checkpoints.glob(f"*/{_NAME}"):
+    for path in checkpoints.glob(f"{stage}/{_NAME}"):
         try:
             seconds.append(read_position(path).seconds)
         except (OSError, ValueError, KeyError, TypeError):
@@ -162,12 +162,6 @@ def open_state(checkpoint: Path) -> Iterator[Mapping[str, Tensor]]:
 
 def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob(_NAME), reverse=True)
-
-
-def remove_checkpoints(folder: Path) -> None:
-    """Of one stage. Whatever else the folder holds stays."""
-    for checkpoint in newest_first(folder):
-        _remove(checkpoint)
 
 
 def clear_unfinished(run: Path) -> None:

@@ -14,51 +14,55 @@ from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow, build_flow
+from onetake.models.generators import Backbone
 from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
 
-CACHED_NUMBERS = 2**25  # of recent windows, since opening a file for each row slows a small model by a tenth
-FRAMING_NOISE = 5  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
+CACHED_NUMBERS = 2**26  # of recent windows, since opening a file for each row slows a small model by a tenth
+FRAMING_NOISE = 2  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
 PREFIX = "condition/"  # of the conditions' values in a batch
 JUMPING = "jumping"  # a batch that is moved to the device whole must say which of its rows jump
 
 
 class Examples:
-    def __init__(
-        self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool, fade_views: bool = False
-    ) -> None:
+    def __init__(self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool) -> None:
         self.spec, self.builder, self.cache = spec, spec.builder, cache
-        self.sample_posterior, self.fade_views = sample_posterior, fade_views
+        self.sample_posterior = sample_posterior
         largest = 2 * spec.latent_channels * spec.window * max(rows * columns for rows, columns in spec.cells)
         self._window = lru_cache(CACHED_NUMBERS // largest)(self._read)
 
-    def load(self, rows: Sequence[tuple[LatentClip, np.random.Generator]]) -> Batch:
-        """A random window of each clip, on the host. The clips have one size, and any lengths."""
-        latents, values, noises, uniforms = [], [], [], []
-        if self.fade_views:  # the time comes first, since it chooses the view
-            uniforms = [_uniforms(rng) for _, rng in rows]
-            times = build_flow(self.spec.flow).times(torch.stack(uniforms)).tolist()
-            rows = [(_faded(clip, t, rng), rng) for (clip, rng), t in zip(rows, times, strict=True)]
-        for clip, rng in rows:
-            example = self._example(clip, rng)
+    def load(
+        self, rows: Sequence[tuple[LatentClip, np.random.Generator]], turn: tuple[int, int] = (0, 1)
+    ) -> Batch:
+        """A random window of each clip, on the host. The clips have one size, and any lengths.
+
+        `turn` (i, n) gathers the jumps of n updates in the last ones, since a few cost as much as many.
+        """
+        latents, values, noises = [], [], []
+        uniforms = torch.stack([_uniforms(rng) for _, rng in rows])
+        uniforms[:, LinearFlow.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
+        times = build_flow(self.spec.flow).times(uniforms).tolist()
+        for (clip, rng), t in zip(rows, times, strict=True):
+            example = self._example(_faded(clip, t, rng), rng)
             latents.append(example.latents)
             values.append(self.builder.of_example(example, rng))
             noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))
-            if not self.fade_views:
-                uniforms.append(_uniforms(rng))
         lengths = [each.shape[1] for each in latents]
         x, noise = (
             torch.stack([pad_in_time(row, max(lengths)) for row in each]) for each in (latents, noises)
         )
         conditions = {PREFIX + name: value for name, value in self.builder.collate(values, lengths).items()}
-        return {"x": x, "noise": noise, "uniforms": torch.stack(uniforms), **conditions}
+        return {"x": x, "noise": noise, "uniforms": uniforms, **conditions}
 
-    def on_device(self, batch: Batch, flow: LinearFlow, device: torch.device) -> tuple[FlowBatch, Draws]:
+    def on_device(
+        self, batch: Batch, flow: LinearFlow, network: Backbone, device: torch.device
+    ) -> tuple[FlowBatch, Draws]:
         moved = to_device(batch, device)
         values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
-        data = FlowBatch(moved["x"], *self.builder.inputs(values), loss_mask[:, None, :, None, None])
+        x = network.whiten(moved["x"], values[observed.NAME], values.get(VALID))
+        data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None])
         return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(JUMPING)).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:

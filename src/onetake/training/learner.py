@@ -17,8 +17,6 @@ from onetake.training.muon import Muon
 from onetake.training.schedules import lr_factor
 from onetake.training.tuning import adapter_targets, parameters_named
 
-FITTED_LR_SCALE = 0.1  # on the learning rate of `Network.FITTED`
-
 
 class Learner:
     def __init__(self, module: Network, settings: TrainSettings, devices: Devices, sharded: bool) -> None:
@@ -45,7 +43,7 @@ class Learner:
             schedule = self.settings.schedules.get(name, self.settings.schedule)
             factor = lr_factor(schedule.model_dump() | {"total_iters": total_steps})(step)
             for group in optimizer.param_groups:
-                group["lr"] = self.settings.lr * factor * group.get("lr_scale", 1)
+                group["lr"] = self.settings.lr * factor
             rates[f"lr_{name}"] = self.settings.lr * factor
         return rates
 
@@ -105,19 +103,13 @@ class Learner:
     def _build_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         settings = self.settings
         hidden: list[Tensor] = []
-        fitted: list[Tensor] = []
         others: list[Tensor] = []
         for name, weight in self.weights.items():
-            if lies_in(name, self.module.FITTED):
-                fitted.append(weight)
-            elif lies_in(name, self.module.HIDDEN) and _is_matrix(weight) and "lora_" not in name:
+            if lies_in(name, self.module.HIDDEN) and _is_matrix(weight) and "lora_" not in name:
                 hidden.append(weight)
             else:
                 others.append(weight)
-        groups: list[dict[str, Any]] = [
-            {"params": others, "weight_decay": 0.0},
-            {"params": fitted, "weight_decay": 0.0, "lr_scale": FITTED_LR_SCALE},
-        ]
+        groups: list[dict[str, Any]] = [{"params": others, "weight_decay": 0.0}]
         optimizers: dict[str, torch.optim.Optimizer] = {}
         if settings.optimizer == "adamw":
             groups.append({"params": hidden, "weight_decay": settings.weight_decay})

@@ -20,16 +20,18 @@ ELEMENTS_AT_ONCE = 2**25
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Newton-Schulz on (N, rows, columns), rows <= columns: X <- (a + b X X' + c (X X')^2) X."""
+    """Newton-Schulz on (N, rows, columns): X <- (a + b X X' + c (X X')^2) X, on the shorter side."""
     a, b, c = QUINTIC
     x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    if x.dtype == torch.bfloat16 or x.shape[2] < 2 * x.shape[1]:
+    is_tall = x.shape[1] > x.shape[2]
+    if x.dtype == torch.bfloat16 or max(x.shape[1:]) < 2 * min(x.shape[1:]):
         for _ in range(ITERATIONS):
-            gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+            gram = x.mT @ x if is_tall else x @ x.mT
+            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            x = torch.baddbmm(x, x, factor, beta=a) if is_tall else torch.baddbmm(x, factor, x, beta=a)
         return x
-    # For a wide X it is cheaper to follow X X' alone and to touch X once. bf16 is too coarse for that.
-    gram, total = x @ x.mT, None
+    # For a long X it is cheaper to follow X X' alone and to touch X once. bf16 is too coarse for that.
+    gram, total = x.mT @ x if is_tall else x @ x.mT, None
     for left in reversed(range(ITERATIONS)):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
@@ -37,7 +39,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         if left:
             gram = factor @ gram @ factor
     assert total is not None
-    return total @ x
+    return x @ total.mT if is_tall else total @ x
 
 
 class Muon(torch.optim.Optimizer):
@@ -61,10 +63,9 @@ class Muon(torch.optim.Optimizer):
 
     def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
         ahead = self._look_ahead(weights)
-        updates = torch.stack([gathered(each).flatten(1) for each in ahead]).to(self.dtype)
+        updates = torch.stack([gathered(each).to(self.dtype).flatten(1) for each in ahead])
         rows, columns = updates.shape[1:]
-        updates = orthogonalise(updates) if rows <= columns else orthogonalise(updates.mT).mT
-        pairs = zip(weights, updates.to(weights[0].dtype, memory_format=torch.contiguous_format), strict=True)
+        pairs = zip(weights, orthogonalise(updates).to(weights[0].dtype), strict=True)
         steps = [placed_like(update.reshape(weight.shape), weight) for weight, update in pairs]
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
         torch._foreach_add_(weights, steps, alpha=-lr * 0.2 * max(rows, columns) ** 0.5)

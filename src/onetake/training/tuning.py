@@ -59,14 +59,9 @@ def transfer_weights(
 
 def carried_columns(earlier: ModelSpec, spec: ModelSpec) -> list[str]:
     """The initial model's label columns, with a blank for each whose numbers now mean something else."""
-    unrelated = set()
-    if earlier.clusters and not (spec.clusters and spec.clusters.groups == earlier.clusters.groups):
-        unrelated.add(earlier.clusters.COLUMN)
-    if earlier.phases and not (spec.phases and spec.phases.courses == earlier.phases.courses):
-        unrelated.add(earlier.phases.COLUMN)
-    if earlier.text and not (spec.text and spec.text.reading == earlier.text.reading):
-        unrelated.add(earlier.text.COLUMN)
-    return ["" if name in unrelated else name for name in earlier.builder.label_columns]
+    text = earlier.text
+    unrelated = text.COLUMN if text and not (spec.text and spec.text.reading == text.reading) else None
+    return ["" if name == unrelated else name for name in earlier.builder.label_columns]
 
 
 def parameters_named(module: nn.Module, patterns: Sequence[str]) -> list[Tensor]:

@@ -27,7 +27,6 @@ DEMO_MARKER = ".onetake-demo"
 SETTINGS = [
     "masks.time_share=0",
     "train.keep=last",  # watching for copies would take a quarter of them
-    "finishing.network=null",
 ]
 
 

@@ -10,6 +10,7 @@ from typing import Any, overload
 import torch
 
 from onetake.config.schema import RunConfig
+from onetake.config.tree import read_tree, value_at
 from onetake.data.batches import spread_evenly
 from onetake.data.frame_cache import FrameCache
 from onetake.errors import ConfigError
@@ -177,8 +178,9 @@ def _evaluate_runs(
 
 
 def _may_please_a_network(run: Path, config: RunConfig) -> bool:
-    """By finishing or a perceptual loss. Weights from elsewhere may have had either."""
-    own = Record.read(run).finishing_network or config.tokenizer.perceptual_weight
+    """Earlier releases had finishing and a perceptual loss. Weights from elsewhere may have had either."""
+    weights = (value_at(read_tree(path), "tokenizer.perceptual_weight") for path in run.glob("config*.yaml"))
+    own = Record.read(run).finishing_network or any(weights)
     return bool(own or config.init or config.tokenizer.source)
 
 

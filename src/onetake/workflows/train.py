@@ -19,16 +19,16 @@ from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.training.budget import Clock
 from onetake.training.spinning import giving_way
-from onetake.workflows.stages.finishing import FINISHING
+from onetake.workflows.stages.detail import DETAIL
 from onetake.workflows.stages.frames import FRAMES
 from onetake.workflows.stages.generator import GENERATOR
 from onetake.workflows.stages.latents import LATENTS
-from onetake.workflows.stages.rest import REST
+from onetake.workflows.stages.probe import PROBE
 from onetake.workflows.stages.segmenter import MASKS, SEGMENTER
 from onetake.workflows.stages.text import CAPTIONS, TEXT
 from onetake.workflows.stages.tokenizer import TOKENIZER, describe_training, fit_tokenizer
 
-STAGES = [FRAMES, MASKS, CAPTIONS, TOKENIZER, LATENTS, TEXT, REST, SEGMENTER, GENERATOR, FINISHING]
+STAGES = [FRAMES, MASKS, CAPTIONS, TOKENIZER, LATENTS, TEXT, SEGMENTER, PROBE, GENERATOR, DETAIL]
 
 
 def train(data: str | Path, out: str | Path, **options: Any) -> Path:

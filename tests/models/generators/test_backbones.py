@@ -4,25 +4,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.fft import dct
 
-from onetake.config.presets import preset
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import MeanFlow
 from onetake.models.generators import InputShape, build_generator
-from onetake.models.generators.convnet import cosine_modes
+from onetake.models.generators.gaussian import cosine_modes
 from onetake.system.hardware import autocast
 
-EITHER = pytest.mark.parametrize("backbone", ["convnet", "transformer"])
+EITHER = pytest.mark.parametrize("backbone", ["convnet", "plain_transformer", "transformer"])
 
 
-def network(dtype=torch.float32, output="clean", **settings):
+def network(dtype=torch.float32, **settings):
     """With random weights throughout, since the real start has zeros that would hide faults."""
     torch.manual_seed(0)
     built = build_generator(
-        ModelSettings(**{"width": 64, "patch": 2, "gated": True} | settings),
-        FlowSettings(output=output),
+        ModelSettings(**{"width": 64, "patch": 2, "retired": {"gated": True, "grain": True}} | settings),
+        FlowSettings(output="velocity" if settings["type"] == "transformer" else "clean"),
         InputShape(3, 4, [0, 2]),
     ).to(dtype)
+    if built.HAS_GAUSSIAN:
+        built.add_gaussian((4, 5, 6))
+        built.gaussian.fit(torch.randn(50, 3, 4, 5, 6).cumsum(2))
     for weight in built.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     return built
@@ -71,17 +73,6 @@ def test_padding_changes_no_valid_frame_and_no_valid_tangent(backbone):
     )
 
 
-@pytest.mark.parametrize(
-    ("output", "t", "h", "reads_z"),
-    [("clean", 1, 0, False), ("clean", 1, 1, True), ("clean", 0.9, 0, True), ("velocity", 1, 0, True)],
-)
-@torch.no_grad()
-def test_pure_noise_tells_nothing_of_the_clean_clip_but_a_jump_starts_from_it(output, t, h, reads_z):
-    net, (z, *_, conditions) = network(output=output), inputs()
-    first, second = (net(each, z.new_full((2,), t), z.new_full((2,), h), **conditions) for each in (z, -z))
-    assert first.equal(second) != reads_z
-
-
 @EITHER
 @given(st.integers(1, 6), st.integers(1, 9), st.integers(1, 9))
 def test_any_frame_count_and_aspect_ratio_keeps_its_shape(backbone, frames, height, width):
@@ -110,15 +101,6 @@ def test_recomputing_activations_gives_the_same_gradients(backbone):
     for net in nets:
         net(z, t, h, **conditions).square().sum().backward()
     torch.testing.assert_close(*([weight.grad for weight in net.parameters()] for net in nets))
-
-
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
-def test_the_base_preset_is_near_77_million_parameters(backbone):
-    with torch.device("meta"):
-        built = build_generator(
-            ModelSettings(**preset("base")["model"], type=backbone), FlowSettings(), InputShape(16, 71, [0])
-        )
-    assert sum(weight.numel() for weight in built.parameters()) == pytest.approx(77e6, rel=0.06)
 
 
 def test_the_modes_are_the_cosine_transform_of_each_rows_own_frames():

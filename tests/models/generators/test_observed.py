@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from onetake.models.generators.observed import ObservedLayout
+from onetake.models.retired.observed import interpolate
 
 
 def interpolated(factor, frames, stills):
     values = torch.tensor([*stills.values()], dtype=torch.float32).expand(2, -1)[..., None, None]
     observed = ObservedLayout(2, factor).pack(frames, list(stills), values)
-    return ObservedLayout(2, factor).interpolate(observed[None], None)[0][0, 0].flatten().tolist()
+    return interpolate(ObservedLayout(2, factor), observed[None], None)[0][0, 0].flatten().tolist()
 
 
 @pytest.mark.parametrize("factor", [1, 4, 8])

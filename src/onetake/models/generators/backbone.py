@@ -29,6 +29,10 @@ class Backbone(Network):
     LABELS: ClassVar[tuple[str, ...]] = ("condition",)
     TAKES_MASKS: ClassVar[bool] = False
     """If so, it has `add_mask_input`, and its `forward` the keyword `mask`."""
+    HAS_GAUSSIAN: ClassVar[bool] = False
+    """If so, it has `add_gaussian`, and the trainer fits the `gaussian` that this makes to the latents."""
+    RETIRED: ClassVar[bool] = False
+    """Only a stored model can bring it."""
     recompute_activations = False
 
     @classmethod
@@ -42,6 +46,13 @@ class Backbone(Network):
     def add_mask_input(self, channels: int) -> None:
         """For `mask`, (B, channels, T, H, W). The network's config must then hold `mask_channels`."""
         raise NotImplementedError
+
+    def whiten(self, latents: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
+        """Standardised latents to the space in which its flow runs."""
+        return latents
+
+    def unwhiten(self, x: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
+        return x
 
     @classmethod
     def matches_settings(cls, settings: ModelSettings) -> bool:
@@ -71,7 +82,7 @@ def register_backbone(backbone: Registered) -> Registered:
 def find_backbone(settings: ModelSettings) -> type[Backbone]:
     if found := next((each for each in BACKBONES if each.matches_settings(settings)), None):
         return found
-    names = sorted({each.NAME for each in BACKBONES})
+    names = sorted({each.NAME for each in BACKBONES if not each.RETIRED})
     raise ConfigError(
         f"The setting 'model.type' cannot be '{settings.type}'. {known_names(settings.type, names)}"
     )

@@ -99,7 +99,7 @@ class Tokenizer(Network):
     ) -> Tensor:
         """Latents to (B, C, frames, *size) in [-1, 1]. `frames` and `size` cut off what `encode` padded.
 
-        With unit normal `noise` of the latents' shape, a tokenizer that has learned speckle draws it.
+        With unit normal `noise` of the latents' shape, a tokenizer that has learned detail draws it.
         """
         held = self.grid.pixel_frames(latents.shape[2])
         if frames is not None and not 1 <= frames <= held:
@@ -108,7 +108,7 @@ class Tokenizer(Network):
         return self.render(latents, noise)[:, :, :frames, :height, :width].clamp_(-1, 1)
 
     def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:
-        """As `decode`, but with gradients, and neither cut nor clamped."""
+        """As `decode`, but neither cut nor clamped."""
         return self._in_tiles(self._decode, latents, 1, self.grid.space_factor)
 
     def check_fit(self, latent_channels: int, time_factor: int) -> None:
@@ -122,10 +122,9 @@ class Tokenizer(Network):
 
     def digest(self, *, with_decoder: bool) -> str:
         """Without the decoder it changes only with the latents, so tuning the decoder keeps a cache valid."""
-        settings = {key: value for key, value in self.config.items() if not key.startswith("_")}
-        weights = {
-            k: v for k, v in self.state_dict().items() if with_decoder or "decoder" not in k.split(".")
-        }
+        left_out = {"detail"} if with_decoder else {"detail", "decoder"}  # the detail is learned later
+        settings = {k: v for k, v in self.config.items() if not k.startswith(("_", "detail_"))}
+        weights = {k: v for k, v in self.state_dict().items() if left_out.isdisjoint(k.split("."))}
         described = json.dumps(settings, sort_keys=True) + weights_digest(weights)
         return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
 

@@ -1,6 +1,7 @@
 """The stage that trains the generator on the cached latents, under a flow."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -10,16 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onetake.conditioning.text_reading import MEASURES
-from onetake.config.schema import ModelSettings, TrainSettings
+from onetake.conditioning.builder import LABELS, VALID
+from onetake.conditioning.text_reading import MEASURES, OTHERS
+from onetake.config.schema import ModelSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
+from onetake.data.latent_cache import LatentClip
 from onetake.data.randomness import rng_at
 from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
 from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
-from onetake.flows.distillation import MIDPOINT_STEPS
+from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
 from onetake.media.overlay import overlay
@@ -27,13 +30,17 @@ from onetake.models.compiling import Compiled
 from onetake.models.generators import Backbone, build_generator
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.segmenter import Segmenter
+from onetake.models.weights import weights_digest
 from onetake.pipeline import ModelSpec, VideoPipeline
+from onetake.pipeline.edits import window_of
+from onetake.pipeline.folder import load_network
+from onetake.run.checkpoint import load_checkpoint
 from onetake.run.clips import seen_by_initial
 from onetake.run.opening import Run
 from onetake.run.seen import Seen, SeenClip
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
-from onetake.system.storage import atomic_folder
+from onetake.system.storage import atomic_folder, surviving_folder
 from onetake.training.checkpoints import has_checkpoint
 from onetake.training.examples import JUMPING, Examples
 from onetake.training.learner import Learner
@@ -46,7 +53,8 @@ logger = logging.getLogger(__name__)
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
-JUMP_PERIOD = 5  # a few jumping rows cost almost as much as many, so rare ones share every fifth update
+FITTED_WINDOWS, FITTED_NUMBERS = 2048, 2**25  # for the Gaussian
+JUMPS_FROM = 0.4  # of the budget
 RISES = 3  # so many in a row are a trend, however small
 
 
@@ -57,22 +65,20 @@ class GeneratorTask:
         "a run with a lower train.batch_size, --size, --frames or model.width."
     )
 
-    def __init__(self, run: Run, products: Products, settings: TrainSettings) -> None:
+    def __init__(self, run: Run, products: Products, watch: Watch | None) -> None:
         assert products.spec is not None
         config, spec, clips = run.config, products.spec, products.latents
         self.config, self.spec, self.tokenizer = config, spec, products.tokenizer
         # Without the watch only the held-out error could choose, which is lowest before clips look best.
-        self.settings = settings if products.watch else settings.model_copy(update={"keep": "last"})
-        self.examples = Examples(spec, run.latents, config.data.sample_posterior, config.data.fade_views)
-        self.devices, self.destination = run.devices, run.folder / "model"
-        self.segmenter = products.segmenter
-        self.flow, self.watch = build_flow(spec.flow), products.watch
-        # Where finishing distils the single step, it is the path that must be good.
-        distils = config.finishing.time_share and config.finishing.distil_share
-        self.sampling_steps = 2 * MIDPOINT_STEPS if distils else None
-        self.jump_period = JUMP_PERIOD if distils and spec.flow.instant_share > 1 - 1 / JUMP_PERIOD else 1
-        # A finished model stays in place until finishing has a new one.
-        self.publishes = not (config.finishing.time_share and has_checkpoint(run.folder, "finishing"))
+        self.settings = config.train if watch else config.train.model_copy(update={"keep": "last"})
+        self.examples = Examples(spec, run.latents, config.data.sample_posterior)
+        self.run, self.devices = run, run.devices
+        self.segmenter, self.probe = products.segmenter, products.probe
+        self.flow, self.watch = build_flow(spec.flow), watch
+        # Such a jump takes three more passes, which serve many rows as fast as a few.
+        self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
+        # A finished model stays in place until a later stage has a new one.
+        self.publishes = not any(has_checkpoint(run.folder, later) for later in ("detail", "finishing"))
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
@@ -91,13 +97,12 @@ class GeneratorTask:
     def load(self, step: int, rows: range) -> Batch:
         members = self.plan.batch(step)
         position = (self.config.seed, self.name, step)
-        batch = self.examples.load([(self.clips[members[row]], rng_at(*position, row)) for row in rows])
-        choice = batch["uniforms"][:, self.flow.JUMP_UNIFORM]
-        choice.add_(step % self.jump_period).div_(self.jump_period)  # still uniform, over the updates
-        return batch
+        chosen = [(self.clips[members[row]], rng_at(*position, row)) for row in rows]
+        return self.examples.load(chosen, (step % self.jump_period, self.jump_period))
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
-        data, draws = self.examples.on_device(batch, self.flow, self.devices.device)
+        batch = self._scheduled(batch, progress)
+        data, draws = self.examples.on_device(batch, self.flow, learner.module, self.devices.device)
         if learner.sharded and not len(draws.jumping):
             # Each pass gathers shards, so all processes make the same passes. At h = 0 this one adds 0.
             draws = replace(draws, jumping=draws.jumping.new_zeros(1))
@@ -106,15 +111,38 @@ class GeneratorTask:
         # A compiled graph drops tangents, and shards need the same passes in every process.
         joint = None if self.compiled or learner.sharded else learner.module.joint_pass(learner.wrapped)
         loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
-        return {"objective": loss.total, "loss": loss.error}
+        losses = {"objective": loss.total, "loss": loss.error}
+        if self.probe and len(draws.jumping):
+            misread = self._misread(learner.module, data, draws, loss.landing)
+            losses["objective"] = loss.total + self.config.model.label_weight * misread
+        return losses
+
+    def _scheduled(self, batch: Batch, progress: float) -> Batch:
+        """No row jumps at first: the flow is learned much faster alone, and jumps only follow it."""
+        if self.jump_period == 1 or progress >= JUMPS_FROM or JUMPING in batch:
+            return batch
+        return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_UNIFORM), 0)}
+
+    def _misread(self, network: Any, data: FlowBatch, draws: Draws, landing: Tensor) -> Tensor:
+        """(B,): how differently the probe reads a row's generated clip and its real one."""
+        probe, conditions = self.probe, data.conditions
+        assert probe is not None
+        observed, valid = conditions[self.spec.observe.NAME], conditions.get(VALID)
+        made, real = (probe(network.unwhiten(each, observed, valid), valid) for each in (landing, data.x))
+        told = conditions[LABELS][:, : len(self.spec.labels.names)]
+        if self.spec.text:
+            told = torch.cat([told, conditions[LABELS][:, -MEASURES - OTHERS : -OTHERS]], dim=1)
+        wanted = probe.beliefs(real) + 0 * probe.targets(told)  # NaN for a label that the row was not told
+        return probe.error(made, wanted) * ((draws.h == draws.t) & ~draws.dropped)
 
     def replayable(self, batch: Batch, progress: float) -> Replayable | None:
         if not self.may_replay:
             return None
+        batch = self._scheduled(batch, progress)
         return Replayable(batch | {JUMPING: self.flow.jumping_rows(batch["uniforms"])}, {}, None)
 
     @torch.no_grad()
-    def validate(self, network: nn.Module) -> dict[str, float]:
+    def validate(self, network: Any) -> dict[str, float]:
         """The instantaneous velocity's error on fixed draws. MeanFlow's own target moves with the network."""
         if not self.held_out:
             return {}
@@ -127,48 +155,43 @@ class GeneratorTask:
                 [(clip, rng_at(self.config.seed, "validation", i)) for i, clip in group]
             )
             with self.devices.autocast():
-                errors.append(
-                    flow.loss(
-                        self._generator(network), *self.examples.on_device(batch, flow, self.devices.device)
-                    ).error
-                )
-        watched = self.watch(self._pipeline(network), self.sampling_steps) if self.watch else {}
+                given = self.examples.on_device(batch, flow, network, self.devices.device)
+                errors.append(flow.loss(network, *given).error)
+        watched = self.watch(self._pipeline(network, self.spec.without_observed())) if self.watch else {}
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
-        if self.tokenizer is None:
-            return None
-        made = self._pipeline(network, self.segmenter)(
-            PREVIEW_CLIPS, seed=self.config.seed, steps=self.sampling_steps
-        )
-        assert made.frames is not None
-        overlaid = [] if made.masks is None else list(overlay(made.frames, made.masks))
-        return tile([*made.frames, *overlaid], PREVIEW_CLIPS // 2), self.spec.fps
+        pipe = self._pipeline(network, self.spec.without_observed(), self.segmenter)
+        return preview_of(pipe, self.config.seed) if self.tokenizer else None
 
     def publish(self, network: nn.Module) -> None:
         if self.publishes:
-            pipe = VideoPipeline(self._generator(network), self.tokenizer, self.spec, self.segmenter)
-            with atomic_folder(self.destination) as partial:
-                pipe.write(partial)
+            publish_model(self._pipeline(network, self.spec, self.segmenter), self.run)
 
-    def _pipeline(self, network: nn.Module, segmenter: Segmenter | None = None) -> VideoPipeline:
-        return VideoPipeline(
-            self._generator(network), self.tokenizer, self.spec.without_observed(), segmenter
-        )
+    def _pipeline(self, network: Any, spec: ModelSpec, segmenter: Segmenter | None = None) -> VideoPipeline:
+        return VideoPipeline(network, self.tokenizer, spec, segmenter)
 
-    def _generator(self, trained: Any) -> Backbone:
-        return trained
+
+def preview_of(pipe: VideoPipeline, seed: int) -> tuple[np.ndarray, float | None]:
+    made = pipe(PREVIEW_CLIPS, seed=seed)
+    assert made.frames is not None
+    overlaid = [] if made.masks is None else list(overlay(made.frames, made.masks))
+    return tile([*made.frames, *overlaid], PREVIEW_CLIPS // 2), pipe.spec.fps
+
+
+def publish_model(pipe: VideoPipeline, run: Run) -> None:
+    with atomic_folder(run.folder / "model") as partial:
+        pipe.write(partial)
 
 
 def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
     network = build_generator(settings, spec.flow, spec.input_shape)
+    if spec.gaussian_shape:
+        network.add_gaussian(spec.gaussian_shape)
     if spec.mask_channels:
         network.add_mask_input(spec.mask_channels)
     spec.builder.check_taken_by(network)
     columns = list(spec.builder.label_columns)
-    for chosen in (spec.clusters, spec.phases):
-        if chosen and network.LABELS:  # unlike a label's categories, these must differ from the start
-            network.condition.randomise(columns.index(chosen.COLUMN))
     if spec.text and network.LABELS:  # from zero, a short run would hardly begin to follow them
         network.condition.randomise(columns.index(spec.text.COLUMN), MEASURES)
     return network
@@ -176,29 +199,60 @@ def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
 
 def fit_generator(run: Run, products: Products) -> None:
     config = run.config
-    products.watch = _watch(run, products, run.devices.on_first(lambda: _note_seen(run, products)))
-    task = GeneratorTask(run, products, config.train)
+    watch = _watch(run, products, run.devices.on_first(lambda: _note_seen(run, products)))
+    task = GeneratorTask(run, products, watch)
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         network = untrained_generator(config.model, spec)
-        if not has_checkpoint(run.folder, task.name) and (initial := run.initial()):
-            moved = transfer_weights(initial.generator, network, carried_columns(initial.spec, spec), columns)
-            say(f"Generator from {config.init}. {moved}")
+        if not has_checkpoint(run.folder, task.name):
+            if initial := run.initial():
+                carried = carried_columns(initial.spec, spec)
+                moved = transfer_weights(initial.generator, network, carried, columns)
+                say(f"Generator from {config.init}. {moved}")
+            keeps_gaussian = (
+                initial and initial.spec.gaussian_shape and initial.spec.latent_mean == spec.latent_mean
+            )
+            if spec.gaussian_shape and not keeps_gaussian:
+                network.gaussian.fit(_typical_windows(run, task.clips, spec))
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     learning = sum(weight.numel() for weight in learner.weights.values())
     say(f"Training {learning:,} parameters of the generator.")
-    loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.finishing.time_share), run)
+    loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.detail.time_share), run)
     products.pipe = VideoPipeline(
         loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter
     )
-    products.updates = loop.position.step
-    if config.minutes and products.updates < FEWEST_UPDATES:  # reading and encoding can leave almost no time
+    if has_checkpoint(run.folder, "finishing"):
+        _keep_finishing(run, products.pipe)
+    updates = loop.position.step
+    if config.minutes and updates < FEWEST_UPDATES:  # reading and encoding can leave almost no time
         logger.warning(
             "The budget ended at the generator's update %d, which is too early for good clips. "
             "Run the same command with more --minutes to continue.",
-            products.updates,
+            updates,
         )
+
+
+def _typical_windows(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Tensor:
+    """(N, C, T, H, W) of the Gaussian's shape. Short clips run back and forth, and stills count last."""
+    assert spec.gaussian_shape
+    frames, *cells = spec.gaussian_shape
+    usual = [clip for clip in clips if list(clip.cells) == cells]
+    usual = [clip for clip in usual if clip.frames > 1] or usual
+    most = min(FITTED_WINDOWS, 1 + FITTED_NUMBERS // (spec.latent_channels * math.prod(spec.gaussian_shape)))
+    chosen = spread_evenly([(clip, window) for clip in usual for window in range(clip.windows)], most)
+    windows = (spec.standardise(run.latents.window(clip, 0, window)[0]) for clip, window in chosen)
+    return torch.cat([window_of(each[None], 0, frames) for each in windows])
+
+
+def _keep_finishing(run: Run, pipe: VideoPipeline) -> None:
+    """In a run of format version 2, the finished weights stay the model until its generator trains on."""
+    if weights_digest(pipe.generator.state_dict()) == run.record.finishing_start:
+        if (published := surviving_folder(run.folder / "model") / "generator").exists():
+            pipe.generator.load_state_dict(load_network(published).state_dict())
+        else:
+            load_checkpoint(pipe, run.folder, "finishing/last")
+    run.devices.on_first(lambda: publish_model(pipe, run))
 
 
 def _note_seen(run: Run, products: Products) -> Seen:

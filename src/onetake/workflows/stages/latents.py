@@ -2,27 +2,23 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from onetake.conditioning.clusters import Clusters, assign_clusters
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.observed import ObservedFrames
-from onetake.conditioning.phases import Phases
-from onetake.data.batches import spread_evenly
 from onetake.data.latent_cache import LatentClip, plan_latents
 from onetake.data.pixel_size import typical_pixel_size
-from onetake.data.scene import Scene
-from onetake.data.whitening import Whitening
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.echolvfm.imported import inherited_labels
 from onetake.echolvfm.latents import LatentFolder, read_statistics
 from onetake.errors import ConfigError, RunError
+from onetake.models.generators.backbone import find_backbone
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
 from onetake.pipeline import ModelSpec
 from onetake.run.opening import Run
@@ -31,7 +27,6 @@ from onetake.system.progress import say
 
 logger = logging.getLogger(__name__)
 
-FITTED_WINDOWS = 512  # for the scene, the whitening and the phases
 ENOUGH_CLIPS, ENOUGH_SHARE = 100, 0.1  # either makes a length a usual one
 
 
@@ -45,7 +40,11 @@ def prepare_latents(run: Run, products: Products) -> None:
         assert tokenizer is not None
         _notice_tokenizer(run, tokenizer)
         clips, grid = _encode_clips(run, products.clips, tokenizer), tokenizer.grid
-    run.record.spec = _with_clusters(run, clips, _describe_model(run, clips, grid, tokenizer, products.clips))
+    spec = _describe_model(run, clips, grid, tokenizer, products.clips)
+    if spec.clusters:
+        clusters = spec.clusters.model_copy(update={"assigned": run.record.clusters})
+        spec = spec.model_copy(update={"clusters": clusters})
+    run.record.spec = spec
     run.save_record()
     products.latents, products.spec = clips, run.record.spec
 
@@ -109,9 +108,12 @@ def _describe_model(
         pixel_size=typical_pixel_size(videos, config.data),
         **shapes,
     )
-    spec = spec.model_copy(update={"scene": run.devices.on_first(lambda: _scene(run, clips, spec))})
-    spec = spec.model_copy(update={"whitening": run.devices.on_first(lambda: _whitening(run, clips, spec))})
-    return spec.model_copy(update={"phases": run.devices.on_first(lambda: _phases(run, clips, spec))})
+    inherited = {}
+    if initial and initial.spec.latent_mean == spec.latent_mean:  # its generator has learned them scaled so
+        inherited = {name: getattr(initial.spec, name) for name in ("scene", "whitening", "gaussian_shape")}
+    shape = inherited.get("gaussian_shape") or (grid.latent_frames(spec.window), *spec.cells[0])
+    has_gaussian = find_backbone(config.model).HAS_GAUSSIAN
+    return spec.model_copy(update=inherited | {"gaussian_shape": shape if has_gaussian else None})
 
 
 def _usual_lengths(lengths: Sequence[int], grid: LatentGrid) -> list[int]:
@@ -136,42 +138,6 @@ def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) 
     return schema.pooled([clip.labels for clip in clips], [patients[clip.name] for clip in clips])
 
 
-def _phases(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Phases | None:
-    most, initial = run.config.model.phases, run.initial()
-    if not most or spec.observe.share == 1 or spec.grid.latent_frames(spec.window) == 1:
-        return None
-    every = [(clip, window) for clip in clips for window in range(clip.windows)]
-    windows = [
-        (clip, spec.standardise(run.latents.window(clip, 0, window)[0]))
-        for clip, window in spread_evenly(every, FITTED_WINDOWS)
-    ]
-    phases = initial.spec.phases if initial and initial.spec.latent_mean == spec.latent_mean else None
-    if not phases or phases.most != most:
-        phases = Phases.typical_of([latents for _, latents in windows], most)
-    return phases.with_groups([(clip, phases.of_latents(latents)) for clip, latents in windows], spec.labels)
-
-
-def _scene(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Scene | None:
-    """Not an initial model's: its generator draws what moves, which may now be in front of another scene."""
-    if not run.config.data.scene:
-        return None
-    return Scene.fit(_middle_windows(run, [clip for clip in clips if clip.cells == spec.cells[0]], spec))
-
-
-def _middle_windows(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Iterator[Tensor]:
-    for clip in spread_evenly(clips, FITTED_WINDOWS):
-        yield spec.standardise(run.latents.window(clip, 0, clip.windows // 2)[0])
-
-
-def _whitening(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Whitening | None:
-    if (initial := run.initial()) and initial.spec.latent_mean == spec.latent_mean:
-        return initial.spec.whitening
-    # Whitening mixes frames, so an observed one could not be left out of the loss.
-    if not run.config.data.whitening or run.config.data.standardise == "off" or spec.observe.loss == "hidden":
-        return None
-    return Whitening.fit(_middle_windows(run, clips, spec), run.config.data.whitening)
-
-
 def _latent_scales(
     run: Run, clips: Sequence[LatentClip], grid: LatentGrid, tokenizer: Tokenizer | None
 ) -> tuple[Sequence[float], Sequence[float]]:
@@ -191,19 +157,6 @@ def _latent_scales(
     if data.standardise == "jointly":
         std = std.square().mean().sqrt().expand_as(std)
     return mean.tolist(), (std / data.latent_scale).tolist()
-
-
-def _with_clusters(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> ModelSpec:
-    """Only rows without observed frames get a cluster, so there are none if every row has some."""
-    most, record = run.config.model.clusters, run.record
-    if not most or spec.observe.share == 1:
-        return spec
-    record.clusters = run.devices.on_first(
-        lambda: assign_clusters(clips, run.latents, spec.labels, most, record.clusters)
-    )
-    members = [(clip, record.clusters[key]) for clip in clips if clip.split == "train" for key in clip.keys]
-    clusters = Clusters(most=most, groups=[], assigned=record.clusters).with_groups(members, spec.labels)
-    return spec.model_copy(update={"clusters": clusters})
 
 
 LATENTS = Stage("latents", prepare_latents)

@@ -58,7 +58,11 @@ class SegmenterTask:
         self, run: Run, products: Products, pairs: MaskPairs, clips: Sequence[WindowedClip], values: list[int]
     ) -> None:
         assert products.tokenizer is not None
-        self.settings, self.seed, self.device = run.config.masks.train, run.config.seed, run.devices.device
+        self.settings, self.seed, self.device = (
+            run.config.masks.train.in_full(),
+            run.config.seed,
+            run.devices.device,
+        )
         self.tokenizer, self.pairs, self.values = products.tokenizer, pairs, values
         self.clips = [clip for clip in clips if clip.entry.split == "train"]
         self.held_out = spread_evenly([clip for clip in clips if clip.entry.split == "val"], VALIDATION_CLIPS)

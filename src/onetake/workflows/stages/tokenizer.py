@@ -1,19 +1,19 @@
 """The stage that trains a tokenizer, or takes the one that was given."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onetake.config.schema import LossWeight, RunConfig
 from onetake.data.augment import video_train_augmentations
 from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.catalog import Catalog
-from onetake.data.frame_cache import FrameCache
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.errors import ConfigError
@@ -21,12 +21,8 @@ from onetake.evaluation.fidelity import psnr, ssim
 from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.models.pixels import to_pictures, to_unit_range
-from onetake.models.resampling import about_centre
-from onetake.models.tokenizers.base import LatentGrid, Tokenizer
-from onetake.models.tokenizers.kinds import VAES
-from onetake.models.tokenizers.matted import MattedVAE
-from onetake.models.tokenizers.speckle import band_mismatch
-from onetake.models.tokenizers.vae import CausalVAE
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
+from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline.folder import save_network
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
@@ -35,12 +31,10 @@ from onetake.system.storage import atomic_folder
 from onetake.training.budget import Budget
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
-from onetake.training.perceptual import PerceptualLoss
 from onetake.training.task import Batch, Replayable, to_device
-from onetake.training.tuning import transfer_weights
-from onetake.workflows.stages.scene import give_scene, scene_of
 
-PIXELS_FOR_LINEAR_CODE = 2**23
+LATENT_NOISE = 0.2  # at most, so that latents which are a little off decode well
+LATENT_WEIGHT = 1e-3  # of their mean square, or they would outgrow that noise
 VALIDATION_CLIPS = 16
 PREVIEW_CLIPS = 4
 
@@ -49,95 +43,60 @@ class TokenizerTask:
     name = "tokenizer"
     memory_settings = (
         "Raise tokenizer.train.accumulate, which this run allows, or start a run with a lower "
-        "tokenizer.train.batch_size, tokenizer.crop or tokenizer.width."
+        "tokenizer.train.batch_size or tokenizer.width."
     )
 
-    def __init__(
-        self,
-        config: RunConfig,
-        grid: LatentGrid,
-        clips: Sequence[WindowedClip],
-        cache: FrameCache,
-        fps: float | None,
-        destination: Path,
-        scene: Tensor | None,
-    ) -> None:
-        """`scene` is the picture of a tokenizer that holds one, uint8 (C, H, W)."""
+    def __init__(self, run: Run, clips: Sequence[WindowedClip]) -> None:
+        config = run.config
         self.config, self.settings, self.seed = config.tokenizer, config.tokenizer.train, config.seed
-        self.grid, self.cache, self.fps, self.destination = grid, cache, fps, destination
-        self.clips, self.scene = [clip for clip in clips if clip.entry.split == "train"], scene
+        self.cache, self.fps, self.destination = (
+            run.frames,
+            playback_rate(config.data, clips),
+            run.folder / self.name,
+        )
+        self.clips = [clip for clip in clips if clip.entry.split == "train"]
         self.held_out = spread_evenly([clip for clip in clips if clip.entry.split == "val"], VALIDATION_CLIPS)
-        shapes = [Shape(min(clip.frames, self.config.crop_frames), *clip.size) for clip in self.clips]
+        shapes = [Shape(1, *clip.size) for clip in self.clips]
         self.plan = RepeatingBatchPlan(shapes, self.settings.batch_size, self.seed)
-        self.augmentations = {
-            size: video_train_augmentations(["video"], min(size), min(self.config.crop, max(size)))
-            for size in {clip.size for clip in self.clips}
-        }
-        weights = self.config.perceptual_weight
-        is_perceptual = any(weight for _, weight in weights) if isinstance(weights, list) else weights > 0
-        self.perceptual = PerceptualLoss(self.config.perceptual_model) if is_perceptual else None
 
     def rows(self, step: int) -> int:
         return len(self.plan.batch(step))
 
     def load(self, step: int, rows: range) -> Batch:
-        members, grid = self.plan.batch(step), self.grid
-        videos, masks, noises = [], [], []
+        members, factor, loaded = self.plan.batch(step), self.config.space_factor, defaultdict(list)
         for row in rows:
             clip, rng = self.clips[members[row]], rng_at(self.seed, self.name, step, row)
-            frames = min(clip.frames, self.config.crop_frames)
-            start = clip.offset(int(rng.integers(len(clip.starts)))) + int(
-                rng.integers(clip.frames - frames + 1)
-            )
-            pixels = self.cache.read(clip, start, frames)
-            if self.scene is not None:  # as further channels, so that it gets the same crop
-                pixels = torch.cat([pixels, about_centre(self.scene, clip.size)[:, None].expand_as(pixels)])
-            sample = self._crop(pixels, clip.size, rng)
-            order = torch.arange(grid.padded_frames(frames))
-            videos.append(sample["video"][:, order.clamp(max=frames - 1)])
-            masks.append(~sample["padding_mask"] & (order < frames)[:, None, None])
-            cells = (side // grid.space_factor for side in sample["video"].shape[2:])
-            noises.append(normal(rng, grid.latent_channels, grid.latent_frames(frames), *cells))
-        return {
-            "video": torch.stack(videos),
-            "valid": torch.stack(masks),
-            "noise": torch.from_numpy(np.stack(noises)),
-        }
+            start = clip.offset(int(rng.integers(len(clip.starts)))) + int(rng.integers(clip.frames))
+            pixels = self.cache.read(clip, start, 1)
+            frame, valid = self._augmented(pixels, rng)
+            noise = normal(rng, self.config.latent_channels, *(side // factor for side in frame.shape[1:]))
+            loaded["frames"].append(frame)
+            loaded["valid"].append(valid)
+            loaded["noise"].append(torch.from_numpy(noise * (LATENT_NOISE * rng.random())))
+        return {name: torch.stack(each) for name, each in loaded.items()}
 
-    def _crop(self, video: Tensor, size: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
+    def _augmented(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """uint8 (C, 1, H, W) to a frame in [-1, 1], and (1, H, W), false where it is padded."""
+        size = pixels.shape[2:]
         if not self.config.augment:
-            # On the block grid, where it will meet these clips. That matters most for a fixed scene.
-            cell, crop = self.grid.space_factor, self.config.crop
-            top, left = (cell * int(rng.integers(max(side - crop, 0) // cell + 1)) for side in size)
-            video = to_unit_range(video[..., top : top + crop, left : left + crop])
-            return {"video": video, "padding_mask": torch.zeros_like(video[:1, :1], dtype=torch.bool)}
-        sample = {"video": video, "generator": torch.Generator().manual_seed(int(rng.integers(2**63)))}
-        for augment in self.augmentations[size].values():
+            return to_unit_range(pixels[:, 0]), torch.ones(1, *size, dtype=torch.bool)
+        sample: Any = {"video": pixels, "generator": torch.Generator().manual_seed(int(rng.integers(2**63)))}
+        for augment in video_train_augmentations(["video"], min(size), max(*size, 16)).values():
             sample = augment(sample)
-        return sample
+        height, width = (-side % self.config.space_factor for side in sample["video"].shape[2:])
+        frame, valid = (
+            F.pad(each[:, 0], (0, width, 0, height)) for each in (sample["video"], ~sample["padding_mask"])
+        )
+        return frame, valid
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
-        video, valid, noise = to_device(batch, learner.devices.device).values()
-        video, *behind = video.split(self.grid.channels, dim=1)
-        scene = [each[:, :, :1] for each in behind]
-        reconstruction, divergence, speckle, direction_error = learner.wrapped(video, noise, *scene)
-        terms = reconstruction_terms(reconstruction, video, valid) | {"kl": divergence.flatten(1).mean(1)}
-        if self.config.gradient_weight:
-            terms["gradient"] = sum(_difference_error(reconstruction - video, valid, axis) for axis in (3, 4))
-        if speckle is not None:  # detached, or the rest of the decoder would draw a fixed pattern instead
-            terms["speckle"] = (
-                band_mismatch(reconstruction.detach() + speckle, video, valid) + direction_error
-            )
-        if self.perceptual:
-            terms["perceptual"] = self.perceptual.to(video.device)(reconstruction, video, valid)
-        weighted = [
-            _weight(getattr(self.config, f"{name}_weight"), progress) * term for name, term in terms.items()
-        ]
-        return {"objective": torch.stack(weighted).sum(0), "loss": terms.pop("l1"), **terms}
+        frames, valid, noise = to_device(batch, learner.devices.device).values()
+        decoded, latents = learner.wrapped(frames, noise)
+        absolute, whole = reconstruction_loss(decoded, frames, valid)
+        return {"objective": whole + LATENT_WEIGHT * latents.square().mean((1, 2, 3)), "loss": absolute}
 
     def replayable(self, batch: Batch, progress: float) -> Replayable | None:
-        is_scheduled = any(isinstance(value, list) for _, value in self.config)
-        return None if self.perceptual or is_scheduled else Replayable(batch, {}, None)
+        return Replayable(batch, {}, None)
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         scores = []
@@ -168,47 +127,30 @@ class TokenizerTask:
         return video, network.decode(network.encode(video), clip.frames)
 
 
-def reconstruction_terms(result: Tensor, video: Tensor, valid: Tensor) -> dict[str, Tensor]:
-    """Each clip's mean absolute error, and that of its frame differences, over valid pixels."""
-    error = result - video
-    return {"l1": _mean_absolute(error, valid), "flicker": _difference_error(error, valid, 2)}
+def reconstruction_loss(decoded: Tensor, frames: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Each frame's mean |e|, and |e| + (|dx e| + |dy e| + rms e) / 2, for an error e that is 0 in padding.
 
-
-def _difference_error(error: Tensor, valid: Tensor, axis: int) -> Tensor:
-    pairs = valid.shape[axis] - 1
-    return _mean_absolute(error.diff(dim=axis), valid.narrow(axis, 0, pairs) & valid.narrow(axis, 1, pairs))
-
-
-def _mean_absolute(errors: Tensor, loss_mask: Tensor) -> Tensor:
-    total = errors.abs().mul(loss_mask).flatten(1).sum(1)
-    return total / (loss_mask.flatten(1).sum(1) * errors.shape[1]).clamp(min=1)
-
-
-def _weight(weight: LossWeight, progress: float) -> float:
-    if not isinstance(weight, list):
-        return weight
-    shares, values = zip(*sorted(weight), strict=True)
-    return float(np.interp(progress, shares, values))
+    The differences keep edges. The root mean square keeps small things, which an absolute error gives up.
+    """
+    error = (decoded - frames) * valid
+    absolute, down, across = (
+        each.abs().mean((1, 2, 3)) for each in (error, error.diff(dim=2), error.diff(dim=3))
+    )
+    return absolute, absolute + (down + across + (error.square().mean((1, 2, 3)) + 1e-8).sqrt()) / 2
 
 
 def _trains_tokenizer(run: Run) -> bool:
-    """In `train`, a tokenizer from `init` is tuned only if it was given steps."""
-    settings = run.config.tokenizer
-    if settings.source or run.record.spec or not isinstance(run.data, Catalog):
+    if run.config.tokenizer.source or run.record.spec or not isinstance(run.data, Catalog):
         return False
-    return run.tokenizer is None or bool(settings.train.steps)
+    return isinstance(run.tokenizer, FrameAutoencoder | None)
 
 
 def obtain_tokenizer(run: Run, products: Products) -> None:
     settings = run.config.tokenizer
     if _trains_tokenizer(run):
-        products.tokenizer = fit_tokenizer(
-            run, products.clips, run.budget(settings.train.steps, settings.time_share)
-        )
-        return
-    if isinstance(run.tokenizer, MattedVAE) and products.clips:
-        give_scene(run, run.tokenizer, products.clips)
-    if run.tokenizer and not (settings.source or run.record.spec) and run.devices.is_first:
+        budget = run.budget(settings.train.steps, settings.time_share)
+        products.tokenizer = fit_tokenizer(run, products.clips, budget)
+    elif run.tokenizer and not (settings.source or run.record.spec) and run.devices.is_first:
         with atomic_folder(
             run.folder / "tokenizer"
         ) as partial:  # so that the run outlives the model of `init`
@@ -216,38 +158,30 @@ def obtain_tokenizer(run: Run, products: Products) -> None:
 
 
 def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> Tokenizer:
-    config = run.config
-    if run.tokenizer and not isinstance(run.tokenizer, CausalVAE):
+    config, given = run.config, run.tokenizer
+    if not isinstance(given, FrameAutoencoder | None):
         raise ConfigError(
-            f"{config.init} has a diffusers VAE, which is used as it is. Only ours can be tuned."
+            f"{config.init or run.folder} has a diffusers VAE or an earlier release's tokenizer, which is "
+            "used as it is. Train a new one, with another --out and without --init."
         )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config.seed)
-        shape = {name: getattr(config.tokenizer, name) for name in CausalVAE.SHAPE}
-        network = VAES[config.tokenizer.type](channels=config.data.channels, **shape)
-    scene = None
-    if isinstance(network, MattedVAE):
-        scene = scene_of(run, clips)
-        for each in (network, run.tokenizer):  # or the given one's would be copied over it
-            if isinstance(each, MattedVAE):
-                each.set_scene(to_unit_range(scene))
-    fps, folder = playback_rate(config.data, clips), run.folder / "tokenizer"
-    task = TokenizerTask(config, network.grid, clips, run.frames, fps, folder, scene)
-    if run.tokenizer:
-        say(f"Tokenizer from {config.init}. {transfer_weights(run.tokenizer, network)}")
+    if given:
+        say(f"Tokenizer from {config.init}.")
+        network = copy.deepcopy(given)
     else:
-        sample = spread_evenly(
-            task.clips, max(8, PIXELS_FOR_LINEAR_CODE // (config.data.size**2 * config.data.frames))
-        )
-        network.fit_linear_code(to_unit_range(run.frames.window(clip)[None]) for clip in sample)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(config.seed)
+            shape = {name: getattr(config.tokenizer, name) for name in FrameAutoencoder.SHAPE}
+            network = FrameAutoencoder(channels=config.data.channels, **shape)
+    if network.detail:  # it has a stage of its own
+        network.detail.requires_grad_(False)
     learner = Learner(network, config.tokenizer.train, run.devices, sharded=False)
-    return cast(Tokenizer, Loop(task, learner, budget, run).train())
+    return cast(Tokenizer, Loop(TokenizerTask(run, clips), learner, budget, run).train())
 
 
 def describe_training(run: Run) -> str:
     settings = run.config.tokenizer
-    shape = f"{settings.time_factor}x{settings.space_factor}x{settings.space_factor}"
-    return f"trained here, {shape} pixels to {settings.latent_channels} numbers"
+    verb, side = "tuned" if run.tokenizer else "trained", settings.space_factor
+    return f"{verb} here, {side}x{side} pixels to {settings.latent_channels} numbers"
 
 
 def _plan(run: Run) -> str:

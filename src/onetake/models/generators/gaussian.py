@@ -1,0 +1,150 @@
+"""A Gaussian that is fitted to the latents. Its flow is known exactly, so a network only has to correct it.
+
+Its covariance is diagonal in a cosine transform over time and the principal components of a frame. With
+observed frames, it describes what is left after interpolating between them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+MOST_COMPONENTS = 256  # the other directions of a frame share one variance
+TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
+WEAKEST = 1e-3  # of a mode's mean variance, since few clips understate their weakest components
+MOST_ENERGY = 3  # of a clip's changes, over the median clip's
+SUBSPACE_ITERATIONS = 6
+
+
+def cosine_modes(valid: Tensor, count: int, frames: int | None = None) -> Tensor:
+    """(B, count, frames): the orthonormal DCT-II over each row's valid frames. Modes that it lacks are zero.
+
+    With `frames`, the modes go on past the valid frames, as those of a clip that runs back and forth.
+    """
+    lengths = valid.sum(1)[:, None, None]
+    modes, times = (torch.arange(each, device=valid.device) for each in (count, frames or valid.shape[1]))
+    modes = modes[:, None]
+    basis = (math.pi * modes * (times + 0.5) / lengths).cos() * ((1 + (modes > 0)) / lengths).sqrt()
+    return basis * (modes < lengths) if frames else basis * valid[:, None] * (modes < lengths)
+
+
+def interpolation(shown: Tensor) -> Tensor:
+    """(B, T, T): each frame as a linear mix of the nearest shown frame on either side. Zero without any."""
+    times = torch.arange(shown.shape[1], device=shown.device)
+    apart, far = (times[:, None] - times).float(), float(len(times))
+    sides = [torch.where(shown[:, None] & (each >= 0), each, far) for each in (apart, -apart)]
+    weights = sum((each == each.amin(2, keepdim=True)) * (each < far) / (each + 1e-6) for each in sides)
+    return F.normalize(weights, p=1, dim=2)
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """One batch's Gaussian. Its coefficients are (B, modes, components)."""
+
+    modes: Tensor  # (B, T, T)
+    basis: Tensor  # (C x H x W, K), orthonormal
+    cells: tuple[int, int]
+    mean: Tensor  # (C, 1, H, W)
+    interpolated: Tensor  # (B, C, T, H, W): the observed frames less that mean. Zero without any
+    gain: Tensor  # on each coefficient, to whiten it
+    spread: Tensor  # of each whitened coefficient
+
+    def analyse(self, clips: Tensor) -> Tensor:
+        """Of (B, C, T, H, W). What the components leave of a frame follows them, number by number."""
+        frames = clips.transpose(1, 2).flatten(2)
+        scores = frames @ self.basis
+        if self.basis.shape[0] > self.basis.shape[1]:
+            scores = torch.cat([scores, frames - scores @ self.basis.T], dim=2)
+        return self.modes @ scores
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        scores, count = self.modes.mT @ coefficients, self.basis.shape[1]
+        frames = scores[..., :count] @ self.basis.T
+        if self.basis.shape[0] > count:
+            frames = frames + scores[..., count:]
+        return frames.unflatten(2, (-1, *self.cells)).transpose(1, 2)
+
+    def for_each_component(self, values: Tensor) -> Tensor:
+        """(..., K + 1) to the components of `analyse`. The last value serves all that the basis leaves."""
+        return _for_each_component(values, self.basis)
+
+    def whiten(self, latents: Tensor) -> Tensor:
+        """Halfway: a spread s becomes its root, so that the layout is still decided before the detail."""
+        return self.synthesise(self.analyse(latents - self.mean - self.interpolated) * self.gain)
+
+    def unwhiten(self, whitened: Tensor) -> Tensor:
+        return self.synthesise(self.analyse(whitened) / self.gain) + self.mean + self.interpolated
+
+
+class Gaussian(nn.Module):
+    """It is fitted at one length and size, and serves any."""
+
+    mean: Tensor  # (C, H, W)
+    basis: Tensor  # (C x H x W, K), strongest first
+    variances: Tensor  # (T, K + 1). The last column is for each direction that the basis leaves
+
+    def __init__(self, channels: int, frames: int, rows: int, columns: int) -> None:
+        super().__init__()
+        numbers = channels * rows * columns
+        components = min(numbers, MOST_COMPONENTS)
+        self.register_buffer("mean", torch.zeros(channels, rows, columns))
+        self.register_buffer("basis", torch.eye(numbers, components))
+        self.register_buffer("variances", torch.ones(frames, components + 1))
+        self._resized: dict[object, tuple[Tensor, Tensor]] = {}
+
+    @torch.no_grad()
+    def fit(self, windows: Tensor) -> None:
+        """To latents (N, C, T, H, W) of its own shape."""
+        self.mean.copy_(windows.mean((0, 2)))
+        clips = (windows - self.mean[:, None]).transpose(1, 2).flatten(2)
+        frames, basis = clips.flatten(0, 1), torch.randn_like(self.basis)
+        for _ in range(SUBSPACE_ITERATIONS):  # the last term keeps the rank full where frames are few
+            basis = torch.linalg.qr(frames.T @ (frames @ basis) / len(frames) + 1e-4 * basis).Q
+        scores = frames @ basis
+        self.basis.copy_(basis @ torch.linalg.eigh(scores.T @ scores)[1].flip(1))
+
+        modes = cosine_modes(torch.ones(1, clips.shape[1], dtype=torch.bool), clips.shape[1]) @ clips
+        # Extreme motion is cut back, or a few clips that flash would make all samples flicker.
+        energies = clips.diff(dim=1).square().sum((1, 2), keepdim=True)
+        modes[:, 1:] *= (MOST_ENERGY * energies.median() / energies.clamp(min=1e-12)).clamp(0.01, 1).sqrt()
+        held, whole = (modes @ self.basis).square().mean(0), modes.square().mean(0).sum(1, keepdim=True)
+        left = (whole - held.sum(1, keepdim=True)).clamp(min=0) / max(len(basis) - basis.shape[1], 1)
+        self.variances.copy_(torch.cat([held, left], dim=1) + WEAKEST * whole / len(basis) + 1e-6)
+        self._resized.clear()
+
+    def coordinates(self, valid: Tensor, stills: Tensor, shown: Tensor, doubt: float) -> Coordinates:
+        """`stills` (B, C, T, H, W) count where `shown` (B, T). `doubt` is the variance's share left there."""
+        (batch, frames), cells = valid.shape, (stills.shape[3], stills.shape[4])
+        mean, basis = self._at(cells)
+        modes, mixing = cosine_modes(valid, frames), interpolation(shown)
+        # A window is the start of a fitted one, so each of its modes is a known mix of the fitted modes.
+        fitted = cosine_modes(valid.new_ones(1, len(self.variances)), len(self.variances), frames).mT
+        shares = ((modes - modes @ mixing) @ fitted).square() + doubt * (modes @ fitted).square()
+        area = math.prod(cells) / self.mean[0].numel()
+        scaled = torch.cat([self.variances[:, :-1] * area, self.variances[:, -1:]], dim=1)
+        root = _for_each_component((shares @ scaled).clamp(min=1e-8) ** 0.25, basis)
+        scale = TYPICAL_SPREAD * self.variances[:, :-1].sqrt().mean().rsqrt()
+        centred = (stills - mean).where(shown[:, None, :, None, None], 0)
+        interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)
+        return Coordinates(modes, basis, cells, mean, interpolated, scale / root, scale * root)
+
+    def _at(self, cells: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The mean (C, 1, H, W) and the basis. At another size both are stretched, as the pictures are."""
+        if tuple(cells) == self.mean.shape[1:]:
+            return self.mean[:, None], self.basis
+        if (key := (*cells, self.mean.device)) not in self._resized:
+            with torch.inference_mode(False):
+                both = torch.cat([self.mean[None], self.basis.T.view(-1, *self.mean.shape)]).cpu()
+                both = F.interpolate(both, cells, mode="bilinear", antialias=True)
+                basis = torch.linalg.qr(both[1:].flatten(1).T).Q
+                self._resized[key] = (both[0, :, None].to(key[-1]), basis.to(key[-1]))
+        return self._resized[key]
+
+
+def _for_each_component(values: Tensor, basis: Tensor) -> Tensor:
+    numbers, count = basis.shape
+    left = [values[..., -1:].expand(*values.shape[:-1], numbers)] * (numbers > count)
+    return torch.cat([values[..., :count], *left], dim=-1)
