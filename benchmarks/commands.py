@@ -1,15 +1,13 @@
 """What a user waits for: a first clip, many clips, encoding, and training beside a busy process.
 
-Each work runs in a process of its own. The release is taken from this clone's history.
+Each work runs in a process of its own.
 """
 
 import argparse
-import io
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -23,17 +21,11 @@ from harness import describe_machine, print_table
 from onetake.data.phantom import FPS, draw_clip
 from onetake.media import write_video
 
-RELEASE = "b0dfd8e"
-CHECKOUT = Path(__file__).resolve().parents[1]
-
-# Runs a command, and prints the seconds that it spent in one function, which both versions have.
+# Runs a command, and prints the seconds that it spent in one function.
 WITHIN = """
 import importlib, os, sys, time
 from onetake.cli import main
-try:
-    from onetake.cli.startup import loading_torch  # as the command would load it
-except ImportError:
-    from contextlib import nullcontext as loading_torch  # the release sets nothing up
+from onetake.cli.startup import loading_torch  # as the command would load it
 module, _, path = sys.argv[1].partition(":")
 *parents, name = path.split(".")
 with loading_torch(sys.argv[2] == "train"):
@@ -51,8 +43,8 @@ main(sys.argv[2:])
 """
 
 
-def python(source: Path, *arguments: object) -> str:
-    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(source)}
+def python(*arguments: object) -> str:
+    command, environment = [sys.executable, *map(str, arguments)], dict(os.environ)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -60,14 +52,14 @@ def python(source: Path, *arguments: object) -> str:
     return done.stdout
 
 
-def whole(source: Path, *arguments: object) -> float:
+def whole(*arguments: object) -> float:
     start = time.perf_counter()
-    python(source, *arguments)
+    python(*arguments)
     return time.perf_counter() - start
 
 
-def within(source: Path, function: str, *arguments: object) -> float:
-    return float(python(source, "-c", WITHIN, function, *arguments).split()[-1])
+def within(function: str, *arguments: object) -> float:
+    return float(python("-c", WITHIN, function, *arguments).split()[-1])
 
 
 def beside_a_busy_process(work: Callable[[], float]) -> float:
@@ -76,13 +68,6 @@ def beside_a_busy_process(work: Callable[[], float]) -> float:
             return work()
         finally:
             busy.kill()
-
-
-def unpack_release(folder: Path) -> Path:
-    archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE, "src"])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return folder / "src"
 
 
 def write_clips(folder: Path, count: int, frames: int, colour: bool) -> Path:
@@ -104,46 +89,42 @@ def compare(ours: Callable[[], float], other: Callable[[], float], repeats: int)
 
 
 def measure(scratch: Path, repeats: int, quick: bool) -> list[list[str]]:
-    now, release = CHECKOUT / "src", unpack_release(scratch / "release")
     made, encoded = (8, 8) if quick else (256, 1000)
     grey, colour = (
         write_clips(scratch / "grey", 40, 17, False),
         write_clips(scratch / "rgb", encoded, 75, True),
     )
-    common, runs = ("--device=cpu", "--preset=cpu", "--tokenizer-steps=1"), {}
-    for source in (now, release):
-        runs[source] = mkdtemp(dir=scratch)
-        python(source, "-m", "onetake", "train", grey, "--out", runs[source], "--steps=1", *common)
+    common, run = ("--device=cpu", "--preset=cpu", "--tokenizer-steps=1"), scratch / "run"
+    python("-m", "onetake", "train", grey, "--out", run, "--steps=1", *common)
 
     def out() -> str:
         return f"--out={mkdtemp(dir=scratch)}"
 
     def first_clip() -> float:
-        return whole(now, "-m", "onetake", "sample", runs[now], out(), "--count=1", "--device=cpu")
+        return whole("-m", "onetake", "sample", run, out(), "--count=1", "--device=cpu")
 
-    def sampling(source: Path) -> float:
-        command = ("sample", runs[source], out(), f"--count={made}", "--device=cpu")
-        return within(source, "onetake.workflows.sample:sample", *command)
+    def sampling() -> float:
+        command = ("sample", run, out(), f"--count={made}", "--device=cpu")
+        return within("onetake.workflows.sample:sample", *command)
 
-    def encoding(source: Path) -> float:
+    def encoding() -> float:
         command = ("train", colour, out(), "--steps=1", *common)
-        return within(source, "onetake.data.latent_cache:LatentCache.fill", *command)
+        return within("onetake.data.latent_cache:LatentCache.fill", *command)
 
     def training() -> float:
-        command = ("train", grey, out(), f"--steps={5 if quick else 50}", f"--tokenizer={runs[now]}")
-        return within(now, "onetake.training.loop:Loop.train", *command, *common[:2])
+        command = ("train", grey, out(), f"--steps={5 if quick else 50}", f"--tokenizer={run}")
+        return within("onetake.training.loop:Loop.train", *command, *common[:2])
 
     pairs = {
-        "`sample --count 1`, against `import torch`": (first_clip, partial(whole, now, "-c", "import torch")),
-        f"{made} clips to mp4 files, against the release": (
-            partial(sampling, now),
-            partial(sampling, release),
-        ),
+        "`sample --count 1`, against `import torch`": (first_clip, partial(whole, "-c", "import torch")),
         "training beside a busy process, against alone": (partial(beside_a_busy_process, training), training),
     }
+    alone = {
+        f"{made} clips to mp4 files": statistics.median(sampling() for _ in range(repeats)),
+        f"encoding {encoded:,} colour clips of 75 frames at 64x80 (one run)": encoding(),
+    }
     rows = [[name, *compare(*pair, repeats)] for name, pair in pairs.items()]
-    title = f"encoding {encoded:,} colour clips of 75 frames at 64x80, against the release (one run)"
-    return [*rows, [title, *compare(partial(encoding, now), partial(encoding, release), 1)]]
+    return rows + [[name, f"{seconds:.3g} s", "", ""] for name, seconds in alone.items()]
 
 
 def main() -> None:

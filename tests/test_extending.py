@@ -25,7 +25,7 @@ from onetake.workflows import train
 
 @register_condition
 class Level(Condition):
-    """The mean of a clip's first latent channel, which is its brightness."""
+    """The mean of a clip's first latent channel."""
 
     NAME: ClassVar[str] = "level"
     clips: int
@@ -86,8 +86,8 @@ def test_they_train_save_load_and_sample(toy_run, tmp_path):
     assert pipe.spec.further == {"level": Level(clips=12)}
 
     def level_made(level):
-        frames = torch.tensor(pipe(count=4, level=level).frames).movedim(-1, 1) / 127.5 - 1
-        return pipe.spec.standardise(pipe.tokenizer.encode(frames))[:, 0].mean()
+        made = onetake.VideoPipeline(pipe.generator, None, pipe.spec)(count=4, level=level)
+        return pipe.spec.standardise(made.latents)[:, 0].mean()
 
     assert level_made(-1.0) + 0.3 < level_made(0.0) < level_made(1.0) - 0.3
     assert (pipe(level=1.0).frames == onetake.load(toy_run)(level=1.0).frames).all()

@@ -5,6 +5,7 @@ import pytest
 
 import onetake
 from onetake.data.labels.tables import write_table
+from tests.training.harness import logged
 
 SIDE, FRAMES = 32, 9
 
@@ -40,6 +41,11 @@ def run(tmp_path_factory):
     settings |= {"tokenizer.width": 64, "tokenizer.train.validations": 1, "detail.train.steps": 20}
     keywords = {"condition": "swing", "preset": "cpu", "steps": 300, "tokenizer_steps": 200, "device": "cpu"}
     return onetake.train(folder, tmp_path_factory.mktemp("run"), set=settings, **keywords)
+
+
+def test_the_network_improves_on_the_gaussian_that_it_starts_from(run):
+    first, *_, last = logged(run, "val_loss").values()
+    assert last < 0.95 * first
 
 
 def test_one_step_makes_varied_discs_that_pulse_as_asked(run):

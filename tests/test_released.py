@@ -1,4 +1,7 @@
-"""`released.json` lists every public call, flag, preset and setting of the last release. Only retired settings go."""
+"""`released.json` lists every public call, flag, preset and setting of the last release.
+
+Only retired settings may go.
+"""
 
 import inspect
 import json
@@ -41,7 +44,7 @@ def test_every_setting_and_preset_is_still_taken_or_has_its_upgrade_step():
             settings[key] = value
         except ConfigError as error:
             assert "is retired" in str(error)
-            assert key in changelog or f"{'.'.join(key.split('.')[:2])}.*" in changelog
+            assert f"`{key}`" in changelog
     del settings["format_version"]
     settled = Layers({}, nested(settings)).settle().model_dump(mode="json")
     assert settings.items() <= dict(leaves(settled)).items()

@@ -9,18 +9,24 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from safetensors.torch import save_file
 
 import onetake
+from onetake.config.layers import Layers
+from onetake.config.migration import UPGRADE_STEPS
+from onetake.config.tree import leaves, nested, read_tree
 from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
 from onetake.models.generators import LatentTransformer, VideoUNet
 from onetake.pipeline.folder import load_network, read_json, save_network
+from onetake.run.settings import read_stored
 from onetake.system.storage import read_lines, write_json
 
 STORED = Path(__file__).parent / "stored"
 VERSIONS = sorted(STORED.glob("v[0-9]"))
 # Each has `calls.json`, with the keywords of several calls, and what they gave in `expected.npz`.
 FEATURES = sorted((STORED / "v2-features").iterdir())
+EARLIER = [STORED / "v1", STORED / "v2", *FEATURES]
 MODELS = [model for case in FEATURES for model in (case / "run", case / "export") if model.exists()]
 
 
@@ -139,21 +145,71 @@ def test_a_stopped_run_of_version_2_continues_and_says_so(name, tmp_path, caplog
     assert onetake.load(run)().frames.any()
 
 
-def test_a_run_that_version_2_stopped_in_its_tokenizer_uses_that_as_far_as_it_got(tmp_path):
+def stopped_in_its_tokenizer(tmp_path):
     clips, run = copy_of("lapped-stopped-in-generator", tmp_path)
     for later in ("model", "checkpoints/generator"):
         shutil.rmtree(run / later)
     write_json(run / "record.json", read_json(run / "record.json") | {"spec": None, "clusters": {}})
+    return clips, run
+
+
+def test_a_run_that_version_2_stopped_before_it_stored_its_tokenizer_is_refused(tmp_path):
+    clips, run = stopped_in_its_tokenizer(tmp_path)
+    shutil.rmtree(run / "tokenizer")
+    with pytest.raises(onetake.OnetakeError, match=r"tokenizer is gone.*another --out"):
+        onetake.train(clips, run, steps=2)
+
+
+def test_a_run_that_version_2_stopped_in_its_tokenizer_uses_that_as_far_as_it_got(tmp_path):
+    clips, run = stopped_in_its_tokenizer(tmp_path)
     before = onetake.load_tokenizer(run).digest(with_decoder=True)
     onetake.train(clips, run, steps=2)
     assert onetake.load(run).tokenizer.digest(with_decoder=True) == before
 
 
-@pytest.mark.parametrize("name", ["matted-scene", "sliding-rest", "speckled-transformer"])
-def test_a_model_of_version_2_is_fine_tuned_with_its_own_networks(name, tmp_path):
-    case, quiet = STORED / "v2-features" / name, {"train.lr": 1e-12, "train.previews": 0}
-    run = onetake.train(case / "clips", tmp_path, init=case / "export", preset="tiny", steps=1, set=quiet)
-    parent, child = onetake.load(case / "export"), onetake.load(run)
+def test_a_run_of_version_2_keeps_the_scene_that_it_gave_to_a_borrowed_tokenizer(tmp_path):
+    case, lender = STORED / "v2-features/matted-scene", tmp_path / "lender"
+    options = {"tokenizer": lender, "preset": "tiny", "set": {"train.previews": 0}}
+    save_network(tokenizer := onetake.load_tokenizer(case / "run"), lender)
+    run = onetake.train(case / "clips", tmp_path / "run", steps=1, **options)
+    # As version 2 left it: the lender has another scene than the run's copy.
+    save_file({"scene": tokenizer.scene.data}, run / "scene.safetensors")
+    own = tokenizer.scene.data.clone()
+    tokenizer.scene.data.neg_()
+    save_network(tokenizer, lender)
+    onetake.train(case / "clips", run, steps=2, **options)
+    assert onetake.load(run).tokenizer.scene.equal(own)
+
+
+@pytest.mark.parametrize("case", EARLIER, ids=lambda path: path.name)
+def test_a_stored_config_keeps_each_setting_that_is_not_retired(case):
+    stored, config = read_tree(case / "run/config.yaml"), read_stored(case / "run/config.yaml")
+    before, after = dict(leaves(stored)), dict(leaves(config.model_dump(mode="json")))
+    for key in before.keys() - after.keys():
+        with pytest.raises(onetake.OnetakeError, match="is retired"):
+            Layers({}, nested({key: before[key]}))
+    changed = {key for key in before.keys() & after.keys() if before[key] != after[key]}
+    assert changed == {"format_version", *["model.type"] * (before["model.type"] == "transformer")}
+    assert config.data.keep_text == stored["data"].get("keep_text")  # None leaves its text as it was
+    assert (config.detail.time_share, config.flow.end_share) == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["v1", "v2", "v2-features/matted-scene"])
+def test_an_earlier_run_is_evaluated_and_exported_with_its_findings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / name, tmp_path / "case"))
+    found = onetake.evaluate("run", count=4, features=None, device="cpu")
+    assert found.model_digest == model_digest(onetake.load("run")) and found.realism["texture"]
+    out = onetake.export("run", "exported", force=True)  # so few clips may well be copied
+    assert "was not evaluated" not in (out / "README.md").read_text()
+    unknown = dict.fromkeys(onetake.load(out).spec.labels.names)
+    assert np.array_equal(*(onetake.load(each)(conditions=unknown).frames for each in ("run", out)))
+
+
+@pytest.mark.parametrize("case", EARLIER, ids=lambda path: path.name)
+def test_an_earlier_model_is_fine_tuned_with_its_own_networks(case, tmp_path):
+    quiet = {"train.lr": 1e-12, "train.previews": 0, "text.share": 0, "masks.time_share": 0}
+    run = onetake.train(case / "clips", tmp_path, init=case / "run", preset="tiny", steps=1, set=quiet)
+    parent, child = onetake.load(case / "run"), onetake.load(run)
     assert child.tokenizer.digest(with_decoder=True) == parent.tokenizer.digest(with_decoder=True)
     torch.testing.assert_close(child.generator.blocks.state_dict(), parent.generator.blocks.state_dict())
     assert (child.spec.whitening, child.spec.scene) == (parent.spec.whitening, parent.spec.scene)
@@ -167,9 +223,17 @@ def test_a_config_of_version_2_starts_a_run_of_the_present_recipe(tmp_path):
     assert (pipe.spec.labels.names, pipe.spec.window) == (["ef", "view"], 5)
 
 
-@pytest.mark.parametrize(
-    "setting", ["finishing.time_share=0", "tokenizer.type=haar", "model.phases=0", "model.type=convnet"]
-)
-def test_a_retired_setting_gets_its_upgrade_step(setting, tmp_path):
-    with pytest.raises(onetake.OnetakeError, match=r"is retired.*(Leave|leave).*CHANGELOG"):
+@pytest.mark.parametrize("setting", ["finishing.train.lr=0.1", "model.phases=0", "model.type=convnet"])
+def test_a_retired_setting_is_refused_with_its_cure(setting, tmp_path):
+    with pytest.raises(onetake.OnetakeError, match=r"is retired.*Leave.*CHANGELOG"):
         onetake.train(STORED / "v2/clips", tmp_path, preset="tiny", set=[setting])
+
+
+def test_each_retired_setting_gets_the_upgrade_step_of_its_row_in_the_changelog():
+    rows = (STORED.parents[1] / "CHANGELOG.md").read_text().replace("`", "").splitlines()
+    for step, keys in UPGRADE_STEPS.items():
+        (row,) = [row for row in rows if row.endswith(f"| {step} |")]
+        assert row.split(" | ")[0].removeprefix("| ").replace(".*", "").split(", ") == list(keys)
+        for key in keys:
+            with pytest.raises(onetake.OnetakeError, match=re.escape(step)):
+                Layers(nested({key: 1}), {})

@@ -52,7 +52,8 @@ def test_guidance_is_trained_into_labelled_rows_only():
 def test_predicting_a_lone_data_point_has_no_error(kind):
     x = torch.tensor([[1.0, -2, 3]] * 3)
     given = draws([0.9, 0.5, 0.01], [0.9, 0.2, 0.0] if kind == "mean" else [0.0] * 3)
-    loss = build_flow(FlowSettings(type=kind)).loss(lambda z, t, h: x[: len(z)], FlowBatch(x), given)
+    flow = build_flow(FlowSettings(type=kind, output="clean"))
+    loss = flow.loss(lambda z, t, h: x[: len(z)], FlowBatch(x), given)
     assert loss.error.max() < 1e-9
 
 
@@ -80,7 +81,7 @@ def test_uncounted_frames_do_not_reach_the_loss():
 
 
 def test_draws_follow_their_settings_row_by_row():
-    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8)
+    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8, end_share=0)
     uniforms = torch.rand(40_000, MeanFlow.UNIFORMS, generator=torch.Generator().manual_seed(0))
     given = MeanFlow(settings).draw(torch.zeros(len(uniforms), 1), uniforms)
     assert (given.h == 0).float().mean() == pytest.approx(0.75, abs=0.01)
@@ -90,6 +91,15 @@ def test_draws_follow_their_settings_row_by_row():
     )  # the larger of two normals
     assert given.guidance[~given.dropped].median() == pytest.approx(8**0.5, rel=0.03)
     assert (given.h <= given.t).all()
+
+
+def test_a_share_of_the_jumps_start_at_noise_or_end_at_the_data_and_half_of_those_do_both():
+    uniforms = torch.rand(40_000, MeanFlow.UNIFORMS, generator=torch.Generator().manual_seed(0))
+    flow = MeanFlow(FlowSettings(instant_share=0.5, end_share=0.4))
+    given = flow.draw(torch.zeros(len(uniforms), 1), uniforms)
+    starts, ends = (each[given.h > 0] for each in (given.t == 1, given.h == given.t))
+    shares = [each.float().mean().item() for each in (given.h == 0, starts, ends, starts & ends)]
+    assert shares == pytest.approx([0.5, 0.4, 0.4, 0.2], abs=0.01)
 
 
 def test_a_huge_derivative_is_cut_to_a_few_times_the_velocity():

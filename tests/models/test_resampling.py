@@ -3,14 +3,12 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onetake.models.resampling import cell_means, resize
+from onetake.models.resampling import cell_means
 
 SIDES = st.integers(2, 40)
 
 
-@given(SIDES, SIDES, SIDES, SIDES)
-def test_the_products_equal_torchs_own_resampling(height, width, rows, columns):
+@given(SIDES, SIDES, SIDES)
+def test_the_products_equal_torchs_own_pooling(height, width, rows):
     images = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(cell_means(images, rows), F.adaptive_avg_pool2d(images, rows))
-    expected = F.interpolate(images, (rows, columns), mode="bilinear", antialias=True)
-    torch.testing.assert_close(resize(images, (rows, columns)), expected)

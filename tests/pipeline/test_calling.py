@@ -87,17 +87,14 @@ def test_a_long_clip_continues_from_its_own_last_frames(pipe, passes):
     first = pipe(frames=9).frames
     longer = pipe(frames=15).frames
     assert np.array_equal(longer[:, :6], first[:, :6])
-    slots = passes[-1]["observed"][:, : 4 * 8].unflatten(1, (4, 8))
-    shown = torch.stack([slots[:, 3, :, 0], slots[:, 0, :, 1], slots[:, 1, :, 1]], dim=2)  # whitened together
+    shown = pipe.spec.layout.stills(passes[-1]["observed"])[:, 0, :, :3]
     expected = torch.cat([pipe.tokenizer.encode(from_pictures(first[:, [i]])) for i in (6, 7, 8)], dim=2)
     torch.testing.assert_close(pipe.spec.restore(shown), expected, atol=0.015, rtol=0)
 
 
 def test_observed_frames_reach_the_window_that_holds_them(pipe, passes):
     pipe(frames=15, observed={1: PICTURE, 14: PICTURE})
-    flags = [
-        each["observed"][0, 32:36, :, 0, 0].T.flatten()[3:].nonzero().flatten().tolist() for each in passes
-    ]
+    flags = [pipe.spec.layout.shown(each["observed"]).flatten().nonzero()[:, 0].tolist() for each in passes]
     assert flags == [[1], [0, 1, 2, 8]]
 
 

@@ -205,7 +205,8 @@ def named_picture():
 def model_with_a_name(tmp_path_factory):
     """As the first release stored a scene under an overlay."""
     pipe = onetake.load(STORED / "v2-features/matted-scene/export")
-    pipe.tokenizer.set_scene(from_pictures(named_picture().repeat(3, axis=3))[:, 0])
+    pipe.tokenizer.scene.data = from_pictures(named_picture().repeat(3, axis=3))[:, 0]
+    pipe.tokenizer.register_to_config(size=[128, 128])
     pipe.spec = pipe.spec.model_copy(update={"cells": [(32, 32)], "scene": None})
     pipe.write(folder := tmp_path_factory.mktemp("named"))
     return folder

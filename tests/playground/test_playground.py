@@ -25,6 +25,7 @@ from onetake.playground.answer import file_name
 from onetake.playground.controls import CONTROLS, Order
 from onetake.playground.folder import KEPT_UPLOADS
 from onetake.playground.gate import MAX_UPLOAD
+from tests.models.weights import shake
 
 NAME = "<b>echo ${1+1} {{value}}"
 PHONE = {"width": 360, "height": 740}
@@ -51,6 +52,7 @@ LOWEST_CONTRAST = """() => {
 def pipe(tiny_run):
     """It has guidance. Its `ef` is marked as whole, as a column of whole numbers is."""
     pipe = onetake.load(tiny_run, device="cpu")
+    shake(pipe.generator, 0.1)
     ef, view = pipe.spec.labels.conditions
     ef = ef.model_copy(update={"whole": True, "edges": [float(round(edge)) for edge in ef.edges]})
     pipe.spec = with_columns(pipe.spec, ef, view)

@@ -86,7 +86,7 @@ def test_a_stored_run_reads_its_clips_as_it_did_but_its_config_starts_a_run_that
 def as_stored(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "stored")
     config = yaml.safe_load((copy / "config.yaml").read_text())
-    del config["data"]["keep_text"]
+    config["data"]["keep_text"] = None  # as the migration of an earlier run leaves it
     (copy / "config.yaml").write_text(yaml.safe_dump(config))
     return copy
 

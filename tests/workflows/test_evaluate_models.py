@@ -21,6 +21,8 @@ from onetake.evaluation.results import current_evaluation
 from onetake.evaluation.showing.table import as_text
 from onetake.evaluation.showing.tables import tables
 from onetake.models.pixels import from_pictures, to_pictures
+from tests.models.weights import shake
+from tests.training.harness import saved_steps
 
 STORED = Path(__file__).parents[1] / "stored"
 QUICK = {"count": 4, "features": None, "device": "cpu"}
@@ -38,12 +40,13 @@ def rows_of(path):
 
 def test_another_checkpoint_never_passes_as_the_published_model(run, tmp_path):
     report = (run / "report.html").read_bytes()
-    found = onetake.evaluate(run, checkpoint="generator/last", out=tmp_path / "paper", **QUICK)
-    assert found.checkpoint == "generator/last"
+    earlier = f"generator/{saved_steps(run)[0]}"
+    found = onetake.evaluate(run, checkpoint=earlier, out=tmp_path / "paper", **QUICK)
+    assert found.checkpoint == earlier
     assert "is not the run's published model" in found.notes[-1]
     assert ((run / "report.html").read_bytes(), (run / "evaluation.json").exists()) == (report, False)
     assert current_evaluation(run, onetake.load(run, device="cpu")) is None
-    assert current_evaluation(run, onetake.load(run, device="cpu", checkpoint="generator/last")) == found
+    assert current_evaluation(run, onetake.load(run, device="cpu", checkpoint=earlier)) == found
 
     names = {path.name for path in (tmp_path / "paper").iterdir()}
     for table in (
@@ -131,6 +134,7 @@ def test_a_finished_model_is_also_judged_and_studied_by_an_independent_network(r
 
 def test_reconstructions_have_the_speckle_that_generated_clips_have(tiny_run):
     pipe, flat = onetake.load(tiny_run, device="cpu"), np.full((9, 32, 32, 1), 128, np.uint8)
+    shake(pipe.tokenizer.detail, 0.1)
     plain = to_pictures(pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(flat)[None]))[0]) / 1.0
     latents = pipe.tokenizer.encode(from_pictures(flat)[None])
     noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(0))

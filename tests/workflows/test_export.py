@@ -15,6 +15,7 @@ from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError, ModelError
 from onetake.evaluation.results import Evaluation, model_digest
 from onetake.system.storage import write_json
+from tests.models.weights import shake
 
 FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
 
@@ -22,6 +23,9 @@ FINDING = "None of 64 clips is a copy, at 0.5 s/clip."
 @pytest.fixture(scope="module")
 def evaluated(tiny_run, clips, tmp_path_factory):
     run = shutil.copytree(tiny_run, tmp_path_factory.mktemp("private-study") / "run")
+    pipe = onetake.load(run, device="cpu")
+    shake(pipe.tokenizer.detail, 0.05)
+    pipe.write(run / "model")
     digest = model_digest(onetake.load(run, device="cpu"))
     summary = [FINDING, f"The nearest is 05.mp4, in {clips}."]
     found = Evaluation(model_digest=digest, summary=summary, notes=["See 07.mp4."], seed=0, device="cpu")
@@ -119,6 +123,9 @@ def test_graph_makes_the_pipelines_clips(with_graph, evaluated):
         assert np.count_nonzero(difference) < difference.size / 500
         assert np.abs(difference).max() <= 1
     assert np.mean(clips[0] != clips[1]) > 1 / 100  # so the bound above would notice ignored labels
+    pipe.tokenizer.detail = None
+    plain = pipe(conditions={"ef": None, "view": None}, seed=7).frames
+    assert np.abs(clips[-1].astype(int) - plain).mean() > 1  # and a missing detail network
 
 
 @pytest.mark.parametrize("case", ["streaked-text-masks", "sliding-rest", "matted-scene"])

@@ -21,11 +21,12 @@ from onetake.workflows.sample import sample
 from tests.training.harness import model_weights
 
 SIDE, FRAMES, DISC, CORE = 16, 5, 2, 7
-QUICK = {"preset": "tiny", "device": "cpu", "condition": "level", "tokenizer_steps": 2}
+QUICK = {"preset": "tiny", "device": "cpu", "condition": "level"}
 SETTINGS = {
     "precision": "fp32",
     "flow.max_guidance": 1,
     "tokenizer.space_factor": 4,
+    "tokenizer.train.steps": 2,
     "detail.train.steps": 2,
 }
 
@@ -65,6 +66,7 @@ def train(data, out, steps=2, **settings):
 @pytest.fixture(scope="module")
 def run(discs, tmp_path_factory):
     settings = {"masks.share": 0.7, "masks.train.steps": 60, "train.batch_size": 8}
+    settings |= {"tokenizer.train.steps": 200}
     return train(discs, tmp_path_factory.mktemp("masks") / "run", 120, **settings)
 
 
@@ -240,7 +242,7 @@ def test_lossy_masks_give_the_drawn_levels_and_any_backbone_draws_masks(discs, t
     for path in data.glob("*_gt.npy"):
         write_video(path.with_suffix(".mp4"), np.uint8(np.load(path) > 0)[..., None] * 255, 10)
         path.unlink()
-    pipe = onetake.load(train(data, tmp_path / "run", **{"model.type": "transformer"}))
+    pipe = onetake.load(train(data, tmp_path / "run", **{"model.type": "unet"}))
     assert pipe.spec.masks.numbers == [0, 255] and pipe().masks.shape == (1, FRAMES, SIDE, SIDE)
     with pytest.raises(ConfigError, match="draws masks and takes none"):
         pipe(mask=pipe().masks[0])

@@ -109,6 +109,12 @@ def test_sample_refuses(refused, options, words):
     refused(words, draw, **options)
 
 
+DEEP_U_NET = (
+    "{widths: [32], heads: [1], transformer_layers: [1], down_attention: [false], up_attention: [false], "
+    "layers_per_block: 100000}"
+)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -116,7 +122,7 @@ def test_sample_refuses(refused, options, words):
         ({"minutes": 1e308}, "'minutes' cannot be"),
         ({"fps": 1e300}, "'data.fps' cannot be"),
         ({"set": ["a." * 3000 + "a=1"]}, "over 32 parts"),
-        ({"set": ["model.width=1048576"]}, "over 20,000 tensors.* Lower model.width"),
+        ({"set": ["model.type=unet", f"model.unet={DEEP_U_NET}"]}, "over 20,000 tensors.* Lower model.width"),
         ({"set": ["model.width=1048576", "model.depth=1"]}, "The generator, with .* parameters, needs"),
         ({"set": ["tokenizer.width=1048576"]}, "The tokenizer, with .* parameters, needs"),
         ({"set": ["model.depth=1000000"]}, "'model.depth' cannot be"),

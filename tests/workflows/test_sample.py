@@ -33,12 +33,12 @@ def card_of(folder):
 
 @pytest.fixture(scope="module")
 def lively_run(tiny_run, tmp_path_factory):
-    """With large random weights, so that noise and labels change a clip. `view` and the phase do not."""
+    """With large random weights, so that noise and labels change a clip. `view` does not."""
     run = shutil.copytree(tiny_run, tmp_path_factory.mktemp("lively") / "run")
     pipe = onetake.load(run, device="cpu")
     torch.manual_seed(0)
     for name, weight in pipe.generator.named_parameters():
-        torch.nn.init.normal_(weight, std=0.3 * (not re.search(r"condition.labels.[12]", name)))
+        torch.nn.init.normal_(weight, std=0.3 * (not re.search(r"condition.labels.1", name)))
     pipe.save_pretrained(run / "model")
     return run
 
@@ -75,8 +75,13 @@ def test_a_sweeps_siblings_are_marked(lively_run, tmp_path):
         sample(lively_run, tmp_path / "other", SampleOptions(with_=["ef=20:60:3", "EF=40"]))
 
 
-def test_the_count_of_dropped_clips_is_true_for_sweeps_and_after_a_stop(lively_run, clips, tmp_path, capsys):
-    data, run = shutil.copytree(clips, tmp_path / "data"), shutil.copytree(lively_run, tmp_path / "run")
+def test_the_count_of_dropped_clips_is_true_for_sweeps_and_after_a_stop(tiny_run, clips, tmp_path, capsys):
+    data, run = shutil.copytree(clips, tmp_path / "data"), shutil.copytree(tiny_run, tmp_path / "run")
+    # A Gaussian that is not fitted draws white latents, so no sample resembles another.
+    pipe = onetake.load(run, device="cpu")
+    pipe.generator.add_gaussian(pipe.spec.gaussian_shape)
+    pipe.spec = pipe.spec.model_copy(update={"latent_std": [30 * each for each in pipe.spec.latent_std]})
+    pipe.write(run / "model")
     config = (run / "config.yaml").read_text(encoding="utf-8")
     (run / "config.yaml").write_text(config.replace(str(clips), str(data)), encoding="utf-8")
     # One clip of the first sweep becomes a training clip, so all three of that sweep must go.
@@ -111,7 +116,7 @@ def test_a_label_without_effect_is_named(lively_run, tmp_path, caplog):
 
 def test_another_size_says_what_it_will_give(tiny_run, caplog):
     onetake.load(tiny_run, device="cpu")(frames=1, size=(64, 64))
-    assert "At 64x64 it makes a mosaic" in caplog.text
+    assert "At 64x64 it makes a distorted picture" in caplog.text
 
 
 def test_a_dataset_gives_the_same_clips_through_workers(lively_run):

@@ -47,7 +47,8 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("text") / "run"
-    return onetake.train(data, out, caption="report", condition="site", steps=200, set=SETTINGS, **QUICK)
+    options = QUICK | {"steps": 120, "tokenizer_steps": 100, "set": SETTINGS}
+    return onetake.train(data, out, caption="report", condition="site", **options)
 
 
 def test_a_first_use_downloads_the_vocabulary_and_pins_a_commit(data, tmp_path):

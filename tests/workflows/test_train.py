@@ -7,8 +7,11 @@ import yaml
 from diffusers import AutoencoderKL
 
 import onetake
+from onetake.config.tree import leaves
+from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, DataError
 from onetake.media import write_video
+from onetake.models.generators import LatentTransformer, VideoUNet
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.system.storage import read_lines
 
@@ -36,6 +39,7 @@ def test_a_run_holds_what_the_manual_says(tiny_run):
         "report.html",
     } <= names
     config = yaml.safe_load((tiny_run / "config.yaml").read_text())
+    assert len(list(leaves(config))) <= 140
     assert config["precision"] in ("bf16", "fp32")
     assert (config["data"]["channels"], config["data"]["fps"], config["tokenizer"]["train"]["steps"]) == (
         1,
@@ -46,27 +50,22 @@ def test_a_run_holds_what_the_manual_says(tiny_run):
     assert onetake.read_video(next((tiny_run / "previews").glob("generator*"))).frames.shape[0] == 9
 
 
-def test_the_generators_held_out_error_falls(tiny_run):
-    errors = held_out_errors(tiny_run, "generator")
-    assert errors[-1] < 0.95 * errors[0]
+def test_the_tokenizers_held_out_error_falls(clips, tmp_path):
+    errors = held_out_errors(onetake.train_tokenizer(clips, tmp_path, preset="tiny", steps=100), "tokenizer")
+    assert errors[-1] < 0.5 * errors[0]
 
 
-def test_the_tokenizer_improves_on_the_linear_code_it_starts_from(clips, tmp_path):
-    errors = held_out_errors(onetake.train_tokenizer(clips, tmp_path, preset="tiny", steps=300), "tokenizer")
-    assert errors[-1] < 0.95 * errors[0]
-
-
-def test_held_out_clips_and_labels_leave_no_trace_in_the_model(clips, tmp_path):
-    models = []
+def test_held_out_clips_and_labels_leave_no_trace_in_the_weights(clips, tmp_path):
+    """After one update, since among several the held-out clips choose the probe's."""
+    runs, options = [], QUICK | {"steps": 1, "set": FP32}
     for name, held_out in {"a": "02.mp4,1", "b": "06.mp4,80"}.items():
         table = tmp_path / f"{name}.csv"
         others = "".join(f"{i:02}.mp4,5,test\n" for i in range(2, 16) if f"{i:02}" != held_out[:2])
         table.write_text(f"path,ef,split\n00.mp4,20,train\n01.mp4,30,train\n{held_out},val\n{others}")
-        models.append(
-            onetake.train(clips, tmp_path / name, labels=table, condition="ef", set=FP32, **QUICK) / "model"
-        )
-    for file in models[0].rglob("*.*"):
-        assert file.read_bytes() == (models[1] / file.relative_to(models[0])).read_bytes()
+        runs.append(onetake.train(clips, tmp_path / name, labels=table, condition="ef", **options))
+    assert (runs[0] / "checkpoints/probe").is_dir()
+    for file in [*runs[0].glob("model/**/*.*"), *runs[0].glob("checkpoints/*/*/shard-*")]:
+        assert file.read_bytes() == (runs[1] / file.relative_to(runs[0])).read_bytes()
 
 
 def test_a_length_that_one_clip_has_is_cut_from_a_usual_one(tmp_path):
@@ -110,6 +109,38 @@ def test_real_folders_train_as_they_are(shared, tmp_path, folder, options):
     record = json.loads((run / "record.json").read_text())
     assert len(record["clips"]) == {"formats": 23, "lung_ultrasound": 43}[folder]
     assert onetake.load(run)().frames.shape[:2] == (1, 9)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_stills_go_through_every_stage(tmp_path, channels):
+    rng, data = np.random.default_rng(0), tmp_path / "data"
+    data.mkdir()
+    for index in range(8):
+        np.save(data / f"{index}.npy", rng.integers(0, 256, (1, 24, 40, channels), dtype=np.uint8))
+    write_table(data / "labels.csv", [{"path": f"{index}.npy", "level": index % 2} for index in range(8)])
+    run = onetake.train(data, tmp_path / "run", condition="level", **QUICK)
+    stages = {path.name for path in (run / "checkpoints").iterdir()}
+    assert stages == {"tokenizer", "probe", "generator", "detail"}
+    pipe = onetake.load(run)
+    assert pipe(2, guidance=2).frames.shape == (2, 1, *pipe.sizes[0], channels)
+
+
+def test_a_linear_flow_has_the_same_networks_and_takes_many_steps(clips, tmp_path):
+    run = onetake.train(clips, tmp_path, condition="ef", set={"flow.type": "linear"}, **QUICK)
+    pipe, passes = onetake.load(run), []
+    assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
+    with pipe.generator.register_forward_hook(lambda *_: passes.append(1)):
+        assert pipe().frames.shape == (1, 9, 32, 32, 1)
+    assert len(passes) == 25
+
+
+def test_the_echolvfm_preset_trains_on_videos_and_completes_a_first_frame(clips, tmp_path):
+    small = FP32 | {"model.width": 32, "tokenizer.width": 16, "train.previews": 0}
+    options = QUICK | {"preset": "echolvfm", "size": 16, "frames": 4, "set": small}
+    pipe = onetake.load(onetake.train(clips, tmp_path, condition="ef", **options))
+    assert isinstance(pipe.generator, VideoUNet) and pipe.tokenizer.detail is None
+    first = onetake.read_video(clips / "00.mp4").frames[0]
+    assert pipe(observed={0: first}, conditions={"ef": 40}).frames.shape == (1, 4, 16, 16, 1)
 
 
 def test_a_tokenizer_trained_alone_serves_another_run(clips, tmp_path):

@@ -1,7 +1,7 @@
 """What every kind of condition defines, and the registry of the kinds that a run can add."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -27,7 +27,6 @@ class Example:
     layout: ObservedLayout
     label_dropout: float
     masks: Callable[[], Tensor] | None = None  # each frame's classes, uint8 (T, H, W)
-    derived: dict[str, Any] = field(default_factory=dict)  # a condition may keep its work here
 
 
 @dataclass(frozen=True)

@@ -25,15 +25,14 @@ _ADDED: dict[int, Tree] = {
 ADDED_TO_SPEC = {part: merge(*_ADDED.values())[part] for part in ("flow", "observe")}
 
 _LOSSES = ("l1", "flicker", "gradient", "speckle", "kl", "perceptual")
-_UPGRADE_STEPS = {
-    "A detail network has taken the place of finishing: leave it out, or use detail.time_share.": (
+UPGRADE_STEPS = {
+    "A detail network has taken the place of finishing. Leave it out, or use detail.time_share.": (
         "finishing",
     ),
-    "There is one tokenizer, of single frames. Leave it out, and size it with tokenizer.width.": (
-        *(
-            f"tokenizer.{name}"
-            for name in ("type", "time_factor", "depth", "fine_depth", "crop", "crop_frames")
-        ),
+    "There is one tokenizer, of single frames. Leave it out, and size it with tokenizer.width.": tuple(
+        f"tokenizer.{name}" for name in ("type", "time_factor", "depth", "fine_depth", "crop", "crop_frames")
+    ),
+    "The tokenizer's loss is fixed. Leave it out.": (
         *(f"tokenizer.{name}_weight" for name in _LOSSES),
         "tokenizer.perceptual_model",
     ),
@@ -56,7 +55,7 @@ _OF_THE_USER = (
 
 
 def _upgrade_step(key: str) -> str | None:
-    steps = _UPGRADE_STEPS.items()
+    steps = UPGRADE_STEPS.items()
     return next((step for step, keys in steps if f"{key}.".startswith(tuple(f"{k}." for k in keys))), None)
 
 

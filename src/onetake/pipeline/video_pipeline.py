@@ -210,15 +210,12 @@ class VideoPipeline(DiffusionPipeline):
         check_area(size, self.sizes)
         if size not in self.sizes:
             known = ", ".join(f"{height}x{width}" for height, width in self.sizes)
-            is_larger = size[0] * size[1] > max(height * width for height, width in self.sizes)
             logger.warning(
-                "The model was trained at %s, and draws everything at that scale. At %dx%d it makes %s. "
-                "For whole pictures of this size, resize the clips or train with another --size.",
+                "The model was trained at %s, and draws everything at that scale. At %dx%d it makes a "
+                "distorted picture, and no sharper one. For whole pictures of this size, resize the clips or "
+                "train with another --size.",
                 known,
                 *size,
-                "a mosaic of parts of scenes, not a sharper picture"
-                if is_larger
-                else "a cut or distorted scene",
             )
         return size
 

@@ -35,6 +35,11 @@ def write_config(folder: Path, config: RunConfig) -> None:
     write_text(folder / "config.yaml", yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
 
 
+def began_earlier(folder: Path) -> bool:
+    """Whether a run was begun in an earlier format."""
+    return any(folder.glob("config-v[0-9].yaml")) or is_earlier(read_tree(folder / "config.yaml"))
+
+
 def keep_earlier_config(folder: Path, is_new: bool) -> None:
     """Before the present format replaces it, since it alone says how the run began."""
     path = folder / "config.yaml"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -25,14 +25,13 @@ from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
 from onetake.errors import ConfigError, DataError, ModelError, NewerFormatError, RunError
 from onetake.flows.objectives import build_flow
 from onetake.models.generators.backbone import find_backbone
-from onetake.models.retired import TOKENIZERS
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
-from onetake.pipeline.folder import load_tokenizer, read_json, stored_class
+from onetake.pipeline.folder import load_tokenizer
 from onetake.run import settings
 from onetake.run.checkpoint import load_checkpoint
-from onetake.run.folder import Record, cache_folder, keep_earlier_config, write_config
+from onetake.run.folder import Record, began_earlier, cache_folder, keep_earlier_config, write_config
 from onetake.run.ownership import check_has_checkpoint, check_is_ours, locked
 from onetake.run.relabelling import check_labels
 from onetake.run.seen import Seen
@@ -289,7 +288,8 @@ def _find_tokenizer(
 ) -> Tokenizer | None:
     source, init, channels = layers["tokenizer.source"], layers["init"], layers.data.channels
     is_latents, own = isinstance(found, LatentFolder), surviving_folder(folder / "tokenizer")
-    if source:
+    # A run of format version 2 put its own scene into a given tokenizer, so only its model's copy fits.
+    if source and not (record.spec and (folder / "scene.safetensors").exists()):
         # A folder of latents holds the VAE's own, unscaled.
         options = (
             {"scaled": False} if is_latents else {"channels": channels, "scaled": layers["tokenizer.scaled"]}
@@ -301,8 +301,8 @@ def _find_tokenizer(
         copy = surviving_folder(folder / "model") / "tokenizer"
         kept = [path for path in (own, copy) if path.exists()]
         return _first_that_loads(kept, own) if kept or not is_latents else None
-    if not init and _is_retired(own):
-        return load_tokenizer(own)  # an earlier release trained it, so it is used as far as it got
+    if not init and has_checkpoint(folder, "tokenizer") and began_earlier(folder):
+        return _first_that_loads([own] * own.exists(), own)  # nothing trains it on, so it is used as it is
     if init and not generator:
         return load_tokenizer(init, channels=channels)
     if (model := initial()) and not model.tokenizer and not is_latents:
@@ -310,16 +310,10 @@ def _find_tokenizer(
     return model.tokenizer if model else None
 
 
-def _is_retired(tokenizer: Path) -> bool:
-    with suppress(ModelError):  # one that is absent or damaged is made again
-        return stored_class(read_json(tokenizer / "config.json")) in TOKENIZERS
-    return False
-
-
 def _first_that_loads(copies: Sequence[Path], own: Path) -> Tokenizer:
     """The run holds its tokenizer twice, and its record notices if they are not the same."""
     if not copies:
-        raise RunError(f"{own} is gone, and the generator fits no other. Restore it, or give another --out.")
+        raise RunError(f"{own} is gone, and the run fits no other. Restore it, or give another --out.")
     try:
         return load_tokenizer(copies[0])
     except ModelError as error:

@@ -38,9 +38,7 @@ class Phases(Clusters):
         return super().of_example(example, earlier, rng)
 
     def _number(self, example: Example) -> float:
-        if self.NAME not in example.derived:
-            example.derived[self.NAME] = self.of_latents(example.latents)
-        return example.derived[self.NAME]
+        return self.of_latents(example.latents)
 
 
 def _course(latents: Tensor, patterns: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Networks that only models of format versions 1 and 2 use. Importing a backbone registers it."""
+"""Networks that only models of format versions 1 and 2 use. Importing a backbone registers it.
+
+The tokenizers are only ever loaded, so their weights and fixed filters start as placeholders.
+"""
 
 from onetake.models.retired import convnet, transformer  # noqa: F401
 from onetake.models.retired.lapped import LappedVAE, SpeckledVAE

@@ -181,21 +181,11 @@ class VideoConvNet(Backbone):
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
         width, depth = settings.width, settings.depth or max(1, settings.width // 64)
         modes, is_clean = 4 if width < 256 else 8, flow.output != "velocity"
-        return cls(
-            *shape,
-            width,
-            depth,
-            modes=modes,
-            gated=bool(settings.retired.get("gated")),
-            predicts_clean=is_clean,
-        )
+        return cls(*shape, width, depth, modes, 0, bool(settings.retired.get("gated")), is_clean)
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "width": self.config.width,
-            "depth": self.config.depth,
-            "retired": {"gated": self.config.gated},
-        }
+        config = self.config
+        return {"width": config.width, "depth": config.depth, "retired": {"gated": config.gated}}
 
     def forward(
         self,

@@ -14,32 +14,12 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.retired.speckle import REACH, FittedSpeckle, Speckle
-from onetake.models.retired.vae import (
-    PATCH,
-    CausalVAE,
-    History,
-    Stage,
-    split_cells,
-)
+from onetake.models.retired.vae import PATCH, CausalVAE, History, Stage, split_cells
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
-from onetake.models.tokenizers.layers import zeroed
-
-EDGE_GAIN = 1.6  # the paper's factor on a step across an edge, which the inverse filter then smooths
-
-
-def edge_filter(block: int) -> Tensor:
-    """(block, block), for the half block on each side of an edge: B diag(I, J C2' S C4 J) B."""
-    half = block // 2
-    k, n = torch.arange(half)[:, None], torch.arange(half) + 0.5
-    dct2, dct4 = (F.normalize((math.pi / half * each * n).cos(), dim=1) for each in (k, k + 0.5))
-    same, mirrored = torch.eye(half), torch.eye(half).flip(0)
-    dct4[0] *= EDGE_GAIN
-    butterfly = torch.cat([torch.cat([same, mirrored], 1), torch.cat([mirrored, -same], 1)]) / 2**0.5
-    return butterfly @ torch.block_diag(same, (dct2.T @ dct4).flip(0, 1)) @ butterfly
 
 
 def across_edges(video: Tensor, matrix: Tensor) -> Tensor:
-    """Apply an `edge_filter` at every inner edge of (..., H, W), along both axes."""
+    """Apply a (block, block) filter across every inner edge of (..., H, W), along both axes."""
     block = len(matrix)
 
     def along(side: int) -> Tensor:
@@ -62,7 +42,6 @@ class OverlappingPatches(nn.Conv2d):
 
     def __init__(self, width: int, planes: int) -> None:
         super().__init__(width, PATCH**2 * planes, 2, bias=False)
-        nn.init.zeros_(self.weight)
         rising = (math.pi / 2 * (torch.arange(PATCH) + 0.5) / PATCH).sin().square()
         fades = torch.stack([1 - rising, rising], dim=1)  # from the positions before and after a pixel
         window = torch.einsum("pi,qj->pqij", fades, fades).flatten(0, 1).repeat_interleave(planes, dim=0)
@@ -76,17 +55,13 @@ class OverlappingPatches(nn.Conv2d):
 
 
 class Encoder(nn.Module):
-    """It works at the latent level alone, which keeps it cheap: every frame is also encoded as a still."""
-
-    cell = 1
-
     def __init__(self, grid: LatentGrid, width: int, depth: int) -> None:
         super().__init__()
         features = grid.channels * grid.time_factor * grid.space_factor**2
         self.stages = nn.ModuleList([Stage(features, width, -(-depth // 2), grid.time_factor > 1)])
-        self.out = zeroed(nn.Linear(width, grid.latent_channels))
+        self.out = nn.Linear(width, grid.latent_channels)
         self.linear = nn.Linear(features, grid.latent_channels)
-        self.log_variance = nn.Parameter(torch.full((grid.latent_channels,), -8.0))
+        self.log_variance = nn.Parameter(torch.zeros(grid.latent_channels))  # unused, but stored
 
     def forward(self, blocks: Tensor, history: History) -> Tensor:
         residual = self.out(self.stages[0](blocks, history))
@@ -120,7 +95,7 @@ class Decoder(nn.Module):
 class LappedVAE(CausalVAE):
     SPECKLE, SPECKLE_REACH = Speckle, REACH
     SHIFT_CHANNELS = 0  # the last ones, which no network writes or reads
-    edges: Tensor
+    edges: Tensor  # the filter, and its inverse
     encoder: Encoder  # type: ignore[assignment]
     decoder: Decoder  # type: ignore[assignment]
 
@@ -138,16 +113,14 @@ class LappedVAE(CausalVAE):
         Tokenizer.__init__(self)
         self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
         self.tile_margin = depth + fine_depth + 2 + -(-self.SPECKLE_REACH // space_factor)
-        self.tile_margin += (REACH + 4) * bool(
-            self.SHIFT_CHANNELS
-        )  # cells that a shift is fitted on, and crosses
+        if self.SHIFT_CHANNELS:
+            self.tile_margin += REACH + 4  # cells that a shift is fitted on, and crosses
         coded = LatentGrid(
             channels + self.MATTE_PLANES, latent_channels - self.SHIFT_CHANNELS, time_factor, space_factor
         )
         self.encoder = Encoder(coded, width, depth)
         self.decoder = Decoder(coded, width, depth, fine_depth, self.SPECKLE)
-        forward = edge_filter(space_factor)
-        self.register_buffer("edges", torch.stack([forward, forward.inverse()]))
+        self.register_buffer("edges", torch.zeros(2, space_factor, space_factor))
 
     def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:
         """The noise travels through tiles and chunks as further channels."""

@@ -11,8 +11,8 @@ import torch
 from diffusers.configuration_utils import register_to_config
 from torch import Tensor, nn
 
-from onetake.models.resampling import about_centre
 from onetake.models.retired.lapped import SpeckledVAE
+from onetake.models.retired.scene import about_centre
 from onetake.models.retired.speckle import FittedSpeckle, blurred
 from onetake.models.retired.vae import History
 
@@ -65,7 +65,6 @@ class MattedVAE(SpeckledVAE):
         size: Sequence[int] = (1, 1),
     ) -> None:
         super().__init__(channels, latent_channels, time_factor, space_factor, width, depth, fine_depth)
-        # Not a buffer, so that loading checks its size before it allocates.
         self.scene = nn.Parameter(torch.zeros(channels, *size), requires_grad=False)
 
     def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:

@@ -4,7 +4,6 @@ Some fields of noise are fixed over the clip, and some are new in every frame. T
 each is where.
 """
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -17,7 +16,6 @@ from onetake.models.tokenizers.base import LatentGrid
 
 SIGMAS, REACH = (0.7, 1.6), 4  # of the two Gaussian blurs that part the bands, in pixels
 UNIT = 0.03  # of the strengths, in the pixels' range of 2
-ENERGY_FLOOR = 0.003  # under half a grey level
 
 
 def blurred(frames: Tensor, sigma: float) -> Tensor:
@@ -48,12 +46,9 @@ class Speckle(nn.Module):
     def __init__(self, grid: LatentGrid, width: int) -> None:
         super().__init__()
         self.grid, self.strength = grid, nn.Linear(width, self.FIELDS)
-        nn.init.zeros_(self.strength.weight)
-        nn.init.constant_(self.strength.bias, -1)
         pixels = (grid.time_factor + 1) * grid.space_factor**2  # a block, and one frame of the fixed field
-        spread = 16 / grid.latent_channels**0.5  # wide enough to leave any two pixels uncorrelated
-        self.register_buffer("frequencies", spread * torch.randn(grid.latent_channels, pixels))
-        self.register_buffer("phases", 2 * math.pi * torch.rand(pixels))
+        self.register_buffer("frequencies", torch.zeros(grid.latent_channels, pixels))
+        self.register_buffer("phases", torch.zeros(pixels))
 
     def forward(self, features: Tensor, noise: Tensor, history: dict[nn.Module, Tensor]) -> Tensor:
         """Features (B, T', rows, columns, width) and noise (B, T', H', W', C) to (B, 1, frames, H, W)."""
@@ -69,7 +64,7 @@ class Speckle(nn.Module):
         """
         side = self.grid.space_factor
         with torch.autocast(noise.device.type, enabled=False):
-            white = (noise.detach() @ self.frequencies + self.phases).cos_().mul_(2**0.5)
+            white = (noise @ self.frequencies + self.phases).cos_().mul_(2**0.5)
         white = white.unflatten(-1, (-1, side**2))
         return history.setdefault(self, white[:, :1, :, :, -1:]), white[..., :-1, :]
 
@@ -98,7 +93,7 @@ class FittedSpeckle(Speckle):
 
     def __init__(self, grid: LatentGrid, width: int) -> None:
         super().__init__(grid, width)
-        self.register_buffer("roots", torch.eye(grid.space_factor**2).repeat(2, 1, 1))
+        self.register_buffer("roots", torch.zeros(2, grid.space_factor**2, grid.space_factor**2))
 
     def fields(self, fixed: Tensor, fresh: Tensor) -> tuple[Tensor, ...]:
         return self._as_frames(fixed @ self.roots[0]), self._as_frames(fresh @ self.roots[1])

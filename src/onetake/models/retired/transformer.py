@@ -11,10 +11,7 @@ from torch import Tensor, nn
 
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.models.generators.backbone import Backbone, InputShape, register_backbone
-from onetake.models.generators.embeddings import (
-    ConditionEmbedding,
-    StepEmbedding,
-)
+from onetake.models.generators.embeddings import ConditionEmbedding, StepEmbedding
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.generators.transformer import (
     POSITION_FREQUENCIES,
@@ -78,19 +75,12 @@ class VideoTransformer(Backbone):
         width = settings.width
         heads = width // (64 if width >= 256 and width % 64 == 0 else 32)
         depth = settings.depth or max(2, round(width / 46))
-        return cls(
-            *shape,
-            width,
-            depth,
-            heads,
-            settings.patch,
-            bool(settings.retired.get("grain")) and flow.output == "clean",
-        )
+        has_grain = bool(settings.retired.get("grain")) and flow.output == "clean"
+        return cls(*shape, width, depth, heads, settings.patch, has_grain)
 
     def settings(self) -> dict[str, Any]:
-        return {name: self.config[name] for name in ("width", "depth", "patch")} | {
-            "retired": {"grain": self.config.grain}
-        }
+        sizes = {name: self.config[name] for name in ("width", "depth", "patch")}
+        return sizes | {"retired": {"grain": self.config.grain}}
 
     def forward(
         self,

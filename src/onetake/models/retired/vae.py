@@ -1,7 +1,6 @@
 """The causal video VAE: a linear block code, and convolutions that add what it misses.
 
-As in the Cosmos tokenizer, pixels enter
-as Haar wavelet patches, and convolutions are factorised into space and time. Norms act on one
+Pixels enter as Haar wavelet patches, and convolutions are factorised into space and time. Norms act on one
 position at a time, so chunks and tiles give the same result as the whole.
 """
 
@@ -12,22 +11,11 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer, repeat_edges
-from onetake.models.tokenizers.layers import zeroed
 
 PATCH = 4  # pixels on a side at the finest level
 
 History = dict[nn.Module, Tensor]
 """For each block, the last frame of the chunk before: all that it sees of the past."""
-
-
-def haar_matrix(size: int) -> Tensor:
-    """The orthonormal Haar transform of a power-of-two length."""
-    matrix = torch.ones(1, 1)
-    while len(matrix) < size:
-        sums = torch.kron(matrix, torch.tensor([[1.0, 1.0]]))
-        differences = torch.kron(torch.eye(len(matrix)), torch.tensor([[1.0, -1.0]]))
-        matrix = torch.cat([sums, differences]) / 2**0.5
-    return matrix
 
 
 class Block(nn.Module):
@@ -81,9 +69,9 @@ class Encoder(nn.Module):
         self.stages = nn.ModuleList(
             Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
-        self.out = zeroed(nn.Linear(widths[-1], latents))
+        self.out = nn.Linear(widths[-1], latents)
         self.linear = nn.Linear(features * self.cell**2, latents)
-        self.log_variance = nn.Parameter(torch.full((latents,), -8.0))
+        self.log_variance = nn.Parameter(torch.zeros(latents))  # unused, but stored
 
     def forward(self, patches: Tensor, history: History) -> Tensor:
         x = patches
@@ -103,7 +91,7 @@ class Decoder(nn.Module):
         self.stages = nn.ModuleList(
             Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
-        self.out = zeroed(nn.Linear(widths[-1], features))
+        self.out = nn.Linear(widths[-1], features)
         self.linear = nn.Linear(latents, features * self.cell**2)
 
     def forward(self, latents: Tensor, history: History) -> Tensor:
@@ -143,8 +131,7 @@ class CausalVAE(Tokenizer):
         # Without compression in time each frame is coded alone, so any frame's latent is its still's.
         shape = (channels * time_factor * PATCH**2, latent_channels, widths, blocks, time_factor > 1)
         self.encoder, self.decoder = Encoder(*shape), Decoder(*shape)
-        haar = torch.kron(haar_matrix(time_factor), torch.kron(haar_matrix(PATCH), haar_matrix(PATCH)))
-        self.register_buffer("haar", torch.kron(torch.eye(channels), haar))
+        self.register_buffer("haar", torch.eye(shape[0]))
 
     def _encode(self, video: Tensor) -> Tensor:
         history: History = {}

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from onetake.models.resampling import resize
 from onetake.models.retired.speckle import blurred
 
 POOLING = 2  # the fit holds for steps of about one pooled pixel
@@ -23,7 +22,8 @@ def steps_between_frames(grey: Tensor, cells: tuple[int, int]) -> Tensor:
     change, both = later - earlier, F.pad((earlier + later) / 4, (1, 1, 1, 1), mode="replicate")
     x, y = both[..., 1:-1, 2:] - both[..., 1:-1, :-2], both[..., 2:, 1:-1] - both[..., :-2, 1:-1]
     pairs = ((x, x), (y, y), (x, y), (x, change), (y, change), (change, change))
-    xx, yy, xy, xt, yt, tt = (blurred(resize(a * b, cells), WINDOW_SIGMA) for a, b in pairs)
+    products = (F.interpolate(a * b, cells, mode="bilinear", antialias=True) for a, b in pairs)
+    xx, yy, xy, xt, yt, tt = (blurred(each, WINDOW_SIGMA) for each in products)
     xx, yy = (each + FAINT_SLOPE + DOUBT * tt for each in (xx, yy))
     return torch.stack([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) * POOLING / (xx * yy - xy * xy)[:, None]
 
