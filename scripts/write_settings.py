@@ -24,12 +24,15 @@ def sections(model: type[Settings], prefix: str, defaults: dict[str, object]) ->
     groups = {}
     for name, field in model.model_fields.items():
         key = prefix + name
+        if field.exclude:
+            continue
         if key == "tokenizer.train":
             changed = {k: v for k, v in defaults.items() if v != defaults.get(k.removeprefix(prefix), v)}
             listed = ", ".join(
                 f"`{k.rpartition('.')[2]}` {v}" for k, v in changed.items() if k.startswith(key)
             )
-            yield f"| `{key}.*` | {listed} | {field.description} It has the keys of `train`. |"
+            meaning = f"{field.description} It has the keys of `train`, but no LoRA."
+            yield f"| `{key}.*` | {listed} | {meaning} |"
         elif group := _group(field):
             groups[f"{key}."] = group
         else:

@@ -36,6 +36,9 @@ UPGRADE_STEPS = {
         *(f"tokenizer.{name}_weight" for name in _LOSSES),
         "tokenizer.perceptual_model",
     ),
+    "LoRA serves the generator only. Leave it out, or use tokenizer.train.freeze.": (
+        "tokenizer.train.lora_rank",
+    ),
     "The generator needs it no more. Leave it out.": (
         *("data.scene", "data.whitening", "data.fade_views"),
         *(f"model.{name}" for name in ("grain", "gated", "clusters", "phases", "edit_share")),

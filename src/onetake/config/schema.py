@@ -159,6 +159,10 @@ class TrainSettings(Settings):
     """Previews over the budget."""
 
 
+class TokenizerTrainSettings(TrainSettings):
+    lora_rank: Literal[0] = Field(default=0, exclude=True)  # LoRA serves the generator only
+
+
 class ShortTrainSettings(Settings):
     """Of a small network, whose optimizer is fixed."""
 
@@ -176,7 +180,11 @@ class ShortTrainSettings(Settings):
     """Previews over the budget."""
 
     def in_full(self, **fixed: Any) -> TrainSettings:
-        return TrainSettings(**self.model_dump(), **fixed, keep="last")
+        return TrainSettings(**dict(self), **fixed, keep="last")
+
+
+class DetailTrainSettings(ShortTrainSettings):
+    validations: Count = Field(default=1, exclude=True)  # it has no held-out figure
 
 
 class TokenizerSettings(Settings):
@@ -194,7 +202,7 @@ class TokenizerSettings(Settings):
     """Also resize, crop and mirror the frames. It helps only if the tokenizer is to serve other data."""
     time_share: float = Field(default=0.22, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
-    train: TrainSettings = TrainSettings()
+    train: TokenizerTrainSettings = TokenizerTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
 
 
@@ -291,7 +299,7 @@ class DetailSettings(Settings):
     """Its share of the minutes that the generator and it have. 0 trains no detail network."""
     width: int = Field(default=32, ge=8, le=MOST)
     """Channels of the finest level of the detail network, and of its critic."""
-    train: ShortTrainSettings = ShortTrainSettings()
+    train: DetailTrainSettings = DetailTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
 
 
@@ -382,6 +390,4 @@ class RunConfig(Settings):
             raise ValueError("--checkpoint chooses weights of the initial run: give --init")
         if self.train.lora_rank and not self.init:
             raise ValueError("LoRA adapts an existing model: give --init")
-        if self.tokenizer.train.lora_rank:
-            raise ValueError("LoRA serves the generator only: use tokenizer.train.freeze instead")
         return self

@@ -188,7 +188,7 @@ class VideoPipeline(DiffusionPipeline):
         return SyntheticClips(make, count, rows, self.spec.labels)
 
     def _maker(self, sampler: Sampler, order: Order) -> Maker:
-        networks = (self._compiled or self.generator, self.tokenizer, self.segmenter)
+        networks: tuple[Any, Any, Any] = (self._compiled or self.generator, self.tokenizer, self.segmenter)
         return Maker(*networks, sampler, self.device, self.dtype, order)
 
     def _screened(self, make: Make, observed: Sequence[np.ndarray]) -> Make:

@@ -16,8 +16,10 @@ Batch = dict[str, Tensor]
 
 class Task(Protocol):
     name: str
-    settings: TrainSettings
     memory_settings: str  # what to lower when memory runs out
+
+    @property
+    def settings(self) -> TrainSettings: ...
 
     def rows(self, step: int) -> int:
         """The size of this step's global batch."""

@@ -36,8 +36,8 @@ def interpolation(shown: Tensor) -> Tensor:
     times = torch.arange(shown.shape[1], device=shown.device)
     apart, far = (times[:, None] - times).float(), float(len(times))
     sides = [torch.where(shown[:, None] & (each >= 0), each, far) for each in (apart, -apart)]
-    weights = sum((each == each.amin(2, keepdim=True)) * (each < far) / (each + 1e-6) for each in sides)
-    return F.normalize(weights, p=1, dim=2)
+    before, after = ((each == each.amin(2, keepdim=True)) * (each < far) / (each + 1e-6) for each in sides)
+    return F.normalize(before + after, p=1, dim=2)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Gaussian(nn.Module):
                 both = torch.cat([self.mean[None], self.basis.T.view(-1, *self.mean.shape)]).cpu()
                 both = F.interpolate(both, cells, mode="bilinear", antialias=True)
                 basis = torch.linalg.qr(both[1:].flatten(1).T).Q
-                self._resized[key] = (both[0, :, None].to(key[-1]), basis.to(key[-1]))
+                self._resized[key] = (both[0, :, None].to(self.mean.device), basis.to(self.mean.device))
         return self._resized[key]
 
 

@@ -97,7 +97,7 @@ class FrameAutoencoder(Tokenizer):
         # From the first frame's noise, so that a clip stays a function of its noise, also in a graph.
         angles = F.conv2d(noise[:, :, 0], self.detail.get_buffer("angle_weights"))
         angles = F.pixel_shuffle(angles, self.grid.space_factor // 2)
-        video, places = video.clamp(-1, 1), positions(*angles.shape[2:], video.device)[None]
+        video, places = video.clamp(-1, 1), positions(angles.shape[2], angles.shape[3], video.device)[None]
         times = torch.arange(video.shape[2], device=video.device)[None]
         step = self._frames_at_once(video[:, 0, 0].numel())
         parts = (video.split(step, 2), distance_travelled(video).split(step, 1), times.split(step, 1))

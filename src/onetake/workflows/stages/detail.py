@@ -145,6 +145,7 @@ class DetailTask:
             like = spread_evenly(clips * -(-count // len(clips)), count)
             labels = [pipe.spec.labels.within_range(clip.entry.labels) for clip in like]
             made = of_latents(frames=longest, conditions=labels, seed=self.seed, size=cells).latents
+            assert made is not None
             generated[size, frames] = list(map_clips(decode, made, tokenizer.device, largest, tokenizer))
             halves = positions(size[0] // 2, size[1] // 2, torch.device("cpu"))
             self.places[size] = F.interpolate(halves[None], scale_factor=2)[0]
