@@ -18,7 +18,7 @@ _ADDED: dict[int, Tree] = {
     },
     3: {
         "data": {"unknown": [""], "keep_text": None},
-        "flow": {"end_share": 0.0},
+        "flow": {"end_share": 0.0, "autoguidance": 1.0},
         "detail": {"time_share": 0.0},
     },
 }
@@ -41,7 +41,7 @@ UPGRADE_STEPS = {
     ),
     "The generator needs it no more. Leave it out.": (
         *("data.scene", "data.whitening", "data.fade_views"),
-        *(f"model.{name}" for name in ("grain", "gated", "clusters", "phases", "edit_share")),
+        *(f"model.{name}" for name in ("patch", "grain", "gated", "clusters", "phases", "edit_share")),
     ),
     "The segmenter's optimizer is fixed. Leave it out.": tuple(
         f"masks.train.{name}"
@@ -80,8 +80,8 @@ def current_config(tree: Tree) -> Tree:
     """A stored run's, which keeps its networks."""
     if not is_earlier(tree):
         return tree
-    model = {"retired": {name: bool(value_at(tree, f"model.{name}")) for name in ("gated", "grain")}}
-    renamed = {"type": "plain_transformer"} if value_at(tree, "model.type") == "transformer" else {}
+    model = {"retired": {name: int(value_at(tree, f"model.{name}") or 0) for name in ("gated", "grain", "patch")}}
+    renamed = {"type": "folded_convnet"} if value_at(tree, "model.type") == "convnet" else {}
     kept = nested({key: value for key, value in leaves(tree) if not _upgrade_step(key)})
     changed = {"format_version": RUN_FORMAT_VERSION, "model": model | renamed}
     return merge(_added_since(tree["format_version"]), kept, changed)

@@ -8,7 +8,7 @@ from onetake.errors import ConfigError, known_names
 RECIPE: dict[str, Any] = {
     "minutes": 10,
     "tokenizer": {"train": {"lr": 8e-3, "keep": "last", "validations": 2, "previews": 1}},
-    "train": {"lr": 3e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
+    "train": {"batch_size": 16, "lr": 4e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
     "detail": {"train": {"lr": 1e-3}},
 }
 
@@ -26,9 +26,9 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
             "latent_channels": 16,
             "train": longer | {"lr": 8e-3 * 128 / tokenizer_width},
         },
-        "model": {"width": width, "patch": 2},
+        "model": {"width": width},
         "flow": {"max_guidance": 8.0},
-        "train": longer | {"lr": 3e-3 * 128 / width},
+        "train": longer | {"lr": 4e-3 * 64 / width},
         "detail": {"width": tokenizer_width // 4, "train": {"batch_size": 128}},
         "masks": {"width": 32, "time_share": 0.05},
     }
@@ -45,7 +45,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "log_every": 2,
         "data": {"size": 32, "frames": 9, "max_windows": 4},
         "tokenizer": {"width": 16, "space_factor": 8, "train": _FEW_STEPS},
-        "model": {"width": 32, "patch": 2},
+        "model": {"width": 32},
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
@@ -67,6 +67,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "time_mean": -0.4,
             "time_std": 1.0,
             "end_share": 0.0,
+            "autoguidance": 1.0,
             "weight_power": 0.5,
             "reconstruction_weight": 1.0,
             "label_dropout": 0.0,

@@ -192,7 +192,7 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    space_factor: Literal[4, 8, 16, 32] = 32
+    space_factor: Literal[4, 8, 16, 32] = 16
     """Compression of each side."""
     latent_channels: Count = 8
     """Numbers per latent cell."""
@@ -226,22 +226,20 @@ class UNetSettings(Settings):
 
 
 class ModelSettings(Settings):
-    type: str = "transformer"
-    """The generator's backbone: `transformer` or `unet`."""
+    type: str = "convnet"
+    """The generator's backbone: `convnet` or `unet`."""
     conditions: list[str] = []
     """Names of [further kinds of condition](architecture.md#a-condition) that your own code registers."""
-    width: int = Field(default=128, ge=32, le=MOST, multiple_of=32)
+    width: int = Field(default=64, ge=32, le=MOST, multiple_of=32)
     """The size dial. Depth, heads and the U-Net's levels follow from it."""
     depth: int | None = Field(default=None, gt=0, le=MOST_BLOCKS)
-    """The transformer's blocks, if not the dial's."""
-    patch: Count = 2
-    """Latent cells on a side of the transformer's patches."""
+    """The convnet's blocks, if not the dial's."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
     label_weight: NonNegativeFloat = 0.3
     """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
-    retired: dict[str, bool] = {}
-    """Set for a backbone that a stored model brings: the switches that it was built with."""
+    retired: dict[str, int] = {}
+    """Set for a backbone that a stored model brings: the sizes and switches that it was built with."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
 
@@ -290,6 +288,8 @@ class FlowSettings(Settings):
     """Standard deviation of the noise."""
     derivative_limit: float | None = Field(default=3.0, gt=0)
     """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
+    autoguidance: float = Field(default=1.4, ge=1)
+    """How much of the way from the fitted Gaussian's velocity to the data's is learned. 1 is the plain flow."""
     end_share: float = Field(default=0.6, ge=0, le=2 / 3)
     """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""
 

@@ -102,6 +102,10 @@ class LinearFlow:
         z = torch.lerp(x, draws.noise, t)
         # Clean output divides by the same floored time, so that predicting x has no error.
         v = (z - x) / t.clamp(min=MIN_TIME) if settings.output == "clean" else draws.noise - x
+        if batch.prior:
+            # A small network blurs the data towards its prior. So it learns a velocity that lies beyond the
+            # data's, as seen from the prior's: autoguidance (Karras et al. 2024), with no further pass.
+            v = torch.lerp(batch.prior(z, draws.t), v, settings.autoguidance)
         conditions = drop_labels(batch.conditions, batch.unlabelled, draws.dropped)
         if draws.guidance is not None:
             conditions = {**conditions, "guidance": draws.guidance}

@@ -61,8 +61,10 @@ class Examples:
         values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
-        x = network.whiten(moved["x"], values[observed.NAME], values.get(VALID))
-        data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None])
+        x, prior = moved["x"], None
+        if gaussian := network.prior(x, values[observed.NAME], values.get(VALID)):
+            x, prior = gaussian.whiten(x), gaussian.velocity
+        data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None], prior)
         return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(JUMPING)).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.errors import ConfigError, known_names
+from onetake.models.generators.gaussian import Coordinates
 from onetake.models.network import Network
 
 
@@ -47,12 +48,15 @@ class Backbone(Network):
         """For `mask`, (B, channels, T, H, W). The network's config must then hold `mask_channels`."""
         raise NotImplementedError
 
+    def prior(self, like: Tensor, observed: Tensor | None, valid: Tensor | None) -> Coordinates | None:
+        """Its Gaussian for a batch of this shape, if it has one. The flow then runs on whitened latents."""
+        return None
+
     def whiten(self, latents: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
-        """Standardised latents to the space in which its flow runs."""
-        return latents
+        return prior.whiten(latents) if (prior := self.prior(latents, observed, valid)) else latents
 
     def unwhiten(self, x: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
-        return x
+        return prior.unwhiten(x) if (prior := self.prior(x, observed, valid)) else x
 
     @classmethod
     def matches_settings(cls, settings: ModelSettings) -> bool:

@@ -1,4 +1,4 @@
-"""Times, labels and guidance as one vector per row."""
+"""Positions, times, labels and guidance as vectors."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 
 from onetake.models.tangent import Linear, add_constant, dual
+
+POSITION_FEATURES = 96
 
 
 def sinusoidal_embedding(x: Tensor, frequencies: Tensor) -> Tensor:
@@ -25,6 +27,18 @@ def log_spaced(lowest: float, highest: float, count: int, device: torch.device) 
     """Apple's GPUs lack `logspace`. On CUDA, a copy from the host would hold up every pass."""
     maker = device if device.type == "cuda" else "cpu"
     return torch.logspace(math.log10(lowest), math.log10(highest), count, device=maker).to(device)
+
+
+def position_features(frames: int, rows: int, columns: int, device: torch.device) -> Tensor:
+    """(T x H x W, features). Space counts from the centre, and time from the start, so padding moves nothing."""
+    axes = [
+        torch.arange(frames, device=device, dtype=torch.float32),
+        torch.arange(rows, device=device) - (rows - 1) / 2,
+        torch.arange(columns, device=device) - (columns - 1) / 2,
+    ]
+    return sinusoidal_embedding(
+        torch.cartesian_prod(*axes), log_spaced(0.05, 3, POSITION_FEATURES // 6, device)
+    ).flatten(1)
 
 
 class LabelEmbedding(nn.Module):

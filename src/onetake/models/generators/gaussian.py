@@ -2,6 +2,9 @@
 
 Its covariance is diagonal in a cosine transform over time and the principal components of a frame. With
 observed frames, it describes what is left after interpolating between them.
+
+A coefficient of spread s has the variance V(t) = (1 - t)² s² + t² at the time t. Its mean velocity from t
+to r is z ((t + r)(1 + s²) - 2 s²) / (√V(t) (√V(t) + √V(r))).
 """
 
 import math
@@ -11,6 +14,8 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from onetake.models.tangent import multiply_add
 
 MOST_COMPONENTS = 256  # the other directions of a frame share one variance
 TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
@@ -44,6 +49,8 @@ def interpolation(shown: Tensor) -> Tensor:
 class Coordinates:
     """One batch's Gaussian. Its coefficients are (B, modes, components)."""
 
+    valid: Tensor  # (B, T)
+    shown: Tensor  # (B, T)
     modes: Tensor  # (B, T, T)
     basis: Tensor  # (C x H x W, K), orthonormal
     cells: tuple[int, int]
@@ -67,16 +74,26 @@ class Coordinates:
             frames = frames + scores[..., count:]
         return frames.unflatten(2, (-1, *self.cells)).transpose(1, 2)
 
-    def for_each_component(self, values: Tensor) -> Tensor:
-        """(..., K + 1) to the components of `analyse`. The last value serves all that the basis leaves."""
-        return _for_each_component(values, self.basis)
+    def jump(self, t: Tensor, h: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For r = t - h: √V(t), √V(r), and the mean velocity over z / √V(t)."""
+        variance, t, r = self.spread.square(), t[:, None, None], (t - h)[:, None, None]
+        now, then = (multiply_add(each.square(), variance, (1 - each).square()).sqrt() for each in (t, r))
+        return now, then, multiply_add(-2 * variance, 1 + variance, t + r) / (now + then)
+
+    def velocity(self, z: Tensor, t: Tensor) -> Tensor:
+        now, _, exact = self.jump(t, torch.zeros_like(t))
+        return self._weighted(z, exact / now)
 
     def whiten(self, latents: Tensor) -> Tensor:
         """Halfway: a spread s becomes its root, so that the layout is still decided before the detail."""
-        return self.synthesise(self.analyse(latents - self.mean - self.interpolated) * self.gain)
+        return self._weighted(latents - self.mean - self.interpolated, self.gain)
 
     def unwhiten(self, whitened: Tensor) -> Tensor:
-        return self.synthesise(self.analyse(whitened) / self.gain) + self.mean + self.interpolated
+        return self._weighted(whitened, 1 / self.gain) + self.mean + self.interpolated
+
+    def _weighted(self, clips: Tensor, weights: Tensor) -> Tensor:
+        with torch.autocast(clips.device.type, enabled=False):
+            return self.synthesise(self.analyse(clips) * weights)
 
 
 class Gaussian(nn.Module):
@@ -125,11 +142,12 @@ class Gaussian(nn.Module):
         shares = ((modes - modes @ mixing) @ fitted).square() + doubt * (modes @ fitted).square()
         area = math.prod(cells) / self.mean[0].numel()
         scaled = torch.cat([self.variances[:, :-1] * area, self.variances[:, -1:]], dim=1)
-        root = _for_each_component((shares @ scaled).clamp(min=1e-8) ** 0.25, basis)
+        root, (numbers, count) = (shares @ scaled).clamp(min=1e-8) ** 0.25, basis.shape
+        root = torch.cat([root[..., :count], root[..., -1:].expand(-1, -1, numbers * (numbers > count))], dim=2)
         scale = TYPICAL_SPREAD * self.variances[:, :-1].sqrt().mean().rsqrt()
         centred = (stills - mean).where(shown[:, None, :, None, None], 0)
         interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)
-        return Coordinates(modes, basis, cells, mean, interpolated, scale / root, scale * root)
+        return Coordinates(valid, shown, modes, basis, cells, mean, interpolated, scale / root, scale * root)
 
     def _at(self, cells: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The mean (C, 1, H, W) and the basis. At another size both are stretched, as the pictures are."""
@@ -142,9 +160,3 @@ class Gaussian(nn.Module):
                 basis = torch.linalg.qr(both[1:].flatten(1).T).Q
                 self._resized[key] = (both[0, :, None].to(self.mean.device), basis.to(self.mean.device))
         return self._resized[key]
-
-
-def _for_each_component(values: Tensor, basis: Tensor) -> Tensor:
-    numbers, count = basis.shape
-    left = [values[..., -1:].expand(*values.shape[:-1], numbers)] * (numbers > count)
-    return torch.cat([values[..., :count], *left], dim=-1)

@@ -121,7 +121,7 @@ def input_gain(r: Tensor) -> Tensor:
 class VideoConvNet(Backbone):
     """Takes any frame count and size. Padded frames are invisible to the others."""
 
-    NAME = "convnet"
+    NAME = "folded_convnet"
     HIDDEN = ("blocks", "fold", "unfold", "down", "up", "position")
     ADAPTED = ("blocks", "fold", "unfold", "down", "up")
     RETIRED = TAKES_MASKS = THREAD_SAFE = REPLAYABLE = True

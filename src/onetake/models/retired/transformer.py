@@ -1,4 +1,4 @@
-"""The transformer without a Gaussian, which predicts the clean latent and adds grain."""
+"""A transformer over patches of latents, which predicts the clean latent and adds grain."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,30 +7,92 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from diffusers.configuration_utils import register_to_config
+from einops import rearrange
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.models.generators.backbone import Backbone, InputShape, register_backbone
-from onetake.models.generators.embeddings import ConditionEmbedding, StepEmbedding
+from onetake.models.generators.embeddings import POSITION_FEATURES, ConditionEmbedding, StepEmbedding, position_features
 from onetake.models.generators.observed import ObservedLayout
-from onetake.models.generators.transformer import (
-    POSITION_FREQUENCIES,
-    Block,
-    from_patches,
-    position_features,
-    through_blocks,
-    to_patches,
-)
 from onetake.models.retired.grain import add_grain
 from onetake.models.retired.observed import interpolate
-from onetake.models.tangent import Linear, add_constant, linear_map, multiply_add, normalise
+from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
+
+
+class Block(nn.Module):
+    """Attention and a feed-forward layer, each shifted, scaled and gated by the step and the labels.
+
+    First, each patch gets a projection of the mean over time at its position. Frames must agree on
+    the static background, and attention alone is slow to learn that.
+    """
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        # One projection serves all blocks, and each adds its own offset: scales start at 1.
+        self.modulation_offset = nn.Parameter(
+            torch.tensor([0.0, 1.0, 0.3]).repeat_interleave(width).repeat(2)
+        )
+        self.from_still = Linear(width, width, bias=False)
+        self.qkv = Linear(width, 3 * width)
+        self.attention_out = Linear(width, width)
+        self.expand = Linear(width, 4 * width)
+        self.contract = Linear(4 * width, width)
+
+    def forward(self, x: Tensor, modulation: Tensor, frame_weights: Tensor, valid: Tensor | None) -> Tensor:
+        """x: (B, T x patches, width). frame_weights: (B, 1, T), each frame's part in the mean over time."""
+        frames = x.unflatten(1, (frame_weights.shape[-1], -1))
+        x = (frames + self.from_still(mean_over_time(frames, frame_weights))).flatten(1, 2)
+
+        modulation = add_constant(modulation, self.modulation_offset).to(x.dtype)
+        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = modulation[:, None].chunk(6, dim=-1)
+
+        qkv = self.qkv(multiply_add(shift, normalise(x), scale))
+        q, k, v = (part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        attended = attention(q, k, v, valid).transpose(1, 2).flatten(2)
+        x = multiply_add(x, self.attention_out(attended), gate)
+
+        hidden = self.expand(multiply_add(mlp_shift, normalise(x), mlp_scale))
+        return multiply_add(x, self.contract(F.gelu(hidden)), mlp_gate)
+
+
+def mean_over_time(frames: Tensor, frame_weights: Tensor) -> Tensor:
+    """(B, T, patches, width) to (B, 1, patches, width)."""
+    return linear_map(lambda each: (frame_weights @ each.flatten(2)).view_as(each[:, :1]), frames)
+
+
+def through_blocks(
+    blocks: nn.ModuleList,
+    recompute: bool,
+    x: Tensor,
+    modulation: Tensor,
+    weights: Tensor,
+    valid: Tensor | None,
+) -> Tensor:
+    valid = None if valid is None else valid.repeat_interleave(x.shape[1] // valid.shape[1], dim=1)
+    given = (modulation, weights.to(x.dtype), valid)
+    for block in blocks:
+        is_recomputed = recompute and torch.is_grad_enabled()
+        x = checkpoint(block, x, *given, use_reentrant=False) if is_recomputed else block(x, *given)
+    return x
+
+
+def to_patches(x: Tensor, patch: int) -> Tensor:
+    x = F.pad(x, (0, -x.shape[-1] % patch, 0, -x.shape[-2] % patch))
+    return rearrange(x, "b c t (h p) (w q) -> b (t h w) (p q c)", p=patch, q=patch)
+
+
+def from_patches(patches: Tensor, patch: int, height: int, width: int) -> Tensor:
+    sides = {"h": -(-height // patch), "w": -(-width // patch), "p": patch, "q": patch}
+    return rearrange(patches, "b (t h w) (p q c) -> b c t (h p) (w q)", **sides)[..., :height, :width]
 
 
 @register_backbone
 class VideoTransformer(Backbone):
     """Takes any frame count and aspect ratio. Padded frames are invisible to the others."""
 
-    NAME = "plain_transformer"
+    NAME = "transformer"
     HIDDEN = ("blocks", "patch_in", "observed_in", "position")
     ADAPTED = ("blocks",)
     RETIRED = REPLAYABLE = True
@@ -53,12 +115,12 @@ class VideoTransformer(Backbone):
         self.patch_in = Linear(latent_channels * patch**2, width)
         self.observed_in = Linear((latent_channels + self.layout.flag_channels) * patch**2, width, bias=False)
         self.position = nn.Sequential(
-            Linear(6 * POSITION_FREQUENCIES, width), nn.SiLU(), Linear(width, width)
+            Linear(POSITION_FEATURES, width), nn.SiLU(), Linear(width, width)
         )
         self.condition = ConditionEmbedding(categories, width)
         self.step = StepEmbedding(width)
         self.modulation = Linear(width, 6 * width)
-        self.blocks = nn.ModuleList(Block(width, heads, 4, F.gelu, 1e-6) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.out_modulation = Linear(width, 2 * width)
         self.patch_out = Linear(width, latent_channels * patch**2)
         self.trust = Linear(width, latent_channels * patch**2)  # weight of the interpolated observed frames
@@ -76,11 +138,11 @@ class VideoTransformer(Backbone):
         heads = width // (64 if width >= 256 and width % 64 == 0 else 32)
         depth = settings.depth or max(2, round(width / 46))
         has_grain = bool(settings.retired.get("grain")) and flow.output == "clean"
-        return cls(*shape, width, depth, heads, settings.patch, has_grain)
+        return cls(*shape, width, depth, heads, settings.retired.get("patch", 4), has_grain)
 
     def settings(self) -> dict[str, Any]:
-        sizes = {name: self.config[name] for name in ("width", "depth", "patch")}
-        return sizes | {"retired": {"grain": self.config.grain}}
+        sizes = {name: self.config[name] for name in ("width", "depth")}
+        return sizes | {"retired": {name: int(self.config[name]) for name in ("grain", "patch")}}
 
     def forward(
         self,

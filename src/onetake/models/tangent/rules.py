@@ -67,14 +67,14 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Tensor:
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, dilation: int = 1) -> Tensor:
     """A 2-D convolution of (N, rows, columns, C), in the type of `x`, that keeps the size at stride 1."""
     x, dx = unpack_dual(x)
     weight = weight.to(x.dtype, memory_format=torch.channels_last)
-    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
+    padding = (dilation * (weight.shape[2] // 2), dilation * (weight.shape[3] // 2))
 
     def apply(images: Tensor, bias: Tensor | None) -> Tensor:
-        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
+        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding, dilation).permute(0, 2, 3, 1)
 
     return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
 

@@ -128,7 +128,8 @@ class GeneratorTask:
         probe, conditions = self.probe, data.conditions
         assert probe is not None
         observed, valid = conditions[self.spec.observe.NAME], conditions.get(VALID)
-        made, real = (probe(network.unwhiten(each, observed, valid), valid) for each in (landing, data.x))
+        prior = network.prior(landing, observed, valid)
+        made, real = (probe(prior.unwhiten(each) if prior else each, valid) for each in (landing, data.x))
         told = conditions[LABELS][:, : len(self.spec.labels.names)]
         if self.spec.text:
             told = torch.cat([told, conditions[LABELS][:, -MEASURES - OTHERS : -OTHERS]], dim=1)
