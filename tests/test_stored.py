@@ -80,9 +80,11 @@ def test_it_continues_with_its_cache_and_history(stored):
     history, cached = read_lines(run / "metrics.jsonl"), set(run.glob("cache/*/*"))
     onetake.train(stored / "clips", run, steps=70)
     after = read_lines(run / "metrics.jsonl")
-    history, after = ([row for row in rows if row["stage"] != "detail"] for rows in (history, after))
-    assert after[: len(history)] == history
-    assert (after[len(history)]["step"], after[-1]["step"]) == (62, 70)
+    for stage in {row["stage"] for row in history}:
+        old, new = ([row for row in rows if row["stage"] == stage] for rows in (history, after))
+        assert new[: len(old)] == old
+        if stage == "generator":
+            assert (new[len(old)]["step"], new[-1]["step"]) == (62, 70)
     assert set(run.glob("cache/*/*")) == cached
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onetake.config.schema import RUN_FORMAT_VERSION, ShortTrainSettings, TrainSettings
+from onetake.config.schema import RUN_FORMAT_VERSION, SegmenterTrainSettings, TrainSettings
 from onetake.config.tree import Tree, leaves, merge, nested, value_at
 from onetake.errors import ConfigError
 
@@ -46,7 +46,7 @@ UPGRADE_STEPS = {
     "The segmenter's optimizer is fixed. Leave it out.": tuple(
         f"masks.train.{name}"
         for name in TrainSettings.model_fields
-        if name not in ShortTrainSettings.model_fields
+        if name not in SegmenterTrainSettings.model_fields
     ),
 }
 # These sections of an earlier release's config were made for networks that a new run does not get.

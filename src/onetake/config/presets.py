@@ -49,7 +49,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
-        "detail": {"width": 8, "train": _FEW_ROWS},
+        "detail": {"width": 8, "train": {"batch_size": 4}},
         "masks": {"train": _FEW_ROWS},
     },
     "cpu": {},

@@ -174,17 +174,16 @@ class ShortTrainSettings(Settings):
     """Passes that each device splits its rows into, to save memory."""
     lr: float = Field(default=5e-3, gt=0)
     """Peak learning rate."""
-    validations: Count = 3
-    """Validations over the budget."""
     previews: CountOrZero = 1
     """Previews over the budget."""
 
     def in_full(self, **fixed: Any) -> TrainSettings:
-        return TrainSettings(**dict(self), **fixed, keep="last")
+        return TrainSettings(**{"validations": 1} | self.model_dump(), **fixed, keep="last")
 
 
-class DetailTrainSettings(ShortTrainSettings):
-    validations: Count = Field(default=1, exclude=True)  # it has no held-out figure
+class SegmenterTrainSettings(ShortTrainSettings):
+    validations: Count = 3
+    """Validations over the budget."""
 
 
 class TokenizerSettings(Settings):
@@ -299,7 +298,7 @@ class DetailSettings(Settings):
     """Its share of the minutes that the generator and it have. 0 trains no detail network."""
     width: int = Field(default=32, ge=8, le=MOST)
     """Channels of the finest level of the detail network, and of its critic."""
-    train: DetailTrainSettings = DetailTrainSettings()
+    train: ShortTrainSettings = ShortTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
 
 
@@ -310,7 +309,7 @@ class MaskSettings(Settings):
     """Share of the generator's rows that are given their masks. At 0 a model draws masks, and takes none."""
     width: int = Field(default=16, ge=8, le=MOST)
     """Channels of the segmenter's finest level."""
-    train: ShortTrainSettings = ShortTrainSettings()
+    train: SegmenterTrainSettings = SegmenterTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 4,000."""
 
 
