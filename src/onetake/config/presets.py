@@ -34,8 +34,6 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
     }
 
 
-FOR_GPUS = ("small", "base", "large")
-
 _FEW_ROWS = {"batch_size": 4, "validations": 2, "previews": 1}
 _FEW_STEPS = _FEW_ROWS | {"schedule": {"warmup_iters": 2}}
 

@@ -178,7 +178,7 @@ class ShortTrainSettings(Settings):
     """Previews over the budget."""
 
     def in_full(self, **fixed: Any) -> TrainSettings:
-        return TrainSettings(**{"validations": 1} | self.model_dump(), **fixed, keep="last")
+        return TrainSettings.model_validate({"validations": 1, "keep": "last"} | self.model_dump() | fixed)
 
 
 class SegmenterTrainSettings(ShortTrainSettings):
