@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 import onetake
 from onetake.config.layers import Layers
-from onetake.config.migration import UPGRADE_STEPS
+from onetake.config.migration import UPGRADE_STEPS, config_for_new_run
 from onetake.config.tree import leaves, nested, read_tree
 from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
@@ -223,6 +223,14 @@ def test_a_config_of_version_2_starts_a_run_of_the_present_recipe(tmp_path):
     pipe = onetake.load(run)
     assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
     assert (pipe.spec.labels.names, pipe.spec.window) == (["ef", "view"], 5)
+
+
+@pytest.mark.parametrize(("flips", "views"), [(True, 5), (False, 0)])
+def test_such_a_config_keeps_its_views_only_if_they_were_surely_the_users(flips, views):
+    stored = read_tree(STORED / "v2/run/config.yaml")
+    stored["data"] |= {"views": 5, "flip_views": flips}
+    default = Layers({}, {"preset": "tiny"}).settle().data.views
+    assert Layers(config_for_new_run(stored), {}).settle().data.views == (views or default)
 
 
 @pytest.mark.parametrize("setting", ["finishing.train.lr=0.1", "model.phases=0", "model.type=convnet"])

@@ -93,8 +93,9 @@ def config_for_new_run(tree: Tree) -> Tree:
         return tree
     keeps_backbone = value_at(tree, "model.type") not in (None, "convnet", "transformer")
     dropped = ("tokenizer.", "detail.", "model.retired") if keeps_backbone else _OF_THE_RECIPE
-    values = leaves(current_config(tree))
-    return nested({k: v for k, v in values if k in _OF_THE_USER or not k.startswith(dropped)})
+    asked_for_views = value_at(tree, "data.flip_views") or value_at(tree, "data.reverse_views")
+    kept = (*_OF_THE_USER, "data.views") if asked_for_views else _OF_THE_USER
+    return nested({k: v for k, v in leaves(current_config(tree)) if k in kept or not k.startswith(dropped)})
 
 
 def current_spec(stored: Any, version: int) -> Any:
