@@ -25,11 +25,11 @@ BATCH = 16
 FEWEST = 2  # clips in a set
 
 
-def extract(clips: Iterable[np.ndarray], network: NetworkFeatures | None) -> Features:
+def extract(clips: Iterable[np.ndarray], network: NetworkFeatures | None, batch: int = BATCH) -> Features:
     """Stills have no row under `motion`."""
     rows: dict[str, list[np.ndarray]] = defaultdict(list)
     remaining = iter(clips)
-    while some := list(islice(remaining, BATCH)):
+    while some := list(islice(remaining, batch)):
         for kind, found in (network(some) if network else {}).items():
             rows[kind].extend(found)
         rows["texture"].extend(map(features.texture, some))
