@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 import onetake
 from onetake.config.layers import Layers
-from onetake.config.migration import UPGRADE_STEPS
+from onetake.config.migration import UPGRADE_STEPS, config_for_new_run
 from onetake.config.tree import leaves, nested, read_tree
 from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
@@ -80,9 +80,11 @@ def test_it_continues_with_its_cache_and_history(stored):
     history, cached = read_lines(run / "metrics.jsonl"), set(run.glob("cache/*/*"))
     onetake.train(stored / "clips", run, steps=70)
     after = read_lines(run / "metrics.jsonl")
-    history, after = ([row for row in rows if row["stage"] != "detail"] for rows in (history, after))
-    assert after[: len(history)] == history
-    assert (after[len(history)]["step"], after[-1]["step"]) == (62, 70)
+    for stage in {row["stage"] for row in history}:
+        old, new = ([row for row in rows if row["stage"] == stage] for rows in (history, after))
+        assert new[: len(old)] == old
+        if stage == "generator":
+            assert (new[len(old)]["step"], new[-1]["step"]) == (62, 70)
     assert set(run.glob("cache/*/*")) == cached
 
 
@@ -221,6 +223,14 @@ def test_a_config_of_version_2_starts_a_run_of_the_present_recipe(tmp_path):
     pipe = onetake.load(run)
     assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
     assert (pipe.spec.labels.names, pipe.spec.window) == (["ef", "view"], 5)
+
+
+@pytest.mark.parametrize(("flips", "views"), [(True, 5), (False, 0)])
+def test_such_a_config_keeps_its_views_only_if_they_were_surely_the_users(flips, views):
+    stored = read_tree(STORED / "v2/run/config.yaml")
+    stored["data"] |= {"views": 5, "flip_views": flips}
+    default = Layers({}, {"preset": "tiny"}).settle().data.views
+    assert Layers(config_for_new_run(stored), {}).settle().data.views == (views or default)
 
 
 @pytest.mark.parametrize("setting", ["finishing.train.lr=0.1", "model.phases=0", "model.type=convnet"])

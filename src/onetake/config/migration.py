@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onetake.config.schema import RUN_FORMAT_VERSION, ShortTrainSettings, TrainSettings
+from onetake.config.schema import RUN_FORMAT_VERSION, SegmenterTrainSettings, TrainSettings
 from onetake.config.tree import Tree, leaves, merge, nested, value_at
 from onetake.errors import ConfigError
 
@@ -46,7 +46,7 @@ UPGRADE_STEPS = {
     "The segmenter's optimizer is fixed. Leave it out.": tuple(
         f"masks.train.{name}"
         for name in TrainSettings.model_fields
-        if name not in ShortTrainSettings.model_fields
+        if name not in SegmenterTrainSettings.model_fields
     ),
 }
 # These sections of an earlier release's config were made for networks that a new run does not get.
@@ -93,8 +93,9 @@ def config_for_new_run(tree: Tree) -> Tree:
         return tree
     keeps_backbone = value_at(tree, "model.type") not in (None, "convnet", "transformer")
     dropped = ("tokenizer.", "detail.", "model.retired") if keeps_backbone else _OF_THE_RECIPE
-    values = leaves(current_config(tree))
-    return nested({k: v for k, v in values if k in _OF_THE_USER or not k.startswith(dropped)})
+    asked_for_views = value_at(tree, "data.flip_views") or value_at(tree, "data.reverse_views")
+    kept = (*_OF_THE_USER, "data.views") if asked_for_views else _OF_THE_USER
+    return nested({k: v for k, v in leaves(current_config(tree)) if k in kept or not k.startswith(dropped)})
 
 
 def current_spec(stored: Any, version: int) -> Any:

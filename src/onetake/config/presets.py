@@ -34,8 +34,6 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
     }
 
 
-FOR_GPUS = ("small", "base", "large")
-
 _FEW_ROWS = {"batch_size": 4, "validations": 2, "previews": 1}
 _FEW_STEPS = _FEW_ROWS | {"schedule": {"warmup_iters": 2}}
 
@@ -49,7 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
-        "detail": {"width": 8, "train": _FEW_ROWS},
+        "detail": {"width": 8, "train": {"batch_size": 4}},
         "masks": {"train": _FEW_ROWS},
     },
     "cpu": {},
