@@ -58,7 +58,7 @@ class Watch:
 
 def watch_summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """For the report, from a stage's validations."""
-    if not (watched := [row for row in rows if "val_score" in row]):
+    if not (watched := [row for row in rows if "val_copies" in row]):
         return []
     last = watched[-1]
     sentences = [

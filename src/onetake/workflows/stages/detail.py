@@ -39,7 +39,6 @@ ANCHOR_WEIGHT = 10.0  # of the mean change in the picture at a quarter size
 PENALTY_WEIGHT, PENALTY_PERIOD = 3.0, 4  # of the critic's squared gradient, in every fourth update
 ADVERSARIAL = {"optimizer": "adamw", "betas": (0, 0.99), "ema": 0.1, "schedule": {"lr_type": "FIXED"}}
 MOST_DEFAULT_STEPS = 20_000
-PAIRED = 0.0
 
 Kind = tuple[tuple[int, int], int]  # a clip's size, and its frames up to the longest lag
 
@@ -81,7 +80,7 @@ class DetailTask:
         crops = [Shape(1, *(min(side, CROP) for side in clip.size)) for clip in self.clips]
         self.plan = RepeatingBatchPlan(crops, self.settings.batch_size, self.seed)
         self.places: dict[tuple[int, int], Tensor] = {}
-        self.generated, self.rebuilt = self._generate(), {}
+        self.generated = self._generate()
 
     def rows(self, step: int) -> int:
         return len(self.plan.batch(step))
@@ -95,16 +94,6 @@ class DetailTask:
             plain = like[rng.integers(len(like))]
             start = clip.offset(int(rng.integers(len(clip.starts)))) + int(rng.integers(clip.frames - lag))
             first = int(rng.integers(plain.shape[1] - lag))
-            if rng.random() < PAIRED:
-                if members[row] not in self.rebuilt:
-                    t = self.pipe.tokenizer
-                    o = clip.offset(int(rng.integers(len(clip.starts))))
-                    with torch.no_grad():
-                        v = to_unit_range(self.run.frames.read(clip, o, min(9, clip.frames)))[None]
-                        self.rebuilt[members[row]] = o, t.decode(t.encode(v))[0].half()
-                o, plain = self.rebuilt[members[row]]
-                first = int(rng.integers(plain.shape[1] - lag))
-                start = o + first
             y, x = (_crop(side, rng) for side in clip.size)
             loaded["real"].append(self.run.frames.read(clip, start, lag + 1)[:, :, y, x][:, [0, lag]])
             loaded["plain"].append(plain[:, :, y, x][:, [first, first + lag]])

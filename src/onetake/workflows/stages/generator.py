@@ -76,9 +76,10 @@ class GeneratorTask:
         self.segmenter, self.probe = products.segmenter, products.probe
         self.flow, self.watch = build_flow(spec.flow), watch
         # Such a jump takes three more passes, which serve many rows as fast as a few.
-        self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
+        self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.5 else 1
         # A finished model stays in place until a later stage has a new one.
         self.publishes = not any(has_checkpoint(run.folder, later) for later in ("detail", "finishing"))
+        self.has_jumped = False
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
@@ -119,7 +120,8 @@ class GeneratorTask:
 
     def _scheduled(self, batch: Batch, progress: float) -> Batch:
         """No row jumps at first: the flow is learned much faster alone, and jumps only follow it."""
-        if self.jump_period == 1 or progress >= JUMPS_FROM or JUMPING in batch:
+        self.has_jumped = self.jump_period == 1 or progress >= JUMPS_FROM
+        if self.has_jumped or JUMPING in batch:
             return batch
         return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_UNIFORM), 0)}
 
@@ -158,7 +160,10 @@ class GeneratorTask:
             with self.devices.autocast():
                 given = self.examples.on_device(batch, flow, network, self.devices.device)
                 errors.append(flow.loss(network, *given).error)
-        watched = self.watch(self._pipeline(network, self.spec.without_observed())) if self.watch else {}
+        watched = {}
+        if self.watch:  # before the jumps, one step copies nothing only because it has not been learned
+            pipe = self._pipeline(network, self.spec.without_observed())
+            watched = self.watch(pipe) if self.has_jumped else {"val_score": 1.0}
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
