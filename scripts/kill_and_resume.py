@@ -102,7 +102,9 @@ def watch_files(folders: Sequence[Path], notice: Callable[[str, str], None]) -> 
         is_in_rmtree = event in ("os.remove", "os.rmdir") and arguments[1] != -1  # by folder and bare name
         if is_in_rmtree or str(arguments[0]).startswith(roots):
             stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
-            if stages := [STAGES[f.f_code.co_name] for f, _ in stack if f.f_code.co_name in STAGES]:
+            names = [frame.f_code.co_name for frame, _ in stack]
+            # Progress is written by the clock, so no two runs would count the same operations.
+            if "write_progress" not in names and (stages := [STAGES[n] for n in names if n in STAGES]):
                 path = Path(arguments[event == "os.rename"])
                 with lock:
                     notice(stages[-1], f"{event.removeprefix('os.')} {Path(*path.parts[-2:])}")

@@ -25,6 +25,9 @@ QUICK = {  # by command; `demo` and `serve` have their own tests
     "sample": "",
     "export": "",
     "study": "",
+    "status": "",
+    "clean": "",
+    "clips": "",
 }
 
 

@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from onetake.media import read_video
     from onetake.pipeline import VideoPipeline
     from onetake.pipeline.folder import load_tokenizer
+    from onetake.workflows.clean import clean
+    from onetake.workflows.clips import clips
     from onetake.workflows.evaluate import evaluate
     from onetake.workflows.export import export
     from onetake.workflows.load import load
     from onetake.workflows.screen import screen
+    from onetake.workflows.status import status
     from onetake.workflows.study import study
     from onetake.workflows.train import train, train_tokenizer
 
@@ -20,12 +23,15 @@ __version__ = "0.1.0"
 __all__ = [
     "OnetakeError",
     "VideoPipeline",
+    "clean",
+    "clips",
     "evaluate",
     "export",
     "load",
     "load_tokenizer",
     "read_video",
     "screen",
+    "status",
     "study",
     "train",
     "train_tokenizer",
@@ -34,12 +40,15 @@ __all__ = [
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _HOMES = {
     "VideoPipeline": "workflows.load",  # which also registers EchoLVFM's backbone
+    "clean": "workflows.clean",
+    "clips": "workflows.clips",
     "export": "workflows.export",
     "evaluate": "workflows.evaluate",
     "load": "workflows.load",
     "load_tokenizer": "pipeline.folder",
     "read_video": "media",
     "screen": "workflows.screen",
+    "status": "workflows.status",
     "study": "workflows.study",
     "train": "workflows.train",
     "train_tokenizer": "workflows.train",

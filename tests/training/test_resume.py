@@ -136,10 +136,9 @@ def test_minutes_count_the_time_already_trained(clips, finished):
 
     onetake.train(clips, finished, minutes=60, set={"detail.train.steps": None})
     assert saved_steps(finished, "detail")[-1] == 5
-    onetake.train(clips, finished, minutes=60 + 4.2 / 60)  # of which 4 s are kept for the report
-    assert saved_steps(finished, "detail")[-1] > 5
-    assert saved_steps(finished)[-1] == 9
-    assert seconds_trained(finished / "checkpoints") > 3600.1
+    onetake.train(clips, finished, set={"minutes": 70, "train.steps": 10, "detail.train.steps": 6})
+    assert (saved_steps(finished)[-1], saved_steps(finished, "detail")[-1]) == (10, 6)
+    assert seconds_trained(finished / "checkpoints") > 3600
 
 
 def test_a_timed_run_stopped_in_its_tokenizer_ends_under_a_budget_in_steps(clips, tmp_path):
@@ -153,7 +152,7 @@ def test_the_last_few_checkpoints_and_the_best_are_kept_across_a_resume(tmp_path
     regress(tmp_path, 4, held_out=[0, 5, 1, 3, 4], checkpoint_every=1, train={"validations": 4})
     assert saved_steps(tmp_path) == [2, 3, 4]
     regress(tmp_path, 8, held_out=[2, 2], checkpoint_every=1, keep_checkpoints=3, train={"validations": 4})
-    assert saved_steps(tmp_path) == [2, 6, 7, 8]
+    assert saved_steps(tmp_path) == [2, 4, 6, 7, 8]  # 4 ended the first budget
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_a_stored_run_reads_its_clips_as_it_did_but_its_config_starts_a_run_that
     stored = as_stored(kept_run, tmp_path)
     onetake.train(named, stored)
     said = "".join(capsys.readouterr())
-    assert "as when this run began" in said and "Decoded 0 of" in said
+    assert "as when this run began" in said and "are decoded already" in said
     assert brightest_in_bar(onetake.train(named, tmp_path / "new", config=stored / "config.yaml")) == 0
 
 

@@ -279,11 +279,11 @@ def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
     for arguments, error, words in [
         ({"run": clips}, ConfigError, "not a run.*--against"),
         ({"run": run, "count": 1}, ConfigError, "at least 2"),
-        ({"run": run, "against": clips}, DataError, "is a run"),
+        ({"run": clips, "against": run}, DataError, "is a run"),
         ({"run": clips, "against": tmp_path / "absent"}, DataError, "no folder"),
         ({"run": clips, "against": clips / "00.mp4"}, DataError, "one clip"),
         ({"run": clips, "against": clips, "measure": len}, ConfigError, "Leave it out"),
-        ({"run": clips, "against": clips, "checkpoint": "best"}, ConfigError, "no --checkpoint"),
+        ({"run": clips, "against": clips, "checkpoint": "best"}, ConfigError, "--checkpoint needs a model"),
         ({"run": [run, run]}, ConfigError, "named twice"),
         ({"run": []}, ConfigError, "Give a run"),
         ({"run": run, "checkpoint": [None, 12345]}, onetake.OnetakeError, "12345"),

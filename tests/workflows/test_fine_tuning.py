@@ -102,7 +102,7 @@ def test_tuning_leaves_the_encoder_and_so_keeps_the_cache_valid(clips, tiny_run,
     onetake.train(clips, tmp_path / "first", init=tiny_run, set=shared, **QUICK)
     assert "Encoded 16 of 16" in capsys.readouterr().err
     run = onetake.train(clips, tmp_path / "second", init=tiny_run, tokenizer_steps=3, set=shared, **QUICK)
-    assert "Encoded 0 of 16" in capsys.readouterr().err
+    assert "All 16 clips are encoded already" in capsys.readouterr().err
     moved = changed(onetake.load_tokenizer(tiny_run), onetake.load_tokenizer(run))
     assert {name.split(".")[0] for name in moved} == {"decoder", "detail"}
 

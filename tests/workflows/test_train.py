@@ -97,7 +97,7 @@ def test_mixed_shapes_lengths_stills_and_colours_train_together(tmp_path, capsys
     for size in pipe.sizes:
         assert pipe(size=size).frames.shape == (1, 9, *size, 3)
     onetake.train(tmp_path / "data", tmp_path / "data" / "run", **options)  # the run inside is not data
-    assert "Encoded 0 of 4" in capsys.readouterr().err
+    assert "All 4 clips are encoded already" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 from onetake import __version__
-from onetake.cli import share, training
+from onetake.cli import runs, share, training
 from onetake.cli.evaluate import evaluate
 from onetake.cli.sample import sample
 from onetake.cli.startup import loading_torch
@@ -46,3 +46,6 @@ app.command(evaluate, sort_key=5)
 app.command(study, sort_key=6)
 app.command(share.export, sort_key=7)
 app.command(share.serve, sort_key=8)
+app.command(runs.status, sort_key=9)
+app.command(runs.clean, sort_key=10)
+app.command(runs.clips, sort_key=11)

@@ -14,6 +14,7 @@ def evaluate(
     /,
     *,
     against: Path | None = None,
+    labels: Path | None = None,
     checkpoint: list[str] | None = None,
     out: Path | None = None,
     count: int = 128,
@@ -25,8 +26,9 @@ def evaluate(
     """Measure copies, realism, diversity, labels, usefulness and speed, and complete the report.
 
     Args:
-        run: A run, several to set side by side, or with --against a folder of clips.
-        against: A folder of real clips to compare that folder with.
+        run: A run, several to set side by side, or with --against an export or a folder of clips.
+        against: A folder of real clips to compare that with.
+        labels: Their label table, if it is not among them.
         checkpoint: best, last or a step, in place of the published model. Repeat it to compare several.
         out: A new or empty folder for the tables, as CSV and LaTeX, and the figures.
         count: How many clips to generate, and the most real ones to compare them with.
@@ -45,6 +47,7 @@ def evaluate(
     results = evaluate(
         run,
         against=against,
+        labels=labels,
         checkpoint=asked,
         out=out,
         count=count,

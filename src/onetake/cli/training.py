@@ -54,7 +54,7 @@ def train(data: Path, /, *, out: Path, options: Training = None) -> None:
         from onetake.workflows.train import run_training
 
     run = run_training(data, out, options or TrainOptions(), Clock(started))
-    if is_main_process():
+    if is_main_process() and not (options and options.dry_run):
         print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
 
 
@@ -71,5 +71,5 @@ def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> No
         from onetake.workflows.train import run_tokenizer_training
 
     run = run_tokenizer_training(data, out, options or TrainOptions(), Clock(started))
-    if is_main_process():
+    if is_main_process() and not (options and options.dry_run):
         print(f"Tokenizer  {run / 'tokenizer'}\nReport     {run / 'report.html'}")

@@ -71,6 +71,8 @@ class TrainOptions(DataOptions):
     """Fixes the initial weights and every draw."""
     device: str | None = None
     """cpu, cuda, cuda:1, mps. By default the best there is."""
+    dry_run: bool = False
+    """Show the split, the clips, and the time, memory and disk that the run needs. It trains nothing."""
     config: Path | None = None
     """A YAML file of settings, or EchoLVFM's saved Hydra config."""
     set: list[str] = field(default_factory=list)

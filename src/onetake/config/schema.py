@@ -65,8 +65,8 @@ class DataSettings(Settings):
     """Columns of the table that steer the generator."""
     group: str | None = None
     """A column, such as the patient, whose clips stay on one side of the split."""
-    val_fraction: float = Field(default=0.1, ge=0, lt=1)
-    """Share held out when the table has no `split` column."""
+    val_fraction: float | None = Field(default=None, ge=0, lt=1)
+    """Share held out when no split is given. By default a tenth, or up to a fifth to reach 20 clips."""
     size: int = Field(default=64, ge=8, le=MAX_SIDE)
     """Side of a square of the wanted area. Aspect ratios are kept."""
     buckets: str | None = None

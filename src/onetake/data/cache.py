@@ -66,6 +66,10 @@ class Cache:
         with file:
             yield file
 
+    def remove(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._path(key).unlink(missing_ok=True)
+
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"
 

@@ -1,5 +1,6 @@
 """The catalog: every usable clip under DATA with its shape, content hash, labels and split."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,12 +12,14 @@ from onetake.data import describing
 from onetake.data.captions import FIRST_OF_LIST, first_of_list
 from onetake.data.company import MASK, not_clips
 from onetake.data.gathering import AS_RELEASED, PAIRED, Gathered, gather, no_clip
-from onetake.data.labels.matching import label_from
+from onetake.data.labels.kept import COPY, Kept, KeptRow
+from onetake.data.labels.matching import Labelling, label_from
+from onetake.data.labels.splits import Split
 from onetake.data.names import file_of
 from onetake.data.patients import leak_notes
 from onetake.data.probe_index import Probed, ProbeIndex
 from onetake.data.probing import probe_clips
-from onetake.data.wording import about_clips, counted
+from onetake.data.wording import about_clips, counted, listed
 from onetake.media import ClipInfo, Skipped, Source
 from onetake.media.blanking import blanked
 from onetake.media.clip import LONG_STEP, RATE_DOUBTS
@@ -34,7 +37,7 @@ class Entry:
     info: ClipInfo
     digest: str  # of the content, so a renamed clip keeps it
     labels: dict[str, float | str | None]
-    split: str  # "train", "val" or "test"
+    split: Split
     group: str = ""  # the clips of one stay on one side of a split that is drawn
     mask: str | None = None  # named like a clip
     mask_file: MaskFile | None = None  # None if that mask is excluded
@@ -48,6 +51,8 @@ class Catalog:
     skipped: list[Skipped]
     notes: list[str]  # what the user should look into
     readings: list[str] = field(default_factory=list)  # how the folder was understood
+    kept: Kept = field(default_factory=Kept)
+    unread: Collection[str] = ()  # for want of time; their `info` is another clip's
 
 
 def build_catalog(
@@ -57,36 +62,49 @@ def build_catalog(
     index: Path | None = None,
     on_progress: Callable[[int, int], None] | None = None,
     labels: Path | str | None = None,
+    kept: Kept | None = None,
+    earlier: Mapping[str, Split] | None = {},
+    seconds: float = math.inf,
     **settings: Any,
 ) -> Catalog:
     """Find, probe and label the clips. `settings` are the other fields of `DataSettings`.
 
-    `index` is a file in which probes are kept for the next call.
+    `index` is a file in which probes are kept for the next call. `kept` serves if its tables are gone.
+    `earlier` holds the splits that stay, by name or digest; None draws them as earlier releases did.
+    `seconds` limits the probing.
     """
     path = Path(path).absolute()
     data = DataSettings(labels=str(labels) if labels else None, **settings)
-    memory = ProbeIndex(index, path if path.is_dir() else path.parent)
-    found = gather(path, data, columns, memory.peek)
+    root, kept = path if path.is_dir() else path.parent, kept or Kept()
+    lost = kept.lost(root, [Path(table) for table in (data.labels, *data.joined_labels) if table])
+    memory = ProbeIndex(index, root)
+    found = gather(path, data, columns, memory.peek, kept.as_tables() if lost else None)
     label = partial(
         label_from,
         sources=found.sources,
-        columns=columns,
-        group=data.group,
+        columns=[] if lost else columns,
+        group=None if lost else data.group,
         val_fraction=data.val_fraction,
-        caption=data.caption,
+        caption=None if lost else data.caption,
         unknown=data.unknown,
     )
     if data.use_layout:  # before any decoding, so that a slip in a table does not cost an hour
         label(list(found.named), strict=False)
 
-    probed, unreadable = probe_clips(found.named, memory, data, on_progress)
+    probed, unreadable = probe_clips(found.named, memory, data, on_progress, seconds)
     whole = {name: each.info for name, each in probed.items()}
     left_out, overruled = _left_out(data, whole, found)
     skipped = sorted([*found.skipped, *unreadable, *_by_file(left_out, whole)], key=lambda file: file.path)
     if not (names := [name for name in probed if name not in left_out]):
         raise no_clip(path, skipped)
 
-    labelling = label(names)
+    stays = None if earlier is None else [earlier.get(probed[n].digest) or earlier.get(n) for n in names]
+    labelling = label(names, earlier=stays)
+    if lost:
+        labelling = _as_kept(labelling, names, kept, columns or ())
+        labelling.notes.append(
+            f"{listed(lost)} is gone, so {COPY} of the labels is used. --labels gives others."
+        )
     pairing = found.pairing
     in_tables = zip(names, labelling.masks, strict=True)
     masks = {name: pairing.listing.named(file) for name, file in in_tables if file}
@@ -120,7 +138,22 @@ def build_catalog(
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
-    return Catalog(entries, skipped, notes, readings)
+    own = zip(entries, labelling.captions, labelling.rates, labelling.masks, strict=True)
+    kept = Kept(
+        tables=kept.tables if lost else [link.name for link in found.sources.tables.links],
+        rows={
+            e.name: KeptRow(split=e.split, group=e.group, labels=e.labels, caption=text, fps=rate, mask=mask)
+            for e, text, rate, mask in own
+        },
+    )
+    return Catalog(entries, skipped, notes, readings, kept, {n for n in names if not probed[n].stamp})
+
+
+def _as_kept(found: Labelling, names: Sequence[str], kept: Kept, columns: Sequence[str]) -> Labelling:
+    new = zip(names, found.splits, found.groups, strict=True)
+    rows = [kept.rows.get(name) or KeptRow(split=split, group=group) for name, split, group in new]
+    labels = [{column: row.labels.get(column) for column in columns} for row in rows]
+    return replace(found, labels=labels, groups=[r.group for r in rows], captions=[r.caption for r in rows])
 
 
 def _as_used(probed: Probed, data: DataSettings, labelled_rate: float | None) -> ClipInfo:

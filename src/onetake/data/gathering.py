@@ -24,6 +24,7 @@ from onetake.errors import DataError
 from onetake.media import Skipped, Source
 from onetake.media.discovery import Peek, survey
 from onetake.media.selection import Selection
+from onetake.system.ownership import is_run
 
 AS_RELEASED = "data.use_layout is off, as in the first release"
 PAIRED = "masks are paired with their clips, and not trained on"
@@ -42,7 +43,12 @@ class Gathered:
     notes: list[str]
 
 
-def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: Peek) -> Gathered:
+def gather(
+    path: Path, data: DataSettings, columns: Sequence[str] | None, peek: Peek, copy: Tables | None = None
+) -> Gathered:
+    """`copy` takes the place of the tables."""
+    if is_run(path):
+        raise DataError(f"{path} is a run, and no folder of clips. `onetake status {path}` describes it.")
     root = path if path.is_dir() else path.parent
     selection, readings = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
     found = survey(path, selection, peek)
@@ -61,9 +67,11 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     )
     given = [Path(table) for table in (data.labels, *data.joined_labels) if table]
     given = [table for table in given if table not in {root / name for name in captions.files}]
-    tables = _find_tables(
-        data, path, given, known, texts if data.use_layout else found.texts, list(named), files, patients
-    )
+    if copy:
+        tables = link_tables(copy, list(named), files, {}, None)
+    else:
+        offered = texts if data.use_layout else found.texts
+        tables = _find_tables(data, path, given, known, offered, list(named), files, patients)
     if data.use_layout:
         named = _with_listed_stills(named, tables.listed, root, readings)
     pairing = _paired(root, named, found.skipped, selection, data.masks)
@@ -81,7 +89,8 @@ def gather(path: Path, data: DataSettings, columns: Sequence[str] | None, peek: 
     ]
     skipped += [Skipped(name, PAIRED) for name in paired]
     of_frames = {name for name, source in named.items() if source.files and source.path != root}
-    sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames)
+    left_out = [file.path for file in skipped]
+    sources = Sources(tables, sidecars, data.from_path, patients, data.use_layout, of_frames, left_out)
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
     of_labels |= {link.name for link in tables.links if link.table.file_column is not None}
     notes += [*pairing.notes, *captions.notes, *unused_note(root, texts, of_labels | captions.files)]

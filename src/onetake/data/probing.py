@@ -1,6 +1,9 @@
 """Probe many clips on a pool of threads, and only those that the index does not remember."""
 
 import hashlib
+import math
+import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -17,6 +20,7 @@ from onetake.media.spread import HeldFrames
 from onetake.system.processors import cores
 
 _MAX_THREADS = 16
+_DIGITS = re.compile(r"\d+")
 _QUEUED = 512  # clips handed to the pool at a time, since each waiting one costs memory
 
 
@@ -25,20 +29,35 @@ def probe_clips(
     memory: ProbeIndex,
     data: DataSettings,
     on_progress: Callable[[int, int], None] | None,
+    seconds: float = math.inf,
 ) -> tuple[dict[str, Probed], list[Skipped]]:
-    """Those that decode, in the order given, and the others."""
-    probed, skipped = {}, []
+    """Those that decode, in the order given, and the others.
+
+    What is not reached in `seconds` borrows the probe of a clip with a like name, and has no stamp.
+    """
+    probed, skipped, deadline = {}, [], time.monotonic() + seconds
+    order = named if seconds == math.inf else {name: named[name] for name in sorted(named, key=_shuffled)}
     try:
-        for done, (name, result) in enumerate(_probe_all(named, memory, data), start=1):
+        for done, (name, result) in enumerate(_probe_all(order, memory, data), start=1):
             if isinstance(result, Skipped):
                 skipped.append(result)
             else:
                 probed[name] = result
             if on_progress:
                 on_progress(done, len(named))
+            if probed and time.monotonic() > deadline:
+                break
     finally:
         memory.save()  # also after Ctrl-C, so that the next call goes on from here
+    alike = {_DIGITS.sub("", name): each for name, each in probed.items()}
+    for name in named.keys() - probed.keys() - {file.path for file in skipped}:
+        like = alike.get(_DIGITS.sub("", name)) or next(iter(alike.values()))
+        probed[name] = like._replace(stamp="", digest=name)
     return {name: probed[name] for name in named if name in probed}, skipped
+
+
+def _shuffled(name: str) -> bytes:
+    return hashlib.sha256(ascii(name).encode()).digest()
 
 
 def _probe_all(

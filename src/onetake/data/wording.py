@@ -16,6 +16,12 @@ def counted(noun: str, state: str, items: Sequence[str]) -> str:
     return f"{len(items):,} {noun}{'s' * (len(items) > 1)} {state}: {listed(items)}."
 
 
+def cached_or_made(verb: str, made: int, total: int, noun: str) -> str:
+    if not made:
+        return f"All {total:,} {noun} are {verb.lower()} already."
+    return f"{verb} {made:,} of {total:,} {noun}." + " The others were in the cache." * (made < total)
+
+
 def about_clips(names: Sequence[str], sentences: str) -> str:
     return f"{listed(names, 5)}: {sentences}"
 

@@ -1,24 +1,31 @@
-"""Compare any two folders of clips."""
+"""Compare a folder of real clips with another folder, or with a model that does not know its clips."""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
+from onetake.data.buckets import size_that_gives
 from onetake.data.catalog import Entry, build_catalog
 from onetake.data.frame_cache import FrameCache
+from onetake.data.labels.tables import header_key
 from onetake.data.windows import common_rate, plan_windows, typical_rate
 from onetake.errors import DataError
+from onetake.evaluation.adherence import Measure
+from onetake.evaluation.judge import RunJudge
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.real_clips import RealClips, find_copies
 from onetake.evaluation.realism import FEWEST, compare, extract
 from onetake.evaluation.results import Evaluation
+from onetake.evaluation.usefulness.learners import Predictor
 from onetake.media import frame_count
+from onetake.pipeline import VideoPipeline
 from onetake.system.progress import bar
 from onetake.system.scratch import temporary_folder
 
@@ -63,13 +70,50 @@ def compare_folders(
         found.notes.append(f"{count:,} of {len(made.clips):,} clips were judged and screened. Raise --count.")
 
 
-def _entries(folder: Path) -> Sequence[Entry]:
+def judge_against(
+    found: Evaluation,
+    pipe: VideoPipeline,
+    folder: Path,
+    table: Path | str | None,
+    scratch: Path,
+    count: int,
+    network: NetworkFeatures,
+    measure: Measure | None,
+    predictor: Predictor | None,
+) -> None:
+    """A model against clips that are read as its training clips were. Which it has seen is unknown."""
+    spec, tokenizer = pipe.spec, pipe.tokenizer
+    if not tokenizer:
+        raise DataError(
+            "This model has no tokenizer. Make clips with `sample --tokenizer`, and compare those."
+        )
+    reading: dict[str, Any] = {
+        "auto_crop": spec.auto_crop,
+        "crop": spec.crop,
+        "keep_text": spec.burned_in_text == "kept",
+    }
+    entries = []
+    for entry in _entries(folder, columns=None, labels=table, **reading):
+        own = {header_key(name): label for name, label in entry.labels.items()}
+        entries.append(replace(entry, labels={name: own.get(header_key(name)) for name in spec.labels.names}))
+    factor, channels = tokenizer.grid.space_factor, tokenizer.grid.channels
+    shape = {"size": size_that_gives(pipe.sizes, factor), "frames": spec.window, "channels": channels}
+    data = DataSettings(
+        **reading, **shape, fps=common_rate([e.info for e in entries], spec.window) and spec.fps
+    )
+    real = RealClips(plan_windows(entries, data, factor), FrameCache(scratch / "frames"), data)
+    found.notes.append(
+        "The model may have trained on the clips that count as held out here, which would flatter it. "
+        "Copies are searched for among the given clips alone."
+    )
+    RunJudge(found, pipe, replace(real, searches_all=True), count, network).judge(measure, predictor)
+
+
+def _entries(folder: Path, columns: Sequence[str] | None = (), **options: Any) -> Sequence[Entry]:
     if not folder.exists():
         raise DataError(f"There is no folder {folder}. Check the path.")
-    if (folder / "record.json").is_file():
-        raise DataError(f"{folder} is a run. Leave --against out, or give the clips that `sample` wrote.")
     with bar("Reading") as advance:
-        catalog = build_catalog(folder, columns=[], on_progress=advance)
+        catalog = build_catalog(folder, columns=columns, on_progress=advance, **options)
     if catalog.skipped:
         logger.warning("Skipped %d in %s. `onetake inspect` lists them.", len(catalog.skipped), folder)
     if len(catalog.entries) < FEWEST:

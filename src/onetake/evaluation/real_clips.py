@@ -42,7 +42,9 @@ class RealClips:
     no_longer_unseen: int = 0  # held out now, but they or their groups were once trained on
     earlier: Sequence[EarlierClip] = ()
     unsearchable: Sequence[str] = ()  # what else the model is known to have seen, in sentences
+    cure: str = ""  # for those. It names paths, so it never reaches a card
     has_whole_history: bool = True
+    searches_all: bool = False  # the model may have seen any of them, whatever their split
 
     def split(self, *names: str) -> list[WindowedClip]:
         return [clip for clip in self.clips if clip.entry.split in names]
@@ -80,6 +82,8 @@ class RealClips:
         return CopyScreen(searched, self.pictures(unseen), own, names)
 
     def whole_screen(self) -> CopyScreen | None:
+        if self.searches_all:
+            return self.screen(self.clips, [])
         return self.screen(self.split("train"), self.split("val", "test"))
 
     def find_copies(self, made: Sequence[np.ndarray]) -> Copies | None:

@@ -18,7 +18,6 @@ from onetake.pipeline import VideoPipeline
 
 logger = logging.getLogger(__name__)
 
-FEWEST_HELD_OUT = 20  # with fewer, chance would choose the weights, and no 95th percentile exists
 MOST_HELD_OUT, MOST_SEARCHED = 128, 400
 COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
 TOO_FEW_CLIPS = (

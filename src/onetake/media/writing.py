@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from fractions import Fraction
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,14 +74,15 @@ def write_video(
     if fps is not None and not 0.001 <= fps <= 1_000_000:
         raise ConfigError(f"The frame rate must lie between 0.001 and 1,000,000, not {fps}.")
     with atomic_file(path) as partial:
+        if suffix in VIDEO_FORMATS:
+            return _encode(partial, suffix, frames, fps or _DEFAULT_FPS)
+        file = BytesIO()  # on a full disk, these libraries raise errors that have lost their cause
         if suffix == "npy":
-            with partial.open("wb") as file:
-                np.save(file, frames, allow_pickle=False)
-        elif suffix in writers.SUFFIXES:
-            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int, is_real)
-            import_module(f"{writers.__name__}.{suffix}").write(partial, frames, facts)
+            np.save(file, frames, allow_pickle=False)
         else:
-            _encode(partial, suffix, frames, fps or _DEFAULT_FPS)
+            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int, is_real)
+            import_module(f"{writers.__name__}.{suffix}").write(file, frames, facts)
+        partial.write_bytes(file.getbuffer())
 
 
 def as_stored(frames: np.ndarray, suffix: str) -> np.ndarray:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from onetake.conditioning.labels import LabelSchema
+from onetake.data.labels import Labels
 from onetake.pipeline.output import Make
 
 
@@ -17,9 +19,7 @@ class SyntheticClips(Dataset):
     def __init__(
         self, make: Make, count: int, rows: Sequence[Mapping[str, Any]], schema: LabelSchema
     ) -> None:
-        self.make, self.count, self.rows = make, count, rows
-        # A DataLoader cannot collate None.
-        self.unknown = {each.name: "" if each.categories else math.nan for each in schema.conditions}
+        self.make, self.count, self.rows, self.schema = make, count, rows, schema
 
     def __len__(self) -> int:
         return self.count
@@ -28,10 +28,17 @@ class SyntheticClips(Dataset):
         index = range(self.count)[index]
         made = self.make(conditions=[self.rows[index % len(self.rows)]], indices=[index])
         assert made.frames is not None
-        known = {name: label for name, label in made.conditions[0].items() if label is not None}
-        masks = {} if made.masks is None else {"mask": torch.from_numpy(made.masks[0])}
-        return {
-            "video": torch.from_numpy(made.frames[0]).movedim(-1, 0) / 255,
-            "labels": self.unknown | known,
-            **masks,
-        }
+        masks = None if made.masks is None else made.masks[0]
+        return as_item(made.frames[0], made.conditions[0], masks, self.schema)
+
+
+def as_item(
+    frames: np.ndarray, labels: Labels, masks: np.ndarray | None, schema: LabelSchema
+) -> dict[str, Any]:
+    """Real and synthetic clips alike. A DataLoader cannot collate None."""
+    unknown = {each.name: "" if each.categories else math.nan for each in schema.conditions}
+    return {
+        "video": torch.from_numpy(frames).movedim(-1, 0) / 255,
+        "labels": unknown | {name: label for name, label in labels.items() if label is not None},
+        **({} if masks is None else {"mask": torch.from_numpy(masks)}),
+    }

@@ -1,16 +1,28 @@
 """Requests that would never end, and results that mean nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from torch import Tensor
 
-from onetake.errors import ConfigError, NotFiniteError
+from onetake.errors import ConfigError, NotFiniteError, known_names
 
 MOST_CLIPS = 10_000_000
 MOST_FRAMES = 100_000
 MOST_STEPS = 10_000
 # Attention's time grows with the square of the area.
 ALWAYS_ALLOWED_SIDE, MOST_ENLARGEMENT = 1024, 8
+FROM_DIFFUSERS = {
+    "num_frames": "frames",
+    "num_inference_steps": "steps",
+    "guidance_scale": "guidance",
+    "generator": "seed",
+    "class_labels": "conditions",
+    "image": "observed={0: picture}",
+    "video": "source",
+    **dict.fromkeys(("height", "width"), "size=(height, width)"),
+    **dict.fromkeys(("batch_size", "num_videos_per_prompt", "num_images_per_prompt"), "count"),
+    **dict.fromkeys(("output_type", "return_dict"), "nothing, and read the result's frames"),
+}
 
 
 def check_counts(count: int, frames: int | None, steps: int | None) -> None:
@@ -39,3 +51,11 @@ def finite(result: Tensor) -> Tensor:
             "those of its training. If it fails without any, its weights are unusable: try --checkpoint best."
         )
     return result
+
+
+def check_keywords(given: Collection[str], known: Collection[str], labels: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            ours = f"conditions={{'{name}': ...}}" if name in labels else FROM_DIFFUSERS.get(name)
+            cure = f"In its place, give {ours}." if ours else known_names(name, known)
+            raise ConfigError(f"This model takes no '{name}'. {cure}")

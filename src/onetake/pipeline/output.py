@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +15,30 @@ from onetake.data.labels import Label, Labels
 from onetake.media import write_video
 from onetake.media.overlay import overlay
 
+if TYPE_CHECKING:
+    from onetake.pipeline.video_pipeline import VideoPipeline
+
 MOST_SHOWN, SHOWN_WIDTH = 16, 192
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the card of saved clips must know of the call that made them."""
+
+    pipe: "VideoPipeline"
+    request: dict[str, Any]
+    real: str  # what the clips have of a real one: see `real_part`
+    has_given_masks: bool
+    is_screened: bool
+
+
+def real_part(observed: int, frames: int | None, is_exact: bool, strength: float | None, loop: bool) -> str:
+    """What clips have of the clip that was given: none, all, some frames, or what an edit leaves."""
+    if observed:
+        return "all" if observed == frames and is_exact else "frames"
+    if strength in (None, 1):
+        return "none"
+    return "edit" if strength or loop else "all"
 
 
 @dataclass(frozen=True)
@@ -30,6 +54,17 @@ class VideoOutput:
     """Each clip's noise. With the seed and the labels, it makes that clip again."""
     masks: np.ndarray | None = None
     """uint8 (N, T, H, W) of class numbers. None if the model was trained without masks."""
+    call: ClassVar[Call | None] = None  # no field, since a copy or a pickle must not hold the model
+    write: ClassVar[Callable[..., list[Path]]]  # set by the layer that writes folders of samples
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "call"}
+
+    def save(
+        self, folder: str | Path, format: str = "mp4", *, publish: str | Sequence[str] = ()
+    ) -> list[Path]:
+        """Write the clips, their masks, `labels.csv` and a card into a new folder, as `sample` does."""
+        return self.write(Path(folder).expanduser(), format, publish)
 
     def _repr_html_(self) -> str | None:
         """For a notebook: the first clips, playing above their labels."""

@@ -11,11 +11,11 @@ import numpy as np
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError
 from onetake.media.blanking import blanked, text_in
-from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, Clip
+from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, ClipInfo, Source
 from onetake.media.limits import check_memory
 from onetake.media.masks import CODEC_BLUR, fit_masks, is_lossy, read_mask, to_classes
 from onetake.media.masks.placing import is_volume_without_place
-from onetake.media.reading import find_clip, read_whole
+from onetake.media.reading import find_clip, read_frames
 from onetake.media.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec
 from onetake.pipeline.given_masks import masks_taken
@@ -23,6 +23,7 @@ from onetake.pipeline.given_masks import masks_taken
 logger = logging.getLogger(__name__)
 
 MAX_SWEEP = 64
+MOST_BYTES, LARGEST_SIDE = 2**28, 512  # frames that would take more are shrunk as they are decoded
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
 
 
@@ -77,29 +78,39 @@ def parse_keep(text: str, frames: int) -> list[int]:
     return indices
 
 
-def read_observed(options: SampleOptions, spec: ModelSpec) -> Observed:
+def read_observed(
+    options: SampleOptions, spec: ModelSpec, side: int = LARGEST_SIDE, whole: bool = True
+) -> Observed:
+    """`side` is the longest of the clips that will be made. Unless `whole`, only what is kept is read."""
     if options.from_ is None:
         if options.keep:
             raise ConfigError("--keep picks frames of a clip. Give that clip as --from.")
         return Observed({}, options.frames)
-    clip, keep = _read_as_trained(options.from_, options, spec), options.keep or "first"
-    pictures = clip.frames
+    (source, info), keep = _as_trained(options.from_, options, spec), options.keep or "first"
+
+    def read(indices: Sequence[int]) -> list[np.ndarray]:
+        is_large = len(indices) * info.height * info.width * info.channels > MOST_BYTES
+        scale = min(side / min(info.height, info.width), 1) if is_large else 1
+        size = (round(info.height * scale), round(info.width * scale))
+        return list(read_frames(source, info, indices, fps=None, size=size, channels=info.channels))
+
     if options.strength is not None:
         if options.keep:
             raise ConfigError("--keep completes a clip, and --strength edits all of it. Leave one out.")
-        return Observed({}, options.frames or len(pictures), clip.fps, list(pictures))
+        return Observed({}, options.frames or info.frames, info.fps, read(range(info.frames)))
     if keep.startswith("every"):
-        frames = options.frames or len(pictures)
-        indices = parse_keep(keep, min(frames, len(pictures)))
+        frames = options.frames or info.frames
+        indices = parse_keep(keep, min(frames, info.frames))
     else:
-        indices = parse_keep(keep, len(pictures))
+        indices = parse_keep(keep, info.frames)
         frames = options.frames or max(spec.window, indices[-1] + 1)
     # Several frames set the pace of the motion, so the result plays at their rate.
-    fps = clip.fps if len(indices) > 1 else None
-    return Observed({index: pictures[index] for index in indices}, frames, fps, list(pictures))
+    fps = info.fps if len(indices) > 1 else None
+    pictures = read(range(info.frames)) if whole else []
+    return Observed(dict(zip(indices, read(indices), strict=True)), frames, fps, pictures)
 
 
-def _read_as_trained(path: Path, options: SampleOptions, spec: ModelSpec) -> Clip:
+def _as_trained(path: Path, options: SampleOptions, spec: ModelSpec) -> tuple[Source, ClipInfo]:
     """Cropped as the training clips were, and with its burned-in text blanked."""
     blanks = not options.keep_text and spec.burned_in_text != "kept"
     source, whole = find_clip(path, settled=(AROUND_SCAN, BURNED_IN) * blanks)
@@ -115,7 +126,7 @@ def _read_as_trained(path: Path, options: SampleOptions, spec: ModelSpec) -> Cli
         info = whole.cropped(spec.crop)
     if blanks and (info := blanked(info, text_in(source, whole))).blanked:
         logger.warning("Burned-in text is blanked in %s.", path)
-    return read_whole(source, info)
+    return source, info
 
 
 def read_given_masks(options: SampleOptions, spec: ModelSpec) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """The model that users hold."""
 
+import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,10 +27,10 @@ from onetake.pipeline.dataset import SyntheticClips
 from onetake.pipeline.edits import DEFAULT_STRENGTH, Edit, checked_source
 from onetake.pipeline.gate import History
 from onetake.pipeline.given_masks import checked_masks, fitted_masks
-from onetake.pipeline.limits import check_area, check_counts
+from onetake.pipeline.limits import check_area, check_counts, check_keywords
 from onetake.pipeline.loops import FEWEST_FRAMES
 from onetake.pipeline.making import Maker, Order
-from onetake.pipeline.output import Make, Screen, VideoOutput
+from onetake.pipeline.output import Call, Make, Screen, VideoOutput, real_part
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import check_fits, compute_dtype, pick_device
@@ -119,6 +120,9 @@ class VideoPipeline(DiffusionPipeline):
         loop: each clip's end runs into its start.
         further: the model's other conditions, by name.
         """
+        if further:
+            arguments = [name for name in inspect.signature(self.__call__).parameters if name != "further"]
+            check_keywords(further, [*arguments, *self.spec.builder.conditions], self.spec.labels.names)
         sampler = Sampler.checked(self.spec, steps, solver, guidance, prompt is not None)
         classes = None if mask is None else checked_masks(mask, self.spec)
         source = checked_source(source, strength, frames)
@@ -163,7 +167,15 @@ class VideoPipeline(DiffusionPipeline):
         if no_copies:
             real = [edit.source[0]] if edit else pictures.values()
             make = self._screened(make, [frame for each in real for frame in to_pictures(each)])
-        return make(conditions=labels, indices=indices)
+        made = make(conditions=labels, indices=indices)
+        request = {"Seed": seed, "Frames": frames, "Size": f"{size[0]}x{size[1]}", "Solver": solver}
+        request |= {"Steps": steps or self.spec.default_steps, "Guidance": guidance, "Prompt": prompt}
+        request |= {"Strength of the edit": edit and edit.strength, "Loops": "yes" if loop else None}
+        part = real_part(
+            len(pictures), frames, self.spec.observe.exact, edit.strength if edit else None, loop
+        )
+        vars(made)["call"] = Call(self, request, part, masks is not None, no_copies)
+        return made
 
     def dataset(
         self,

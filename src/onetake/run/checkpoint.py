@@ -7,7 +7,14 @@ from onetake.config.schema import TrainSettings
 from onetake.errors import ConfigError, RunError
 from onetake.pipeline import VideoPipeline
 from onetake.run.settings import read_stored
-from onetake.training.checkpoints import is_intact, newest_first, open_state, read_position, seconds_trained
+from onetake.training.checkpoints import (
+    Position,
+    is_intact,
+    newest_first,
+    open_state,
+    positions,
+    read_position,
+)
 from onetake.training.learner import load_ema
 
 STAGES = ("generator", "finishing")  # only runs of format version 2 have the second
@@ -30,7 +37,8 @@ def find_checkpoint(run: Path, choice: str) -> Path:
     stored = {stage: paths for stage in STAGES if (paths := newest_first(run / "checkpoints" / stage))}
     if not stored:
         raise ConfigError(f"{run} has no checkpoints. Give a run, or leave --checkpoint out.")
-    newest = sorted(stored, key=lambda stage: -seconds_trained(run / "checkpoints", stage))
+    reached = positions(run / "checkpoints")
+    newest = sorted(stored, key=lambda stage: -reached.get(stage, Position()).seconds)
     stages, wanted = [parts[1]] if parts[1] else newest, parts[2]
     paths = [path for stage in stages for path in stored.get(stage, [])]
     if wanted == "last":

@@ -12,6 +12,7 @@ from onetake.config.migration import current_spec, is_earlier
 from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
 from onetake.config.tree import read_tree
 from onetake.data.catalog import Entry
+from onetake.data.labels.kept import Kept
 from onetake.data.latent_cache import LatentClip
 from onetake.data.windows import cache_key
 from onetake.data.wording import listed
@@ -79,6 +80,9 @@ class Record(BaseModel):
     tokenizer: str | None = None
     tokenizer_revision: str | None = None  # of one from the Hub
     spec: ModelSpec | None = None
+    kept: Kept | None = None  # earlier releases kept none
+    place: str | None = None  # the run's folder when its config was written
+    made_with: list[dict[str, str]] = []  # each set of versions and hardware that has made an update
     # Only runs of format versions 1 and 2 have these.
     clusters: dict[str, NonNegativeInt] = {}  # by latent cache key
     finishing_start: str | None = None  # the digest of the generator that finishing began with

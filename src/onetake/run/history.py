@@ -15,10 +15,11 @@ from onetake.models.tokenizers.pretrained import is_hub_id
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import INDEX, find_model, read_json, stored_credits
 from onetake.pipeline.gate import History
+from onetake.run.clips import read_catalog, read_run_config
 from onetake.run.findings import public_summary, run_around
-from onetake.run.folder import cache_folder
-from onetake.run.settings import read_stored
+from onetake.run.folder import Record, cache_folder
 from onetake.system.hub import Credit, folder_credit, hub_credit
+from onetake.system.ownership import is_run
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +51,7 @@ def history_of(pipe: VideoPipeline) -> History:
 
 
 def _config(run: Path) -> RunConfig | None:
-    is_run = (run / "record.json").is_file() and (run / "config.yaml").is_file()
-    return read_stored(run / "config.yaml") if is_run else None
+    return read_run_config(run, "") if is_run(run) else None
 
 
 def _credits(path: Path, children: frozenset[Path]) -> list[Credit]:
@@ -71,10 +71,8 @@ def _credits(path: Path, children: frozenset[Path]) -> list[Credit]:
 
 def _pooled(run: Path, config: RunConfig, labels: LabelSchema) -> LabelSchema:
     """A model of release 0.1.0 counted clips, so its patients are looked up in its data."""
-    from onetake.run.opening import read_catalog  # it imports all that training needs
-
     with suppress(OnetakeError):
-        entries = read_catalog(config.data, cache_folder(config.cache, run)).entries
+        entries = read_catalog(config.data, cache_folder(config.cache, run), Record.read(run)).entries
         training = [each for each in entries if each.split == "train"]
         rows = [labels.within_range(each.labels) for each in training]
         if all(any(row[name] is not None for row in rows) for name in labels.names):

@@ -1,6 +1,7 @@
 """Open a run: lock its folder, look at its data, settle its settings, and load what it starts from."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from onetake.config.layers import Layers, layer
 from onetake.config.migration import config_for_new_run
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, nested, read_tree
-from onetake.data.catalog import PAIRED, Catalog, Entry, build_catalog
+from onetake.data.catalog import PAIRED, Catalog, Entry
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentCache, LatentClip
-from onetake.data.windows import cache_key, resampling_notes
+from onetake.data.windows import resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.echolvfm.files import open_model
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
@@ -31,15 +32,16 @@ from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.run import settings
 from onetake.run.checkpoint import load_checkpoint
+from onetake.run.clips import read_catalog, read_seen, seen_by_initial
 from onetake.run.folder import Record, began_earlier, cache_folder, keep_earlier_config, write_config
-from onetake.run.ownership import check_has_checkpoint, check_is_ours, locked
+from onetake.run.ownership import check_has_checkpoint, check_is_ours, locked, mark
+from onetake.run.places import place_of, relocated
 from onetake.run.relabelling import check_labels
 from onetake.run.seen import Seen
 from onetake.system.hardware import is_out_of_memory
-from onetake.system.progress import bar
 from onetake.system.storage import surviving_folder
 from onetake.training.budget import Budget, Clock
-from onetake.training.checkpoints import has_checkpoint, seconds_trained
+from onetake.training.checkpoints import Position, has_checkpoint, positions, seconds_trained
 from onetake.training.devices import Devices
 from onetake.training.history import History, check_trackers
 from onetake.training.learner import check_schedules
@@ -48,7 +50,7 @@ from onetake.training.loop import RunContext
 logger = logging.getLogger(__name__)
 
 NAMED_SKIPS = 20
-SECONDS_FOR_REPORT = 4
+SECONDS_FOR_REPORT, SECONDS_FOR_DRY_READING = 4, 4
 _FOR_VIDEOS = (
     "include",
     "exclude",
@@ -70,6 +72,8 @@ class Run(RunContext):
     data: Data
     initial: Initial  # the model that `init` names. It is read on first use, so a run can outlive it
     tokenizer: Tokenizer | None  # the one to use, or to start from
+    keeps_model: bool  # it has a finished one, which only another finished one may replace
+    is_spent: bool  # it has had more than the budget that was asked for
 
     @property
     def frames(self) -> FrameCache:
@@ -82,7 +86,8 @@ class Run(RunContext):
     def budget(self, steps: int | None, share: float = 1) -> Budget:
         """For a stage: its steps, and its share of the minutes that are left when it begins."""
         minutes = self.config.minutes
-        return Budget(steps, None if minutes is None else 60 * minutes - SECONDS_FOR_REPORT, share)
+        until = None if minutes is None else 60 * minutes - SECONDS_FOR_REPORT
+        return Budget(steps, until, share, self.clock.later)
 
     def save_record(self) -> None:
         if self.devices.is_first:
@@ -90,8 +95,13 @@ class Run(RunContext):
 
 
 @contextmanager
-def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, generator: bool) -> Iterator[Run]:
-    """`file` is a config that lies under the flags. `generator` is false if only the tokenizer is trained."""
+def open_run(
+    flags: Tree, file: Path | None, folder: Path, clock: Clock, *, generator: bool, dry: bool = False
+) -> Iterator[Run]:
+    """`file` is a config that lies under the flags. `generator` is false if only the tokenizer is trained.
+
+    A `dry` run takes no lock, stores no setting, and may leave clips unread.
+    """
     if not Path(flags["data"]["path"]).exists():
         raise DataError(f"There is no folder or file {flags['data']['path']}. Check the path.")
     from_file = read_tree(Path(file).expanduser()) if file else {}
@@ -100,8 +110,8 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
     check_is_ours(folder)
-    config, record = _stored_run(folder, generator)
-    if config:
+    stored, record = _stored_run(folder, generator)
+    if config := stored:
         config = settings.continued(config, flags if recipe else layers.given, folder, bool(record.spec))
         layers.facts = config.model_dump()
     check_trackers(layers["trackers"])
@@ -109,14 +119,15 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
 
     devices = Devices(layers["device"], layers["precision"])
     with ExitStack() as stack, devices.together(), _naming_memory_settings():
-        devices.on_first(lambda: stack.enter_context(locked(folder)))
+        devices.on_first(lambda: mark(folder) if dry else stack.enter_context(locked(folder)))
         is_new = config is None
         model = initial() if is_new else None
         inherited = settings.settings_from_model(model) if model else {}
         if model and not is_latent_folder(Path(layers.data.path)):  # a crop may be all that hides a name
             inherited["data"] |= {"crop": model.spec.crop, "auto_crop": model.spec.auto_crop}
         layers.derive(inherited)
-        found = devices.on_first(lambda: _find_data(layers.data, cache_folder(layers["cache"], folder)))
+        seconds = SECONDS_FOR_DRY_READING if dry else math.inf
+        found = devices.on_first(lambda: _find_data(layers, folder, record, model, seconds))
         clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
         if recipe:
             layers.file = layer(recipe.settings(sum(clip.split == "train" for clip in clips)))
@@ -148,22 +159,52 @@ def open_run(flags: Tree, file: Path | None, folder: Path, clock: Clock, *, gene
         if generator:
             check_labels(record, config.data.condition, clips, folder)
 
+        reached, clock.earlier = positions(folder / "checkpoints"), seconds_trained(folder / "checkpoints")
+        last = reached.get("generator" if generator else "tokenizer", Position())
+        has_finished = last.percent == 100 or last.finished_step is not None
+        is_kept = has_finished and surviving_folder(folder / ("model" if generator else "tokenizer")).exists()
+        is_spent = False
+        if stored:
+            config, is_spent = settings.with_true_budget(config, stored, last, clock.earlier, is_kept)
+
         def take_note() -> None:
             _warn_of(found, config.data)
             _warn_of_unused(layers.given, config)
-            if record.spec and not Seen.read(folder):  # of format version 1, and about to forget these clips
+            unlisted = record.spec and not Seen.read(folder) and has_checkpoint(folder, "generator")
+            if unlisted and not dry:  # of format version 1, and about to forget these clips
                 Seen.from_record(record.clips, clips, config).write(folder)
-            record.notice_clips(clips, folder)
+            if not (dry and isinstance(found, Catalog) and found.unread):
+                record.notice_clips(clips, folder)
+            if dry:
+                return
+            if seen := read_seen(folder):  # its paths go by the run's place too
+                seen.write(folder)
             keep_earlier_config(folder, is_new)
+            if not is_new:  # the record's place must never be newer than the config's paths
+                write_config(folder, config)
+            record.kept = found.kept if isinstance(found, Catalog) else None
+            record.place = place_of(folder)
             record.write(folder)
-            write_config(folder, config)
             if is_new:
+                write_config(folder, config)
                 (folder / "metrics.jsonl").unlink(missing_ok=True)
 
         devices.on_first(take_note)
-        history = stack.enter_context(closing(History(folder, config.trackers))) if devices.is_first else None
-        clock.earlier = seconds_trained(folder / "checkpoints")
-        yield Run(folder, config, devices, clock, history, record, found, initial, tokenizer)
+        has_history = devices.is_first and not dry
+        history = stack.enter_context(closing(History(folder, config.trackers))) if has_history else None
+        yield Run(
+            folder,
+            config,
+            devices,
+            clock,
+            history,
+            record,
+            found,
+            initial,
+            tokenizer,
+            generator and is_kept,
+            is_spent,
+        )
 
 
 def _stored_run(folder: Path, generator: bool) -> tuple[RunConfig | None, Record]:
@@ -172,6 +213,7 @@ def _stored_run(folder: Path, generator: bool) -> tuple[RunConfig | None, Record
     ):
         return None, Record()
     config, record = settings.read_stored(folder / "config.yaml"), Record.read(folder)
+    config = relocated(config, folder, record)
     if config.init and not (has_checkpoint(folder) or surviving_folder(folder / "model").exists()):
         return None, Record()  # the tokenizer is only a copy of the initial model's
     if generator:
@@ -243,19 +285,18 @@ def _naming_memory_settings() -> Iterator[None]:
         ) from error
 
 
-def _find_data(data: DataSettings, cache: Path) -> Data:
+def _find_data(
+    layers: Layers, folder: Path, record: Record, initial: VideoPipeline | None, seconds: float
+) -> Data:
+    data, cache = layers.data, cache_folder(layers["cache"], folder)
     if is_latent_folder(Path(data.path)):
         for name in _FOR_VIDEOS:
             if getattr(data, name):
                 raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
         return LatentFolder(data, LatentCache(cache / "latents"))
-    return read_catalog(data, cache)
-
-
-def read_catalog(data: DataSettings, cache: Path) -> Catalog:
-    with bar("Reading") as advance:
-        index = cache / f"catalog-{cache_key(data.path)}.json"
-        return build_catalog(**data.model_dump(), columns=data.condition, index=index, on_progress=advance)
+    # Holding out what the initial model has trained on would judge nothing.
+    trained = {clip.digest: "train" for clip in seen_by_initial(layers["init"], initial).clips}
+    return read_catalog(data, cache, record, earlier=trained, seconds=seconds)
 
 
 def _warn_of(found: Data, data: DataSettings) -> None:

@@ -11,6 +11,7 @@ from onetake.system.ownership import RUN_MARKER, holding
 from onetake.system.storage import check_destination, check_utf8, finish_replacing, surviving_folder
 from onetake.training.checkpoints import clear_unfinished, has_checkpoint
 
+LOCK = ".lock"
 # `record.json` is written before any of the others.
 _REPLACED = ("record.json", "config.yaml", "metrics.jsonl", "report.html", "tokenizer", "model", "previews")
 _IN_EVERY_RECORD = {"format_version", "clips", "encoder", "spec"}
@@ -44,12 +45,16 @@ def check_has_checkpoint(folder: Path, stage: str, product: str) -> None:
         )
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def mark(folder: Path) -> None:
     check_is_ours(folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / RUN_MARKER).touch()
-    with holding(folder / ".lock", "training"):
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    mark(folder)
+    with holding(folder / LOCK, "training"):
         for inner in ("previews", "evaluations", "cache", "cache/frames", "cache/latents"):
             # Other runs may have been given this cache to share.
             clear_leftovers(folder / inner, is_locked=not inner.startswith("cache"))

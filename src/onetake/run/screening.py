@@ -26,9 +26,9 @@ class RunScreen:
             raise ConfigError(f"{run} was trained on latents, so it has no clips for --no-copies to search.")
         if real.unsearchable:
             raise RunError(
-                f"Whether clips of {run} are copies is unknown. {' '.join(real.unsearchable)} Restore what "
-                "is missing, or leave --no-copies out. `onetake evaluate SAMPLES --against CLIPS` searches "
-                "the clips that you have."
+                f"Whether clips of {run} are copies is unknown. {' '.join(real.unsearchable)} "
+                f"{real.cure or 'Leave --no-copies out.'} `onetake evaluate SAMPLES --against CLIPS` "
+                "searches the clips that you have."
             )
         if (screen := real.whole_screen()) is None:
             raise ConfigError(f"{run} has one clip, and --no-copies needs others to set its threshold.")

@@ -12,10 +12,10 @@ from onetake.config.schema import RunConfig
 from onetake.data.catalog import Entry
 from onetake.data.frame_cache import FrameCache
 from onetake.data.latent_cache import LatentClip
+from onetake.data.windows import cache_key
 from onetake.errors import RunError
 from onetake.evaluation.real_clips import EarlierClip, RealClips
 from onetake.pipeline.folder import read_json
-from onetake.run.folder import clip_digests
 from onetake.system.storage import check_version, write_json
 
 SEEN_FILE, SEEN_FORMAT_VERSION = "seen.json", 1
@@ -50,7 +50,8 @@ class Seen(BaseModel):
         cls, recorded: Mapping[str, tuple[str, str]], clips: Sequence[Entry | LatentClip], config: RunConfig
     ) -> "Seen":
         """For a run without the file. Any clip of its last command counts, unless it is known as held out."""
-        held_out = set(clip_digests(clip for clip in clips if clip.split != "train").values())
+        # Under either name, since the table may give another split by now.
+        held_out = {(c.digest, cache_key(c.labels, split)) for c in clips for split in ("val", "test")}
         seen = [
             SeenClip(name=name, digest=digests[0])
             for name, digests in recorded.items()
@@ -84,18 +85,18 @@ class Seen(BaseModel):
             or not (clip.entry.name in names or clip.entry.group in groups)
         ]
         spent = len(real.split("val", "test")) - sum(clip.entry.split != "train" for clip in clips)
-        earlier, lost = self._find_earlier(real)
+        earlier, lost = self.find_earlier(real)
         return replace(
             real,
             clips=clips,
             no_longer_unseen=spent,
             earlier=earlier,
-            unsearchable=[*self._unsearchable(lost)],
+            unsearchable=[*self._unsearchable(len(lost))],
             has_whole_history=not self.is_late,
         )
 
-    def _find_earlier(self, real: RealClips) -> tuple[list[EarlierClip], int]:
-        """What was seen other than as it is in the data now, and how many clips are nowhere to be found."""
+    def find_earlier(self, real: RealClips) -> tuple[list[EarlierClip], list[SeenClip]]:
+        """What was seen other than as it is in the data now, and the clips that are nowhere to be found."""
         keys_in = cache(lambda folder: FrameCache(folder).keys())
         present, found = {clip.key for clip in real.clips}, {clip.entry.digest for clip in real.clips}
         earlier = {}
@@ -104,7 +105,7 @@ class Seen(BaseModel):
             if clip.key and clip.key not in present and clip.key in keys_in(folder):
                 earlier[clip.key] = EarlierClip(clip.name, FrameCache(folder), clip.key)
                 found.add(clip.digest)
-        return list(earlier.values()), len({clip.digest for clip in self.clips} - found)
+        return list(earlier.values()), [*{c.digest: c for c in self.clips if c.digest not in found}.values()]
 
     def _unsearchable(self, lost: int) -> Iterator[str]:
         if lost:

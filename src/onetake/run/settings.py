@@ -1,5 +1,6 @@
 """The settings that a run derives from its clips, hardware and initial model, and which may change."""
 
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,9 @@ from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.system.storage import check_version
+from onetake.training.checkpoints import Position
+
+logger = logging.getLogger(__name__)
 
 CLIPS_FOR_BASE, MEMORY_FOR_BASE = 2000, 20 * 2**30
 
@@ -34,6 +38,7 @@ ADJUSTABLE = {
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
 }
 ADJUSTABLE_IN_TRAINING = ("steps", "accumulate", "validations", "previews")
+_BUDGETS = ("minutes", "steps")
 
 
 def pick_preset(device: torch.device, clips: int) -> str:
@@ -73,7 +78,11 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
         "tokenizer": {"scaled": bool(tokenizer and tokenizer.config.get("scaled", True))},
     }
     if spec.text:
-        tree["text"] = {"encoder": spec.text.encoder}
+        tree["text"] = {"encoder": spec.text.encoder, "share": spec.text.share}
+    if spec.masks and initial.segmenter:
+        tree["masks"] = {"share": spec.masks.share, "width": initial.segmenter.config["width"]}
+    if tokenizer and (width := tokenizer.config.get("detail_width")):
+        tree["detail"] = {"width": width}
     return merge(tree, settings_to_measure_statistics(spec))
 
 
@@ -126,3 +135,24 @@ def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: boo
         )
         raise ConfigError("\n".join([f"{run} was started with other settings:", *conflicts, advice]))
     return config
+
+
+def with_true_budget(
+    config: RunConfig, stored: RunConfig, last: Position, seconds: float, is_finished: bool
+) -> tuple[RunConfig, bool]:
+    """No budget below what has run is stored. Also says whether that leaves a finished run as it is."""
+    asked, had = (
+        (f"--minutes {config.minutes:g}", f"{seconds / 60:.3g} minutes")
+        if config.minutes
+        else (f"--steps {config.train.steps}", f"{last.step:,} updates")
+    )
+    budget = {key: value for key, value in leaves(stored.model_dump()) if key.split(".")[-1] in _BUDGETS}
+    as_stored = checked(merge(config.model_dump(), nested(budget)))
+    is_passed = 60 * config.minutes < seconds if config.minutes else (config.train.steps or 0) < last.step
+    if config == as_stored or not is_passed:
+        return config, False
+    logger.warning("The run has had %s, which is more than %s. Give more to train on.", had, asked)
+    if is_finished:
+        return as_stored, True
+    budget = {"minutes": seconds / 60} if config.minutes else {"train": {"steps": last.step}}
+    return checked(merge(config.model_dump(), budget)), False

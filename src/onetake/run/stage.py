@@ -16,6 +16,7 @@ from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.run.opening import Run
+from onetake.training.checkpoints import positions
 
 
 @dataclass
@@ -46,3 +47,11 @@ class Stage:
     curves: Sequence[Curve] = ()
     summary: Callable[[Sequence[Mapping[str, Any]]], list[str]] | None = None
     """Sentences for the report, from its rows of metrics that have held-out figures."""
+    most_clips: int = 0
+    """The work before its first update grows with the clips up to so many. A dry run's times go by it."""
+
+
+def seconds_of_later(run: Run, stages: Sequence[Stage], stage: Stage) -> float:
+    """What the stages after this one have used in earlier commands."""
+    reached, later = positions(run.folder / "checkpoints"), stages[stages.index(stage) + 1 :]
+    return sum(reached[each.name].spent for each in later if each.name in reached)

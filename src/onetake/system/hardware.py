@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import shutil
 import subprocess
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ import psutil
 import torch
 
 from onetake.errors import ConfigError
+from onetake.system.processors import cores
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +75,19 @@ def _unseen_gpu() -> str | None:
     gpu, _, driver = listed.stdout.splitlines()[0].rpartition(", ")
     build = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
     return f"There is a GPU ({gpu}, driver {driver}), but this torch {build}. {OTHER_BUILD}"
+
+
+def environment(device: torch.device) -> dict[str, str]:
+    """What a result may depend on. It names no user and no host."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {
+        **{package: version(package) for package in ("onetake", "torch", "diffusers", "numpy", "av")},
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        "processor": f"{cores()} x {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}",
+        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "device": name,
+    }
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +16,18 @@ RUN_MARKER = ".onetake"  # also keeps a folder inside DATA from being read as cl
 SAMPLES_MARKER = ".onetake-samples.jsonl"
 
 
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").is_file() and (folder / "record.json").is_file()
+
+
+def is_held(lock_file: Path) -> bool:
+    try:
+        with FileLock(lock_file, timeout=0) if lock_file.exists() else nullcontext():
+            return False
+    except OSError as error:  # nobody trains in a folder that is read-only
+        return isinstance(error, Timeout)
+
+
 @contextmanager
 def holding(lock_file: Path, activity: str) -> Iterator[None]:
     """Lock the file's folder, and clear what a killed command left. A lock dies with its holder."""
@@ -23,7 +35,7 @@ def holding(lock_file: Path, activity: str) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_file, thread_local=False)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=0.5)  # `is_held` takes it for a moment
     except Timeout:
         raise RunError(
             f"Another process is {activity} {folder}. Wait for it, or give another --out."

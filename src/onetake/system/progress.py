@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -13,6 +14,9 @@ SECONDS_BETWEEN_LINES = 20
 
 Advance = Callable[..., None]
 """advance(done, total=1, note="")"""
+
+follower: ContextVar[Callable[[float, float | None], float | None] | None] = ContextVar("run", default=None)
+"""It is told each bar's share and seconds left, and answers with those of the whole run if it knows them."""
 
 
 def is_main_process() -> bool:
@@ -30,6 +34,10 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
+def amount(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
 @contextmanager
 def bar(title: str) -> Iterator[Advance]:
     console = Console(stderr=True)
@@ -45,8 +53,11 @@ def bar(title: str) -> Iterator[Advance]:
         nonlocal first, last_line
         now, share = time.monotonic(), min(done / total, 1)
         first = first or (now, share)
-        if first[1] < share < 1:
-            note = f"{duration((now - first[0]) * (1 - share) / (share - first[1]))} left  {note}"
+        left = (now - first[0]) * (1 - share) / (share - first[1]) if first[1] < share else None
+        if (follow := follower.get()) and (whole := follow(share, left)) is not None:
+            note = f"{duration(whole)} left of the run  {note}"
+        elif left:
+            note = f"{duration(left)} left{' of this stage' * bool(follow)}  {note}"
         if live:
             display.update(task, completed=share, description=note)
         elif now - last_line >= SECONDS_BETWEEN_LINES:

@@ -202,3 +202,8 @@ def append_line(path: Path, row: dict[str, Any]) -> None:
     """The line break comes first, so that a line which a kill cut short spoils no other."""
     with path.open("a", encoding="utf-8") as file:
         file.write("\n" + json.dumps(row))
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all files in a folder."""
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())

@@ -1,5 +1,6 @@
 """How far training has come, in steps or in minutes."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ class Clock:
     def __init__(self, started: float | None = None) -> None:
         self.started = time.monotonic() if started is None else started
         self.earlier = 0.0
+        self.later = 0.0  # the part of `earlier` that went to the stages after the present one
 
     def __call__(self) -> float:
         return self.earlier + time.monotonic() - self.started
@@ -24,13 +26,17 @@ class Budget:
     steps: int | None
     until: float | None
     share: float = 1
+    later: float = 0  # seconds that later stages have had already. A fresh run would still have them to share
+
+    def seconds(self, began: float) -> float:
+        if self.until is None:
+            return math.inf
+        return max(min(self.share * (self.until + self.later - began), self.until - began), 1e-9)
 
     def progress(self, step: int, began: float, now: float) -> float:
         """From 0 to 1. However late it is, a stage takes one step, so that there is a model."""
         by_steps = step / self.steps if self.steps else 0
-        by_time = 0.0
-        if self.until is not None and step:
-            by_time = (now - began) / max(self.share * (self.until - began), 1e-9)
+        by_time = (now - began) / self.seconds(began) if step else 0
         return min(max(by_steps, by_time), 1)
 
     def total_steps(self, step: int, progress: float) -> float:

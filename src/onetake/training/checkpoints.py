@@ -8,7 +8,7 @@ import logging
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +44,11 @@ class Position(BaseModel, allow_inf_nan=False):
     unlogged: list[dict[str, float]] = []
     best_step: int | None = None
     best_loss: float | None = None
+    finished_step: int | None = None  # where an earlier budget ended
+
+    @property
+    def spent(self) -> float:
+        return self.seconds - self.began
 
 
 class Checkpoints:
@@ -89,11 +94,10 @@ class Checkpoints:
         header = {"format_version": CHECKPOINT_FORMAT_VERSION, "shards": checksums}
         write_json(partial / "state.json", header | {"position": position.model_dump()})
         final = self._path(position.step)
-        _remove(final)
+        remove_checkpoint(final)
         move(partial, final)
-        for old in newest_first(self.folder)[self.keep :]:
-            if position.best_step is None or old != self._path(position.best_step):
-                _remove(old)
+        for old in spare_checkpoints(self.folder, position, self.keep):
+            remove_checkpoint(old)
 
     def _find_intact(self) -> Path | None:
         candidates = newest_first(self.folder)
@@ -108,7 +112,7 @@ class Checkpoints:
         for damaged in candidates[: candidates.index(found)]:
             logger.warning("The checkpoint %s is damaged. Going back to %s.", damaged, found.name)
             aside = damaged.with_name(f"damaged-{damaged.name}")
-            _remove(aside)
+            remove_checkpoint(aside)
             move(damaged, aside)
         return found
 
@@ -124,15 +128,23 @@ def read_position(checkpoint: Path) -> Position:
     return Position.model_validate(json.loads((checkpoint / "state.json").read_bytes())["position"])
 
 
-def seconds_trained(checkpoints: Path, stage: str = "*") -> float:
-    """The latest reading of the run's clock in a stage's checkpoints, or in any."""
-    seconds = [0.0]
-    for path in checkpoints.glob(f"{stage}/{_NAME}"):
-        try:
-            seconds.append(read_position(path).seconds)
-        except (OSError, ValueError, KeyError, TypeError):
-            continue  # damaged, and reported when it is about to be used
-    return max(seconds)
+def positions(checkpoints: Path) -> dict[str, Position]:
+    """By stage, that of its newest checkpoint."""
+    found = {}
+    for path in sorted(checkpoints.glob(f"*/{_NAME}")):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # reported when it is about to be used
+            found[path.parent.name] = read_position(path)
+    return found
+
+
+def seconds_trained(checkpoints: Path) -> float:
+    """The latest reading of the run's clock."""
+    return max((each.seconds for each in positions(checkpoints).values()), default=0)
+
+
+def spare_checkpoints(folder: Path, position: Position, keep: int) -> list[Path]:
+    wanted = {f"step-{step:08}" for step in (position.best_step, position.finished_step) if step is not None}
+    return [path for path in newest_first(folder)[keep:] if path.name not in wanted]
 
 
 class _JoinedShards(Mapping[str, Tensor]):
@@ -171,7 +183,7 @@ def clear_unfinished(run: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _remove(path: Path) -> None:
+def remove_checkpoint(path: Path) -> None:
     """Renamed first, so that a kill never leaves half a checkpoint under a checkpoint's name."""
     doomed = path.with_name(_DOOMED)
     shutil.rmtree(doomed, ignore_errors=True)

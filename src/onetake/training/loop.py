@@ -4,8 +4,10 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -41,6 +43,21 @@ LOWER_RATE = (
 )
 
 
+TRIAL_SECONDS, TRIAL_ROUND = 2, 4  # no task has a longer period than a round of steps
+TRIAL_PROGRESS = (0.7, 0.1, 0.9, 0.3, 0.5)  # a task's work may change as it goes
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The seconds that a stage's work took."""
+
+    budget: Budget
+    paces: list[float]  # of an update, at several points of the budget
+    checks: float  # of the validations and previews within the budget
+    last_checks: float  # of those after the last update
+    span: tuple[float, float]  # when this trial began and ended
+
+
 @dataclass(frozen=True)
 class RunContext:
     """What the stages of one run share. `history` exists in the first process only."""
@@ -50,6 +67,8 @@ class RunContext:
     devices: Devices
     clock: Clock
     history: History | None
+    before_updates: list[Callable[[], None]] = field(default_factory=list, kw_only=True)  # of each stage
+    trials: dict[str, Trial] | None = field(default=None, kw_only=True)  # if given, stages are only timed
 
 
 class Loop:
@@ -69,6 +88,8 @@ class Loop:
     def train(self) -> nn.Module:
         """Go on from the newest checkpoint to the end of the budget. Returns the EMA network."""
         try:
+            if self.run.trials is not None:
+                return self._try_out(self.run.trials)
             self._resume()
             with noting_signals() as signalled:
                 self._take_steps(signalled)
@@ -87,15 +108,49 @@ class Loop:
 
     def _resume(self) -> None:
         if checkpoint := self.checkpoints.newest_intact():
-            self.position = read_position(checkpoint)
+            now, position = self.position.seconds, read_position(checkpoint)
+            self.position = position
             with open_state(checkpoint) as state:
                 self.learner.load_state(state)
-            # Time that a later stage has used since is gone, so a little more of it does not reopen this one.
-            self.position.seconds = max(self.position.seconds, self.run.clock.earlier)
+            # The stage goes on with the time that it has used itself, whatever the clock did meanwhile.
+            position.began, position.seconds = max(now - position.spent, 0), now
+            if position.percent == 100 and self._progress() < 1:
+                position.finished_step = position.step
         if self.run.history:
             self.run.history.rewind(self.task.name, self.position.step if checkpoint else -1)
         if not checkpoint:
             self._evaluate(validate=True, preview=False)
+
+    def _try_out(self, trials: dict[str, Trial]) -> nn.Module:
+        def timed(work: Callable[..., object], *arguments: object) -> float:
+            started = time.monotonic()
+            work(*arguments)
+            return time.monotonic() - started
+
+        def steps(count: int, progress: float) -> None:
+            for _ in range(count):
+                self._step(next(batches), progress, False)
+
+        started, settings, paces = time.monotonic(), self.task.settings, list[float]()
+        batches = load_ahead(self._load, 0, self.run.config.workers, self.devices)
+        with closing(batches):  # type: ignore[type-var]
+            # The first ones are slow, most of all where they are recorded.
+            for progress in (0.0, 1.0):
+                steps(4 * TRIAL_ROUND if self.replayer else 1, progress)
+            for progress in TRIAL_PROGRESS:
+                if len(paces) < 2 or TRIAL_ROUND * sum(paces) < TRIAL_SECONDS:
+                    paces.append(timed(steps, TRIAL_ROUND, progress) / TRIAL_ROUND)
+        validation, preview = (
+            timed(self._evaluate, True, False),
+            timed(self._evaluate, False, settings.previews > 0),
+        )
+        checks = settings.validations * validation + (settings.previews - 1) * preview
+        self._save()
+        network = self._publish()
+        trials[self.task.name] = Trial(
+            self.budget, paces, checks, validation + preview, (started, time.monotonic())
+        )
+        return network
 
     def _progress(self) -> float:
         return self.budget.progress(self.position.step, self.position.began, self.position.seconds)
@@ -103,10 +158,16 @@ class Loop:
     def _take_steps(self, signalled: threading.Event) -> None:
         position, config = self.position, self.run.config
         position.percent, saved_at = 100 * self._progress(), position.seconds
+        if self._progress() == 1:
+            return
+        for prepare in self.run.before_updates:
+            prepare()
+        learning = sum(weight.numel() for weight in self.learner.weights.values())
+        say(f"Training {learning:,} parameters of the {self.task.name}.")
         batches = load_ahead(self._load, position.step, config.workers, self.devices)
         with bar(self.task.name.capitalize()) as advance, closing(batches):  # type: ignore[type-var]
             while self._progress() < 1:
-                values, stopping = self._step(next(batches), signalled.is_set())
+                values, stopping = self._step(next(batches), self._progress(), signalled.is_set())
                 progress = self._progress()
                 loss = values.get("loss", values["objective"])
                 advance(progress, note=f"step {position.step}  loss {loss:.4f}")
@@ -143,8 +204,10 @@ class Loop:
             loaded.append((batch, 1 / total if rows else 0, total))
         return loaded
 
-    def _step(self, passes: list[tuple[Batch, float, int]], signalled: bool) -> tuple[dict[str, float], bool]:
-        learner, devices, position, progress = self.learner, self.devices, self.position, self._progress()
+    def _step(
+        self, passes: list[tuple[Batch, float, int]], progress: float, signalled: bool
+    ) -> tuple[dict[str, float], bool]:
+        learner, devices, position = self.learner, self.devices, self.position
         sums: dict[str, Tensor] = {}
         for index, (batch, weight, _) in enumerate(passes, start=1):
             with devices.gradient_sync(learner.wrapped, on=index == len(passes)):
@@ -274,15 +337,15 @@ class Loop:
 
     def _publish(self) -> nn.Module:
         network = self._kept_network()
-
-        def write() -> None:
-            try:
-                self.task.publish(network)
-            except (OSError, SafetensorError) as error:
-                raise RunError(
-                    f"Cannot write the model to {self.run.folder} ({error}). The last good one is "
-                    "whole. Free some disk space, and run the same command to continue."
-                ) from error
-
-        self.devices.on_first(write)
+        self.devices.on_first(lambda: write_model(partial(self.task.publish, network), self.run.folder))
         return network
+
+
+def write_model(write: Callable[[], None], run: Path) -> None:
+    try:
+        write()
+    except (OSError, SafetensorError) as error:
+        raise RunError(
+            f"Cannot write the model to {run} ({error}). The last good one is whole. "
+            "Free some disk space, and run the same command to continue."
+        ) from error

@@ -1,21 +1,23 @@
 """The verb `evaluate`: judge runs against their real clips, or one folder of clips against another."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 import torch
 
 from onetake.config.schema import RunConfig
 from onetake.config.tree import read_tree, value_at
 from onetake.data.batches import spread_evenly
 from onetake.data.frame_cache import FrameCache
+from onetake.data.in_memory import as_clips, as_rows, is_path, is_table, write_arrays, write_rows
 from onetake.errors import ConfigError
 from onetake.evaluation.adherence import Measure
-from onetake.evaluation.folders import compare_folders, open_folders
+from onetake.evaluation.folders import compare_folders, judge_against, open_folders
 from onetake.evaluation.judge import RunJudge, time_steps
 from onetake.evaluation.network_features import NetworkFeatures
 from onetake.evaluation.ratios import Statistics, ratios
@@ -26,12 +28,14 @@ from onetake.evaluation.showing.files import write_evaluations
 from onetake.evaluation.summary import summarise
 from onetake.evaluation.usefulness.learners import Predictor
 from onetake.pipeline import VideoPipeline
+from onetake.pipeline.folder import find_model
 from onetake.pipeline.limits import check_counts
 from onetake.run.clips import clips_of_run, read_run_config
 from onetake.run.folder import Record, cache_folder
 from onetake.run.report import report_run
 from onetake.system.hardware import pick_device
 from onetake.system.progress import say
+from onetake.system.scratch import temporary_folder
 from onetake.system.storage import check_unused, write_json
 from onetake.workflows.load import load
 from onetake.workflows.train import STAGES
@@ -39,7 +43,7 @@ from onetake.workflows.train import STAGES
 logger = logging.getLogger(__name__)
 
 Checkpoint = str | int | None
-NOT_A_RUN = "Give a run, or compare two folders of clips with --against."
+NOT_A_RUN = "Give a run, or give real clips as --against."
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,12 @@ def evaluate(run: str | Path, *, checkpoint: Checkpoint = None, **options: Any) 
 def evaluate(run: str | Path, *, checkpoint: list[Checkpoint], **options: Any) -> list[Evaluation]: ...
 @overload
 def evaluate(run: list[str] | list[Path], **options: Any) -> list[Evaluation]: ...
+@overload
+def evaluate(run: np.ndarray | list[np.ndarray], *, against: Any, **options: Any) -> Evaluation: ...
 def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
-    run: str | Path | Sequence[str | Path],
+    run: Any,
     *,
-    against: str | Path | None = None,
+    against: Any = None,
     measure: Measure | None = None,
     count: int = 128,
     features: str | Path | None = "facebook/dinov2-small",
@@ -70,12 +76,15 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
     checkpoint: Checkpoint | Sequence[Checkpoint] = None,
     predictor: Predictor | None = None,
     out: str | Path | None = None,
+    labels: Any = None,
 ) -> Evaluation | list[Evaluation]:
     """Judge a run, write its `evaluation.json` and complete its `report.html`.
 
     A list of runs or of checkpoints gives a list: each run at each checkpoint.
 
-    against: a folder of real clips. `run` is then a folder of clips too, and is left as it is.
+    against: real clips, as a folder or as uint8 arrays. `run` is then clips too, or any model, such as an
+        export. Nothing is stored in it.
+    labels: those of `against`, for a model: a table, a mapping of columns or a DataFrame.
     measure: reads labels from a uint8 (T, H, W, C) clip, as a mapping or as the model's only label.
     count: how many clips to generate, and the most real ones to compare them with.
     features: the Hub id or folder of a DINOv2, ResNet or V-JEPA 2 model. None or "none" needs no download.
@@ -87,24 +96,39 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
     if count < FEWEST:
         raise ConfigError(f"--count must be at least {FEWEST}, not {count}.")
     check_counts(count, None, None)
-    models, target = models_asked(run, checkpoint), pick_device(device)
+    run = list(run) if isinstance(run, Iterator) else run
+    is_arrays = not is_path(run) and not (isinstance(run, Sequence) and all(map(is_path, run)))
+    models, target = models_asked("clips" if is_arrays else run, checkpoint), pick_device(device)
+    if against is None and (is_arrays or labels is not None):
+        raise ConfigError("Arrays and labels need real clips to be compared with. Give those as against=.")
     if folder := None if out is None else Path(out).expanduser():
         check_unused(folder)
     own = "measure" if measure else "predictor" if predictor else None
     if against is None:
         _check_runs(models, own)
         results = _evaluate_runs(models, measure, predictor, count, features, seed, target)
-    elif own:
-        raise ConfigError(f"`{own}` needs the labels of a run. Leave it out with `against`.")
-    elif len(models) > 1 or models[0].checkpoint is not None:
-        raise ConfigError(
-            "--against compares one folder of clips with another. Give one, and no --checkpoint."
-        )
+    elif len(models) > 1:
+        raise ConfigError("--against takes one folder of clips, or one model. Give only one.")
     else:
-        results = [_evaluate_folder(models[0].run, Path(against).expanduser(), count, features, seed, target)]
+        with temporary_folder() as scratch:
+            clips = None if is_path(against) else as_clips(against)
+            real = write_arrays(scratch, clips) if clips else Path(against).expanduser()
+            made = write_arrays(scratch, as_clips(run)) if is_arrays else models[0].run
+            if find_model(made):
+                table = write_rows(scratch, as_rows(labels, clips)) if is_table(labels) else labels
+                pipe = load(made, device=target, checkpoint=models[0].checkpoint)
+                network = NetworkFeatures.load(features, target, trained_against=True)
+                found = _begin(network, True, seed, target)
+                judge_against(found, pipe, real, table, scratch, count, network, measure, predictor)
+                results = [_conclude(found)]
+            elif own or labels is not None or models[0].checkpoint is not None:
+                needs = f"`{own}`" if own else "--checkpoint" if labels is None else "`labels`"
+                raise ConfigError(f"{needs} needs a model. Leave it out where clips are compared with clips.")
+            else:
+                results = [_evaluate_folder(made, real, count, features, seed, target)]
     if folder:
         write_evaluations(folder, {model.name: found for model, found in zip(models, results, strict=True)})
-    return results[0] if isinstance(run, str | PathLike) and isinstance(checkpoint, Checkpoint) else results
+    return results[0] if (is_arrays or is_path(run)) and isinstance(checkpoint, Checkpoint) else results
 
 
 def models_asked(
@@ -162,6 +186,8 @@ def _evaluate_runs(
             say(f"Evaluating {model.name}")
         pipe, config = load(model.run, device=device, checkpoint=model.checkpoint), configs[model.run]
         if real := clips_of_run(model.run, config, pipe):
+            if real.cure:
+                logger.warning("Some clips that the model has seen cannot be searched. %s", real.cure)
             network = network or NetworkFeatures.load(features, device, any(trained_against.values()))
             found = _begin(network, trained_against[model.run], seed, device)
             RunJudge(found, pipe, real, count, network).judge(measure, predictor)

@@ -1,5 +1,6 @@
 """Load any model that Onetake can sample from."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.pipeline.gate import History
-from onetake.pipeline.output import Screen
+from onetake.pipeline.output import Screen, VideoOutput
 from onetake.system.hardware import pick_device
 
 
@@ -68,4 +69,10 @@ def _read_history(pipe: VideoPipeline) -> History:
     return history_of(pipe)
 
 
-VideoPipeline.read_history = _read_history
+def _write_output(made: VideoOutput, out: Path, format: str, publish: str | Sequence[str]) -> list[Path]:
+    from onetake.workflows.sample import save_output
+
+    return save_output(made, out, format, publish)
+
+
+VideoPipeline.read_history, VideoOutput.write = _read_history, _write_output

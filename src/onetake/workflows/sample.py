@@ -1,6 +1,7 @@
 """The verb `sample`: numbered clips, a `labels.csv` and a card, which together are a valid DATA."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from onetake.conditioning.labels import LabelSchema
 from onetake.config.sample_options import SampleOptions
 from onetake.data.cache import prefetch
 from onetake.data.labels import Labels
+from onetake.data.labels.tables import unused_name
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
 from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
@@ -23,11 +25,12 @@ from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline
 from onetake.pipeline.gate import SEARCHED_CLIPS, review, show_text
 from onetake.pipeline.limits import check_counts
-from onetake.pipeline.output import Make
+from onetake.pipeline.output import Make, real_part
 from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_given_masks, read_observed
 from onetake.pipeline.samples_card import samples_card
 from onetake.run.screening import RunScreen
 from onetake.system.progress import bar, say
+from onetake.system.storage import check_unused
 from onetake.workflows.load import load
 from onetake.workflows.sample_edits import has_comparisons, write_comparisons
 from onetake.workflows.sample_folder import SampleFolder
@@ -40,10 +43,7 @@ CLIPS_PER_PROBE = 16  # testing a label's effect takes two clips for each so man
 
 
 def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
-    if options.format not in WRITE_FORMATS:
-        raise ConfigError(
-            f"There is no format '{options.format}'. {known_names(options.format, WRITE_FORMATS)}"
-        )
+    _check_format(options.format)
     check_counts(options.count, options.frames, options.steps)
     sweep, size = parse_conditions(options.with_), parse_size(options.size)
     pipe = load(
@@ -63,7 +63,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     total, suffix = options.count * siblings, options.format if pipe.tokenizer else "safetensors"
     if (mask := read_given_masks(options, pipe.spec)) is not None:
         options = replace(options, frames=options.frames or len(mask))
-    source = read_observed(options, pipe.spec)
+    source = read_observed(options, pipe.spec, max(size or map(max, pipe.sizes)), whole=options.no_copies)
     request: dict[str, Any] = {
         "frames": source.frames,
         "seed": options.seed,
@@ -85,7 +85,10 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     }
     later = {name: value for name, value in later.items() if value is not None}
     asked = (request, sweep, pictures, options.format, options.no_copies, digest, *balance)
-    public, real = review(pipe, options.publish), _real_part(source, options, pipe)
+    public = review(pipe, options.publish)
+    real = real_part(
+        len(source.observed), source.frames, pipe.spec.observe.exact, options.strength, options.loop
+    )
     hidden = [c.name for c in public.labels.conditions if not c.is_like(pipe.spec.labels.column(c.name))]
     fingerprint = cache_key(*asked, *((name, _content(value)) for name, value in later.items()), *hidden)
     request |= later
@@ -96,7 +99,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     warnings = _warn_of(pipe, rows, source, request, total)
     if real != "none":
         logger.warning("These clips are made from the --from clip, so they show its patient or subject.")
-    noise_column = _unused_name("noise", pipe.spec.labels.names) if screen or siblings > 1 else None
+    noise_column = unused_name("noise", pipe.spec.labels.names) if screen or siblings > 1 else None
 
     def batches() -> Iterator[tuple[range, VideoOutput]]:
         per_call = CLIPS_PER_CALL if siblings == 1 else siblings
@@ -114,7 +117,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         columns = [_as_written(labels, pipe.spec.labels, public.labels) for labels in made.conditions]
         if options.prompt:
             columns = [
-                row | {_unused_name("caption", pipe.spec.labels.names): options.prompt} for row in columns
+                row | {unused_name("caption", pipe.spec.labels.names): options.prompt} for row in columns
             ]
         if noise_column:
             columns = [row | {noise_column: i} for row, i in zip(columns, made.indices, strict=True)]
@@ -152,20 +155,55 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         facts |= {
             "screening": screening,
             "objections": objections,
-            "has_rare_rows": _has_rare_rows(written, rows[0], pipe),
+            "has_rare_rows": _has_rare_rows(folder.labels_of(written), rows[0], pipe),
         }
-        folder.finish(written, samples_card(public, written, facts))
+        folder.finish(written, samples_card(public, folder.labels_of(written), facts))
     return [out / folder.name(number) for number in range(total)]
 
 
-def _real_part(source: Observed, options: SampleOptions, pipe: VideoPipeline) -> str:
-    """What the clips have of the --from clip: none, all, some frames, or what an edit leaves."""
-    if source.observed:
-        is_whole = len(source.observed) == source.frames and pipe.spec.observe.exact
-        return "all" if is_whole else "frames"
-    if options.strength in (None, 1):
-        return "none"
-    return "edit" if options.strength or options.loop else "all"
+def save_output(made: VideoOutput, out: Path, format: str, publish: str | Sequence[str]) -> list[Path]:
+    """`VideoOutput.save`."""
+    _check_format(format)
+    if not (call := made.call):
+        raise ConfigError(
+            "Only the result of a call can be saved, and no copy of it: the card needs the model."
+        )
+    check_unused(out)
+    pipe, numbers = call.pipe, range(len(made.conditions))
+    public, suffix = review(pipe, publish), format if pipe.tokenizer else "safetensors"
+    noise, caption = (unused_name(name, pipe.spec.labels.names) for name in ("noise", "caption"))
+    shared = {caption: prompt} if (prompt := call.request["Prompt"]) else {}
+    rows = [
+        _as_written(labels, pipe.spec.labels, public.labels) | shared | {noise: index}
+        for labels, index in zip(made.conditions, made.indices, strict=True)
+    ]
+    objections = public.objections(made.frames is not None and show_text(made.frames))
+    for sentence in objections:
+        logger.warning("%s", sentence)
+    facts = {
+        "digest": model_digest(pipe),
+        "request": {name: value for name, value in call.request.items() if value is not None},
+        "noise_column": noise,
+        "siblings": max(Counter(made.indices).values()),
+        "spec": pipe.spec,
+        "real": call.real,
+        "keeps_text": call.real != "none",
+        "has_comparisons": False,
+        "has_given_masks": call.has_given_masks,
+        "label_warnings": [],
+        "screening": ["Clips that looked like copies of training clips were made again."] * call.is_screened,
+        "objections": objections,
+        "has_rare_rows": _has_rare_rows(rows, {}, pipe),
+    }
+    with SampleFolder(out, "saved", pipe.spec, suffix, len(numbers), 1, call.real != "none") as folder:
+        folder.write(numbers, made, rows, made.fps)
+        folder.finish(folder.rows(), samples_card(public, rows, facts))
+    return [out / folder.name(number) for number in numbers]
+
+
+def _check_format(format: str) -> None:
+    if format not in WRITE_FORMATS:
+        raise ConfigError(f"There is no format '{format}'. {known_names(format, WRITE_FORMATS)}")
 
 
 def _first_clip(make: Make, labels: Row) -> Sequence[np.ndarray]:
@@ -238,7 +276,3 @@ def _as_written(drawn: Labels, own: LabelSchema, public: LabelSchema) -> Row:
     return {
         k: int(v) if k in whole and isinstance(v, float) and v.is_integer() else v for k, v in labels.items()
     }
-
-
-def _unused_name(name: str, taken: Sequence[str]) -> str:
-    return _unused_name(f"{name}_", taken) if name in map(str.casefold, taken) else name

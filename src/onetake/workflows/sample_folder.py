@@ -11,9 +11,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from safetensors.torch import save
 
-from onetake.data.labels.tables import write_table
+from onetake.data.labels.tables import unused_name, write_table
 from onetake.errors import ConfigError
 from onetake.media import tile, write_video
+from onetake.media.writers import subject_of
 from onetake.media.writing import VIDEO_FORMATS, as_stored
 from onetake.pipeline import ModelSpec, VideoOutput
 from onetake.system.hub import CARD
@@ -47,6 +48,9 @@ class SampleFolder(ExitStack):
         self.out, self.fingerprint, self.is_real = out, fingerprint, is_real
         self.pixel_size = None if is_real else spec.pixel_size
         self.suffix, self.total, self.siblings = suffix, total, siblings
+        # A label that is called as one of the table's own columns gets another name there.
+        own, names = ("path", "mask")[: 1 + bool(spec.masks)], spec.labels.names
+        self.renamed = {name: unused_name(name, names) for name in names if name.casefold() in own}
         self.own, self.is_locked = OwnFiles(out), False
         self.journal = self._checked_journal()
 
@@ -69,6 +73,9 @@ class SampleFolder(ExitStack):
     def rows(self) -> list[Row]:
         self._lock()
         return [row for row in self.journal.rows() if (self.out / row["path"]).exists()]
+
+    def labels_of(self, rows: Sequence[Row]) -> list[Row]:
+        return [row | {name: row.get(column) for name, column in self.renamed.items()} for row in rows]
 
     def finish(self, rows: Sequence[Row], card: str) -> None:
         self._check_table(self.journal)
@@ -126,6 +133,9 @@ class SampleFolder(ExitStack):
         contents = dict(self._contents(number, made, place))
         name, *masks = contents
         is_known, subject = name in self.journal.done, uuid.uuid4().int
+        if self.suffix == "dcm" and is_known:  # a file that is made again joins the study of its partner
+            partners = [self.out / file for file in contents if (self.out / file).exists()]
+            subject = next(filter(None, map(subject_of, partners)), subject)
         with ExitStack() as files:
             for file, content in contents.items():
                 if not is_known:
@@ -145,6 +155,7 @@ class SampleFolder(ExitStack):
                         is_real=self.is_real,
                     )
             # Before the files get their names, or a kill would leave them looking like the user's.
+            row = {self.renamed.get(column, column): cell for column, cell in row.items()}
             self.journal.add({"path": name, **row} | ({"mask": masks[0]} if masks else {}))
 
     def _contents(

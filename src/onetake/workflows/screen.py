@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from onetake.data.in_memory import as_clips
 from onetake.evaluation.copies import Match
-from onetake.media.fitting import check_frames
 from onetake.run.screening import RunScreen
 from onetake.workflows.load import load
 
 
 def screen(run: str | Path, clips: Iterable[np.ndarray]) -> list[Match]:
     """For each uint8 (T, H, W, C) clip, its nearest training clip: `is_copy`, `name`, `similarity`, `how`."""
-    clips = [np.asarray(clip) for clip in clips]
-    for clip in clips:
-        check_frames(clip)
+    clips = as_clips(clips)
     return RunScreen(Path(run).expanduser(), load(run, device="cpu")).screen.nearest(clips)

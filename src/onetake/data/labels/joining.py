@@ -30,6 +30,7 @@ class Sources:
     patients: Mapping[str, str] = field(default_factory=dict)  # from the headers, by the clip's name
     use_layout: bool = True
     of_frames: Collection[str] = ()  # the clips that are folders with a file per frame
+    skipped: Sequence[str] = ()  # the files that are there, and are not taken
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Joined:
 def join(names: Sequence[str], sources: Sources, *, strict: bool) -> Joined:
     """Unless `strict`, a row that could mean several files is passed over."""
     joined, links = Joined(unused=list(sources.tables.unused)), sources.tables.links
-    indexes = Indexes(names, sources.patients)
+    indexes = Indexes(names, sources.patients, sources.skipped)
     if sources.from_path:
         _add_paths(joined, names, sources.from_path)
     _add_sidecars(joined, sources.sidecars, indexes)
@@ -112,7 +113,12 @@ def _add_tables(
         table, column = link.table, link.table.file_column or 0
         try:
             matching = match_rows(
-                table, column, indexes[link.folder], files_only=not use_layout, strict=strict
+                table,
+                column,
+                indexes[link.folder],
+                files_only=not use_layout,
+                strict=strict,
+                skipped=indexes.skipped,
             )
         except DataError as error:
             if not link.optional:
@@ -178,7 +184,7 @@ def _add_by_shared_column(joined: Joined, link: Link, names: Sequence[str]) -> b
     if spare := [
         f"{row.cells[at]} (row {row.number})" for key in by_key if key not in wanted for row in by_key[key]
     ]:
-        joined.notes.append(counted("row", f"of {link.name} without a file", spare))
+        joined.notes.append(counted("row", f"of {link.name} without a clip that is used", spare))
     return True
 
 

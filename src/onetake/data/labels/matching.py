@@ -57,7 +57,7 @@ def label_clips(
     *,
     columns: Sequence[str] | None,
     group: str | None,
-    val_fraction: float,
+    val_fraction: float | None,
     unknown: Sequence[str] = (),
 ) -> Labelling:
     """`label_from` for one table whose rows name files."""
@@ -74,14 +74,16 @@ def label_from(
     *,
     columns: Sequence[str] | None,
     group: str | None,
-    val_fraction: float,
+    val_fraction: float | None,
     caption: str | None = None,
     unknown: Sequence[str] = (),
     strict: bool = True,
+    earlier: Sequence[Split | None] | None = None,
 ) -> Labelling:
     """The labels and splits of the clips `names`, which are posix paths relative to the data folder.
 
     `columns=None` gives every label column, and turns unusable cells into notes instead of errors.
+    `earlier` is as for `assign_splits`.
     """
     joined = join(names, sources, strict=strict)
     found = Columns(joined.sheets, names, lenient=columns is None, unused=joined.unused, unknown=unknown)
@@ -92,12 +94,13 @@ def label_from(
 
     groups, split_columns = _groups(found, group), _split_columns(found, sources.use_layout)
     given = found.splits(split_columns)
-    splits = assign_splits(groups, given, val_fraction)
+    conditions = labels if columns else []
+    splits = assign_splits(groups, given, val_fraction, earlier, conditions)
     origins = listed([sheet.name for sheet, _ in split_columns], 3)
     if names and "train" not in splits:
         found.notes.append(f"The split in {origins} leaves no clip to train on, so it is ignored.")
         given = [None] * len(names)
-        splits = assign_splits(groups, given, val_fraction)
+        splits = assign_splits(groups, given, val_fraction, earlier and given, conditions)
     elif any(given):
         drawn = "" if "val" in given else " Validation clips are drawn from the training ones."
         joined.readings.append(f"The split comes from {origins}.{drawn}")

@@ -140,8 +140,16 @@ class Matching:
     notes: list[str] = field(default_factory=list)
 
 
-def match_rows(table: Table, column: int, index: ClipIndex, *, files_only: bool, strict: bool) -> Matching:
-    """Unless `strict`, a row that could mean several files is passed over."""
+def match_rows(
+    table: Table,
+    column: int,
+    index: ClipIndex,
+    *,
+    files_only: bool,
+    strict: bool,
+    skipped: ClipIndex | None = None,
+) -> Matching:
+    """Unless `strict`, a row that could mean several files is passed over. So is one of a `skipped` file."""
     matches = index.matches({row.cells[column] for row in table.rows}, files_only=files_only)
     # Paths that part ways (old/a.mp4, new/a.mp4) mean a renamed folder, unless other rows' folders fit.
     folders_fit = any(match.length > 1 and match.loose_ends < 2 for match in matches.values())
@@ -167,7 +175,9 @@ def match_rows(table: Table, column: int, index: ClipIndex, *, files_only: bool,
                 found.groups.setdefault(clip, group)
 
     used = {row.number for rows in found.rows.values() for row in rows}
-    if spare := [row for row in table.rows if row.number not in used]:
+    spare = [row for row in table.rows if row.number not in used]
+    left_out = skipped.matches({row.cells[column] for row in spare}) if skipped else {}
+    if spare := [row for row in spare if row.cells[column] not in left_out]:
         listed = [f"{row.cells[column] or 'no name'} (row {row.number})" for row in spare]
         found.notes.append(counted("row", f"of {table.path.name} without a file", listed))
     if moved := [index.clips[clip] for clip, rank in sorted(best.items()) if rank[2] == -2]:
@@ -199,8 +209,11 @@ def _only_candidate(table: Table, row: Row, text: str, match: Match, strict: boo
 class Indexes:
     """An index of the clips below each folder that holds a table, made when it is first asked for."""
 
-    def __init__(self, names: Sequence[str], patients: Mapping[str, str]) -> None:
+    def __init__(
+        self, names: Sequence[str], patients: Mapping[str, str], skipped: Sequence[str] = ()
+    ) -> None:
         self.names, self._patients = names, patients
+        self.skipped = ClipIndex(dict(enumerate(skipped)), "", {})
         self._made: dict[str, ClipIndex] = {}
         self.below: dict[str, dict[int, str]] = {}
         for clip, name in enumerate(names):

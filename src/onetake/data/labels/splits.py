@@ -2,13 +2,19 @@
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from onetake.data.labels import Label, Labels
 from onetake.errors import ConfigError
 
 Split = Literal["train", "val", "test"]
+
+USUAL_FRACTION, LARGEST_FRACTION = 0.1, 0.2
+FEWEST_HELD_OUT = 20  # with fewer, chance would choose the weights, and no 95th percentile exists
+MOST_LEVELS, BINS = 16, 4  # a number with more values is stratified by its quantiles
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -38,31 +44,100 @@ def split_in_name(stem: str) -> Split | None:
     return found.pop() if len(found) == 1 else None
 
 
-def assign_splits(groups: Sequence[str], given: Sequence[Split | None], val_fraction: float) -> list[Split]:
-    """A split for each clip, from its group and the split that the table gives it, if any.
+def assign_splits(
+    groups: Sequence[str],
+    given: Sequence[Split | None],
+    val_fraction: float | None,
+    earlier: Sequence[Split | None] | None = None,
+    labels: Sequence[Labels] = (),
+) -> list[Split]:
+    """A split for each clip: the `given` one, else its `earlier` one, else its group's, else a drawn one.
 
-    A clip without one follows its group. Groups without one are divided by their hash, and so are
-    the training groups when no clip is given to validation.
+    If no clip is given to validation, those given to training may be drawn. The draw is stratified by
+    `labels`. Without `earlier` it goes by each group's hash alone, as in the runs of earlier releases.
     """
-    if not 0 <= val_fraction < 1:
+    if val_fraction is not None and not 0 <= val_fraction < 1:
         raise ConfigError(f"The validation fraction is {val_fraction}. Give at least 0 and less than 1.")
-    sides = _sides(groups, given)
-    # In a divided group it takes the most held-out side, so that nothing more leaks into training.
-    follows = {group: min(found, key=("test", "val", "train").index) for group, found in sides.items()}
-    splits = [split or follows.get(group) for group, split in zip(groups, given, strict=True)]
+    splits = _with_groups(groups, given)
     if "val" not in splits:
         splits = [None if split == "train" else split for split in splits]
-    draws = {group: _draw(group) for group, split in zip(groups, splits, strict=True) if split is None}
-    held_out = {group for group, draw in draws.items() if draw < val_fraction}
-    # The one exception to stability: an empty side borrows the group that came nearest to it.
-    if draws and val_fraction > 0 and not held_out and "val" not in splits:
-        held_out.add(min(draws, key=draws.__getitem__))
-    if draws and len(held_out) == len(draws) and "train" not in splits:
-        held_out.remove(max(draws, key=draws.__getitem__))
+    if earlier is not None:
+        sides = zip(splits, earlier, given, strict=True)
+        splits = _with_groups(
+            groups, [now or (asked if then == "test" and asked else then) for now, then, asked in sides]
+        )
+    free = sorted({group for group, split in zip(groups, splits, strict=True) if split is None}, key=_draw)
+    if earlier is None:
+        held_out = {g for g in free if _draw(g) < (USUAL_FRACTION if val_fraction is None else val_fraction)}
+    else:
+        held_out = _stratified(groups, splits, free, labels, val_fraction)
+    # An empty side borrows the group that came nearest to it.
+    if free and val_fraction != 0 and not held_out and "val" not in splits:
+        held_out.add(free[0])
+    if free and len(held_out) == len(free) and "train" not in splits:
+        held_out.remove(free[-1])
     return [
         split or ("val" if group in held_out else "train")
         for group, split in zip(groups, splits, strict=True)
     ]
+
+
+def _with_groups(groups: Sequence[str], splits: Sequence[Split | None]) -> list[Split | None]:
+    """In a divided group a clip takes the most held-out side, so that nothing more leaks into training."""
+    sides = _sides(groups, splits)
+    follows = {group: min(found, key=("test", "val", "train").index) for group, found in sides.items()}
+    return [split or follows.get(group) for group, split in zip(groups, splits, strict=True)]
+
+
+def _stratified(
+    groups: Sequence[str],
+    splits: Sequence[Split | None],
+    free: Sequence[str],
+    labels: Sequence[Labels],
+    fraction: float | None,
+) -> set[str]:
+    """Take each free group that brings the strata nearer to their share, and then fill up to the total.
+
+    scikit-learn's StratifiedGroupKFold takes one column, and may leave a class nothing to train on.
+    """
+    columns = [strata([row[name] for row in labels]) for name in (labels[0] if labels else ())]
+    counts: dict[Split | None, Counter[object]] = defaultdict(Counter)
+    of_group: dict[str, Counter[object]] = defaultdict(Counter)
+    for clip, (group, split) in enumerate(zip(groups, splits, strict=True)):
+        cells = ["all", *((at, column[clip]) for at, column in enumerate(columns))]
+        counts[split].update(cells)
+        of_group[group].update(cells if split is None else ())
+    held, total = counts["val"], counts["val"] + counts["train"] + counts[None]
+    if fraction is None:
+        fraction = min(max(USUAL_FRACTION, FEWEST_HELD_OUT / max(total["all"], 1)), LARGEST_FRACTION)
+
+    def gain(cells: Mapping[object, int]) -> float:
+        """By how much the chi-squared distance from the wanted counts would fall."""
+        return sum(n * (2 * (fraction * total[c] - held[c]) - n) / total[c] for c, n in cells.items())
+
+    chosen: set[str] = set()
+    spare = [g for g in free if all(held[c] + n < total[c] for c, n in of_group[g].items())]
+    for fills_up in (False, True):
+        for group in spare:
+            own = of_group[group]
+            judged = {cell: n for cell, n in own.items() if (cell == "all") == fills_up}
+            leaves_some = all(held[cell] + n < total[cell] for cell, n in own.items())
+            if group not in chosen and leaves_some and gain(judged) > 0:
+                chosen.add(group)
+                held.update(own)
+    if fraction and spare and not held["all"]:
+        return {min(spare, key=lambda group: of_group[group]["all"])}
+    return chosen
+
+
+def strata(values: Sequence[Label]) -> Sequence[Label]:
+    """Each value itself, or the quantile that it falls in if it is one of many numbers."""
+    numbers = sorted(value for value in values if isinstance(value, float))
+    if len(set(numbers)) <= min(MOST_LEVELS, max(2, len(numbers) // BINS)):
+        return values
+    edges = [numbers[len(numbers) * part // BINS] for part in range(BINS)]
+    names = [f"from {edge:.4g}" for edge in edges]
+    return [names[bisect(edges, value) - 1] if isinstance(value, float) else value for value in values]
 
 
 def divided_groups(groups: Sequence[str], given: Sequence[Split | None]) -> list[str]:

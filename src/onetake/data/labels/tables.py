@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -90,6 +90,10 @@ def write_table(path: Path, rows: Sequence[Mapping[str, float | int | str | None
     with atomic_file(path) as partial:
         # Excel garbles accents without a byte-order mark. Scripts trip over one, so ASCII goes without.
         partial.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig", "surrogateescape"))
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    return unused_name(f"{name}_", taken) if name.casefold() in map(str.casefold, taken) else name
 
 
 def plain_text(text: str) -> str:

@@ -1,16 +1,22 @@
 """An evaluation's figures."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
+from matplotlib.text import Text
 
 from onetake.evaluation.intervals import Estimate
 from onetake.evaluation.results import Evaluation, UsefulnessStudy
 from onetake.evaluation.showing.table import printable
 from onetake.evaluation.showing.tables import kind_name
+
+logger = logging.getLogger(__name__)
 
 WIDTH = 4.4  # inches
 GUIDE: dict[str, Any] = {"color": "0.7", "linewidth": 0.8, "zorder": 0}
@@ -58,6 +64,23 @@ def figure_text(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
+def find_fonts(text: Text) -> None:
+    """Add installed fonts for the letters that the usual one lacks. What none has is spelled out."""
+    missing, families = {ord(each) for each in text.get_text() if not each.isascii()}, list[str]()
+    for font in sorted(fontManager.ttflist, key=lambda font: (font.name != "DejaVu Sans", font.name)):
+        with suppress(OSError, RuntimeError):  # it was removed since matplotlib listed it
+            if (
+                missing
+                and "Last Resort" not in font.name
+                and (has := missing & get_font(font.fname).get_charmap().keys())
+            ):
+                missing, families = missing - has, [*families, font.name]
+    text.set_fontfamily([*text.get_fontfamily(), *families])
+    if missing:
+        logger.warning("No font here can draw '%s', so figures spell it out. Install one.", text.get_text())
+        text.set_text(text.get_text().translate({code: f"U+{code:04X} " for code in missing}))
+
+
 def _by_set(title: str, unit: str, sets: Mapping[str, Estimate], ideal: float) -> Figure:
     figure, axes = new_figure(2.2)
     values, errors = with_errors(list(sets.values()))
@@ -86,6 +109,7 @@ def _usefulness(study: UsefulnessStudy) -> Figure:
     axes.set(
         title=f"Usefulness: {figure_text(study.label)}", xlabel="real training patients", ylabel=study.metric
     )
+    find_fonts(axes.title)
     figure.legend(frameon=False, loc="outside lower center", ncols=3, fontsize="small", columnspacing=1)
     return figure
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from onetake.evaluation.copy_findings import TOO_MANY_COPIES
 from onetake.evaluation.intervals import Estimate, proportion
 from onetake.evaluation.results import Evaluation
-from onetake.evaluation.showing.figures import GUIDE, figure_text, new_figure, with_errors
+from onetake.evaluation.showing.figures import GUIDE, figure_text, find_fonts, new_figure, with_errors
 from onetake.evaluation.showing.table import Cell, Table, number
 from onetake.evaluation.summary.verdicts import Verdict, realism_verdicts
 
@@ -63,7 +63,8 @@ def figure(models: Mapping[str, Evaluation]) -> Figure:
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.locator_params(axis="x", steps=[1, 2, 5, 10], nbins=6)
     axes.set(title="Realism against copies", xlabel="flagged as copies", ylabel="worst kernel distance")
-    drawn.legend(frameon=False, loc="outside lower left", fontsize="small")
+    for text in drawn.legend(frameon=False, loc="outside lower left", fontsize="small").get_texts():
+        find_fonts(text)
     return drawn
 
 

@@ -1,7 +1,7 @@
 """Multi-frame secondary capture DICOM (PS3.3, A.8.3 and A.8.5), built from nothing but the pixels."""
 
 from importlib.metadata import version
-from pathlib import Path
+from io import BytesIO
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -18,7 +18,7 @@ _UNKNOWN = (
 )
 
 
-def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
     header = _header(facts)
     header.BurnedInAnnotation = "YES" if find_text(frames) else "NO"  # the standard has no "unknown"
     header.NumberOfFrames, header.Rows, header.Columns, header.SamplesPerPixel = frames.shape
@@ -39,7 +39,7 @@ def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
     if facts.pixel_size:
         header.PixelSpacing = [format_number_as_ds(float(facts.pixel_size))] * 2
     header.add_new("PixelData", "OB", frames.tobytes())
-    header.save_as(path, enforce_file_format=True)
+    header.save_as(file, enforce_file_format=True)
 
 
 def _header(facts: Facts) -> Dataset:

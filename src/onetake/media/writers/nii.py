@@ -1,6 +1,6 @@
 """NIfTI-1 with the axes (x, y, 1, t)."""
 
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import nibabel
@@ -12,7 +12,7 @@ from onetake.media.writers import Facts
 _RGB = np.dtype([(name, np.uint8) for name in "RGB"])
 
 
-def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
     pixels = frames[..., 0] if frames.shape[3] == 1 else unstructured_to_structured(frames, _RGB)
     side = facts.pixel_size or 1.0
     # x and y point left and back, as DICOM's do, so that viewers show the clip upright.
@@ -25,4 +25,4 @@ def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
     image.header.set_zooms((side, side, 1, step))
     image.header.set_xyzt_units("mm" if facts.pixel_size else "unknown", unit)
     image.header["descrip"] = facts.description.encode()
-    path.write_bytes(image.to_bytes())
+    file.write(image.to_bytes())

@@ -1,6 +1,6 @@
 """A TIFF stack over time, as ImageJ and Fiji describe one."""
 
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import tifffile
 from onetake.media.writers import Facts
 
 
-def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
     is_grey = frames.shape[3] == 1
     described: dict[str, Any] = {"axes": "TYX" if is_grey else "TYXS", "Info": facts.description}
     if facts.fps:
@@ -17,7 +17,7 @@ def write(path: Path, frames: np.ndarray, facts: Facts) -> None:
     if facts.pixel_size:
         described["unit"] = "mm"
     tifffile.imwrite(
-        path,
+        file,
         frames[..., 0] if is_grey else frames,
         imagej=True,
         photometric="minisblack" if is_grey else "rgb",

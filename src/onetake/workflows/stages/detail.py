@@ -206,4 +206,5 @@ DETAIL = Stage(
             "the line ends, the more easily it can.",
         )
     ],
+    most_clips=MOST_CLIPS // 4,
 )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from onetake.data.catalog import Catalog
 from onetake.data.contact_sheet import write_contact_sheet
 from onetake.data.describing import text_found
+from onetake.data.wording import cached_or_made
 from onetake.run.inherited_text import refuse_inherited_text
 from onetake.run.opening import Run
 from onetake.run.stage import Products, Stage
@@ -18,7 +19,7 @@ def decode_clips(run: Run, products: Products) -> None:
     if not clips:
         return
     decoded = devices.total(run.frames.fill(clips[devices.rank :: devices.count], run.config.data))
-    say(f"Decoded {decoded:,} of {len(clips):,} clips.")
+    say(cached_or_made("Decoded", decoded, len(clips), "clips"))
     devices.on_first(lambda: _write_sheet(run, is_stale=bool(decoded)))
     devices.on_first(lambda: refuse_inherited_text(run, clips[0]))
 

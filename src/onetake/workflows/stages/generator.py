@@ -16,12 +16,13 @@ from onetake.conditioning.text_reading import MEASURES, OTHERS
 from onetake.config.schema import ModelSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
+from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.latent_cache import LatentClip
 from onetake.data.randomness import rng_at
 from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
-from onetake.evaluation.watch import FEWEST_HELD_OUT, WATCH_CURVES, Watch, watch_summary
+from onetake.evaluation.watch import WATCH_CURVES, Watch, watch_summary
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
@@ -35,10 +36,10 @@ from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.pipeline.edits import window_of
 from onetake.pipeline.folder import load_network
 from onetake.run.checkpoint import load_checkpoint
-from onetake.run.clips import seen_by_initial
 from onetake.run.opening import Run
-from onetake.run.seen import Seen, SeenClip
+from onetake.run.seen import Seen
 from onetake.run.stage import Products, Stage
+from onetake.run.updates import seen_after_update
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder, surviving_folder
 from onetake.training.checkpoints import has_checkpoint
@@ -77,8 +78,6 @@ class GeneratorTask:
         self.flow, self.watch = build_flow(spec.flow), watch
         # Such a jump takes three more passes, which serve many rows as fast as a few.
         self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
-        # A finished model stays in place until a later stage has a new one.
-        self.publishes = not any(has_checkpoint(run.folder, later) for later in ("detail", "finishing"))
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
             logger.warning("torch.compile serves one process only, so the work goes on without it.")
@@ -165,7 +164,7 @@ class GeneratorTask:
         return preview_of(pipe, self.config.seed) if self.tokenizer else None
 
     def publish(self, network: nn.Module) -> None:
-        if self.publishes:
+        if not has_checkpoint(self.run.folder, "finishing"):  # `_keep_finishing` chooses its weights
             publish_model(self._pipeline(network, self.spec, self.segmenter), self.run)
 
     def _pipeline(self, network: Any, spec: ModelSpec, segmenter: Segmenter | None = None) -> VideoPipeline:
@@ -180,8 +179,9 @@ def preview_of(pipe: VideoPipeline, seed: int) -> tuple[np.ndarray, float | None
 
 
 def publish_model(pipe: VideoPipeline, run: Run) -> None:
-    with atomic_folder(run.folder / "model") as partial:
-        pipe.write(partial)
+    if not run.keeps_model:  # otherwise `train` replaces it, once every stage has ended
+        with atomic_folder(run.folder / "model") as partial:
+            pipe.write(partial)
 
 
 def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
@@ -199,7 +199,7 @@ def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
 
 def fit_generator(run: Run, products: Products) -> None:
     config = run.config
-    watch = _watch(run, products, run.devices.on_first(lambda: _note_seen(run, products)))
+    watch = _watch(run, products, run.devices.on_first(lambda: seen_after_update(run, products)))
     task = GeneratorTask(run, products, watch)
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
@@ -216,8 +216,6 @@ def fit_generator(run: Run, products: Products) -> None:
             if spec.gaussian_shape and not keeps_gaussian:
                 network.gaussian.fit(_typical_windows(run, task.clips, spec))
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
-    learning = sum(weight.numel() for weight in learner.weights.values())
-    say(f"Training {learning:,} parameters of the generator.")
     loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.detail.time_share), run)
     products.pipe = VideoPipeline(
         loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter
@@ -253,17 +251,6 @@ def _keep_finishing(run: Run, pipe: VideoPipeline) -> None:
         else:
             load_checkpoint(pipe, run.folder, "finishing/last")
     run.devices.on_first(lambda: publish_model(pipe, run))
-
-
-def _note_seen(run: Run, products: Products) -> Seen:
-    """Before the first update on these clips, so that no kill leaves weights that have seen more."""
-    seen = Seen.read(run.folder) if has_checkpoint(run.folder, GeneratorTask.name) else None
-    seen = seen or seen_by_initial(run.config.init, run.initial())
-    keys = {clip.entry.name: clip.key for clip in products.clips}
-    training = [clip for clip in products.latents if clip.split == "train"]
-    seen = seen.with_clips([SeenClip(name=c.name, digest=c.digest, key=keys.get(c.name)) for c in training])
-    seen.write(run.folder)
-    return seen
 
 
 def _watch(run: Run, products: Products, seen: Seen) -> Watch | None:

@@ -15,6 +15,7 @@ from onetake.conditioning.observed import ObservedFrames
 from onetake.data.latent_cache import LatentClip, plan_latents
 from onetake.data.pixel_size import typical_pixel_size
 from onetake.data.windows import WindowedClip, playback_rate
+from onetake.data.wording import cached_or_made
 from onetake.echolvfm.imported import inherited_labels
 from onetake.echolvfm.latents import LatentFolder, read_statistics
 from onetake.errors import ConfigError, RunError
@@ -70,7 +71,7 @@ def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer)
     own = list(zip(clips, planned, strict=True))[devices.rank :: devices.count]
     encoded = run.latents.fill(own, run.frames, tokenizer, run.config.data)
     total, views = sum(len(clip.keys) for clip in planned), " and their views" * bool(run.config.data.views)
-    say(f"Encoded {devices.total(encoded):,} of {total:,} clips{views}.")
+    say(cached_or_made("Encoded", devices.total(encoded), total, f"clips{views}"))
     return planned
 
 
