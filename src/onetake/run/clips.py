@@ -32,7 +32,14 @@ def read_run_config(run: Path, cure: str) -> RunConfig:
     return relocated(read_stored(run / "config.yaml"), run, Record.read(run))
 
 
-def read_catalog(data: DataSettings, cache: Path, record: Record | None = None, **options: Any) -> Catalog:
+def read_catalog(
+    data: DataSettings,
+    cache: Path,
+    record: Record | None = None,
+    *,
+    leaves_index: bool = True,
+    **options: Any,
+) -> Catalog:
     """With the split of the run's `record`, and with its labels if their tables are gone."""
     if record and record.kept:
         rows = record.kept.rows.items()
@@ -41,7 +48,8 @@ def read_catalog(data: DataSettings, cache: Path, record: Record | None = None, 
     elif record and record.clips:  # an earlier release drew its split
         options["earlier"] = None
     with bar("Reading") as advance:
-        options |= {"index": cache / f"catalog-{cache_key(data.path)}.json", "on_progress": advance}
+        index = cache / f"catalog-{cache_key(data.path)}.json"
+        options |= {"index": index if leaves_index or index.exists() else None, "on_progress": advance}
         return build_catalog(**data.model_dump(), columns=data.condition, **options)
 
 
@@ -101,7 +109,7 @@ def _seen_without_list(run: Path, config: RunConfig, clips: Sequence[WindowedCli
 
 
 def present_clips(
-    run: Path, config: RunConfig, pipe: VideoPipeline, *, with_labels: bool = True
+    run: Path, config: RunConfig, pipe: VideoPipeline, *, with_labels: bool = True, **options: Any
 ) -> RealClips | None:
     data, cache, record = config.data, cache_folder(config.cache, run), Record.read(run)
     if not pipe.tokenizer or is_latent_folder(Path(data.path)):
@@ -112,7 +120,7 @@ def present_clips(
             f"place as data.path in {run / 'config.yaml'}, or to `onetake train CLIPS --out {run}`."
         )
     try:
-        entries = read_catalog(data, cache, record).entries
+        entries = read_catalog(data, cache, record, **options).entries
     except DataError as error:
         if record.kept:
             raise
@@ -124,7 +132,7 @@ def present_clips(
         names = {clip.name for clip in (Seen.read(run) or Seen.from_record(record.clips, [], config)).clips}
         rows = {name: KeptRow(split="train" if name in names else "val", group=name) for name in record.clips}
         bare = data.model_copy(update={"labels": None, "joined_labels": []})
-        entries = read_catalog(bare, cache, kept=Kept(tables=["Its table"], rows=rows)).entries
+        entries = read_catalog(bare, cache, kept=Kept(tables=["Its table"], rows=rows), **options).entries
     compared = slice(None if with_labels else 1)  # a clip's digests are of its content, then of its labels
     then, now = (
         {(n, d[compared]) for n, d in each.items()} for each in (record.clips, clip_digests(entries))
@@ -148,7 +156,7 @@ def seen_by_initial(init: str | None, initial: VideoPipeline | None) -> Seen:
         config = read_run_config(run, "")
         frames = FrameCache(cache_folder(config.cache, run) / "frames")
         if not (seen := read_seen(run)):
-            real = present_clips(run, config, initial, with_labels=False)
+            real = present_clips(run, config, initial, with_labels=False, leaves_index=False)
             seen = _seen_without_list(run, config, real.clips if real else [])
     except OnetakeError:
         return Seen(initial="unknown")

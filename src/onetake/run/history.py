@@ -72,7 +72,8 @@ def _credits(path: Path, children: frozenset[Path]) -> list[Credit]:
 def _pooled(run: Path, config: RunConfig, labels: LabelSchema) -> LabelSchema:
     """A model of release 0.1.0 counted clips, so its patients are looked up in its data."""
     with suppress(OnetakeError):
-        entries = read_catalog(config.data, cache_folder(config.cache, run), Record.read(run)).entries
+        cache = cache_folder(config.cache, run)  # an export adds no file to its run
+        entries = read_catalog(config.data, cache, Record.read(run), leaves_index=False).entries
         training = [each for each in entries if each.split == "train"]
         rows = [labels.within_range(each.labels) for each in training]
         if all(any(row[name] is not None for row in rows) for name in labels.names):
