@@ -16,7 +16,7 @@ def levels_apart(a, b):
     return np.abs(a.frames.astype(int) - b.frames).mean()
 
 
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "unet"])
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_run_trains_on_the_gpu_and_samples_as_the_cpu_does(clips, tmp_path, backbone, compiled, caplog):
     settings = {"model.type": backbone, "compile": compiled}

@@ -17,7 +17,7 @@ from onetake.config.migration import UPGRADE_STEPS, config_for_new_run
 from onetake.config.tree import leaves, nested, read_tree
 from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
-from onetake.models.generators import LatentTransformer, VideoUNet
+from onetake.models.generators import LatentConvNet, VideoUNet
 from onetake.pipeline.folder import load_network, read_json, save_network
 from onetake.run.settings import read_stored
 from onetake.system.storage import read_lines, write_json
@@ -191,7 +191,7 @@ def test_a_stored_config_keeps_each_setting_that_is_not_retired(case):
         with pytest.raises(onetake.OnetakeError, match="is retired"):
             Layers({}, nested({key: before[key]}))
     changed = {key for key in before.keys() & after.keys() if before[key] != after[key]}
-    assert changed == {"format_version", *["model.type"] * (before["model.type"] == "transformer")}
+    assert changed == {"format_version", *["model.type"] * (before["model.type"] == "convnet")}
     assert config.data.keep_text == stored["data"].get("keep_text")  # None leaves its text as it was
     assert (config.detail.time_share, config.flow.end_share) == (0, 0)
 
@@ -221,7 +221,7 @@ def test_a_config_of_version_2_starts_a_run_of_the_present_recipe(tmp_path):
     case = STORED / "v2"
     run = onetake.train(case / "clips", tmp_path, config=case / "run/config.yaml", steps=1, tokenizer_steps=1)
     pipe = onetake.load(run)
-    assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
+    assert isinstance(pipe.generator, LatentConvNet) and pipe.tokenizer.detail is not None
     assert (pipe.spec.labels.names, pipe.spec.window) == (["ef", "view"], 5)
 
 

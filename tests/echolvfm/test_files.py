@@ -101,7 +101,7 @@ def test_without_a_vae_samples_are_latents_and_with_one_pictures(shared, latents
     torch.testing.assert_close(scaled, plain * scaling["std"] + scaling["mean"])
 
 
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "unet"])
 @pytest.mark.parametrize("flow", ["mean", "linear"])
 def test_their_latents_train_each_backbone_with_each_flow(latents, tmp_path, backbone, flow):
     settings = {

@@ -7,7 +7,7 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import DETAIL_SPREAD, LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.embeddings import StepEmbedding
-from onetake.models.generators.transformer import TIME_SCALE
+from onetake.models.generators.convnet import TIME_SCALE
 from onetake.models.tangent import Linear
 
 PLAIN = {"output": "velocity", "weight_power": 0, "label_dropout": 0, "motion_weight": 0}

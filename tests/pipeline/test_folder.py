@@ -35,7 +35,7 @@ def test_round_trip_with_diffusers_keywords(pipe, tmp_path):
         tmp_path, subfolder="a", torch_dtype=torch.float32, device_map="cpu", **keywords
     )
     assert np.array_equal(again(seed=3).frames, pipe(seed=3).frames)
-    assert "LatentTransformer" in repr(again)
+    assert "LatentConvNet" in repr(again)
     assert str(tmp_path) not in repr(again)
 
 

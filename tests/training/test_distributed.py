@@ -21,7 +21,7 @@ from tests.training.harness import (
 ONE_STEP = {"train__optimizer": "adamw", "train__betas": "[0,0.9]", "train__clip": 1e9, "log_every": 1}
 # Five rows of mixed lengths, so that the ranks' shares are uneven and one of three passes is empty.
 ONE_STEP |= {"train__batch_size": 5, "data__frames": 13, "train__validations": 1}
-BACKBONES = ["transformer", "unet"]
+BACKBONES = ["convnet", "unet"]
 
 
 @pytest.fixture(scope="module", params=BACKBONES)

@@ -65,10 +65,10 @@ def test_labels_follow_their_columns_to_new_places(clips, tiny_run, tmp_path):
     assert abs(before.astype(int) - after).max() <= 1
 
 
-@pytest.mark.parametrize("backbone", ["transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "unet"])
 def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run, tmp_path, backbone):
     base = tiny_run
-    if backbone != "transformer":
+    if backbone != "convnet":
         base = onetake.train(
             clips,
             tmp_path / "base",

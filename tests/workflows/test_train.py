@@ -11,7 +11,7 @@ from onetake.config.tree import leaves
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, DataError
 from onetake.media import write_video
-from onetake.models.generators import LatentTransformer, VideoUNet
+from onetake.models.generators import LatentConvNet, VideoUNet
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.system.storage import read_lines
 
@@ -128,7 +128,7 @@ def test_stills_go_through_every_stage(tmp_path, channels):
 def test_a_linear_flow_has_the_same_networks_and_takes_many_steps(clips, tmp_path):
     run = onetake.train(clips, tmp_path, condition="ef", set={"flow.type": "linear"}, **QUICK)
     pipe, passes = onetake.load(run), []
-    assert isinstance(pipe.generator, LatentTransformer) and pipe.tokenizer.detail is not None
+    assert isinstance(pipe.generator, LatentConvNet) and pipe.tokenizer.detail is not None
     with pipe.generator.register_forward_hook(lambda *_: passes.append(1)):
         assert pipe().frames.shape == (1, 9, 32, 32, 1)
     assert len(passes) == 25

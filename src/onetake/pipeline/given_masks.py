@@ -25,7 +25,7 @@ def masks_taken(spec: ModelSpec) -> Masks:
     if not spec.mask_channels:
         raise ConfigError(
             "This model draws masks and takes none. Leave the mask out, or train with "
-            "--set model.type=transformer and masks.share above 0."
+            "--set model.type=convnet and masks.share above 0."
         )
     return spec.masks
 

@@ -1,4 +1,4 @@
-"""The Gaussian under the transformer, against the statistics of data whose law is known."""
+"""The Gaussian under the convnet, against the statistics of data whose law is known."""
 
 import pytest
 import torch

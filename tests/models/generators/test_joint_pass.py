@@ -60,5 +60,5 @@ def test_the_graph_keeps_nothing_for_the_tangent():
 
 
 def test_recomputing_networks_and_the_transformer_keep_to_two_passes():
-    for net in (network(type="unet", recompute_activations=True), network(type="transformer")):
+    for net in (network(type="unet", recompute_activations=True), network(type="convnet")):
         assert net.joint_pass(net) is None

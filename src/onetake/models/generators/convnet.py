@@ -88,7 +88,7 @@ class LatentConvNet(Backbone):
         self.step = StepEmbedding(width)
         self.modulation = Linear(width, (3 * depth + 2) * width)
         self.blocks = nn.ModuleList(Block(width, DILATIONS[i % len(DILATIONS)]) for i in range(depth))
-        self.cells_out = Linear(width, 2 * latent_channels)
+        self.cells_out = Linear(width, 3 * latent_channels)
         for weight in (self.modulation.weight, *self.cells_out.parameters()):
             nn.init.zeros_(weight)
         # Each block's shift, scale and gate, and then the output's shift and scale.
@@ -164,7 +164,7 @@ class LatentConvNet(Backbone):
             position, label_gain = places.chunk(2, dim=-1)
             weights = (prior.valid / prior.valid.sum(1, keepdim=True))[:, None]
 
-        flags = prior.shown[:, None, :, None, None].expand_as(z[:, :1])
+        flags = prior.shown[:, None, :, None, None].expand(-1, 1, *z.shape[2:])
         context = self.observed_in(torch.cat([prior.interpolated, flags], dim=1).movedim(1, -1))
         if mask is not None:
             context = context + self.mask_in(mask.movedim(1, -1))
@@ -180,7 +180,11 @@ class LatentConvNet(Backbone):
         outputs = self.cells_out(multiply_add(shift, normalise(x, NORM_EPS), scale)).float().movedim(-1, 1)
 
         with torch.autocast(z.device.type, enabled=False):
-            out, correction = (linear_map(prior.analyse, each) for each in outputs.chunk(2, dim=1))
+            # The gate scales the Gaussian's own motion at each place, since much of a clip moves far less.
+            out, correction, gate = outputs.chunk(3, dim=1)
+            changes = linear_map(lambda each: prior.synthesise(F.pad(each[:, 1:], (0, 0, 1, 0))), unit)
+            out = multiply_add(out, gate, changes)
+            out, correction = (linear_map(prior.analyse, each) for each in (out, correction))
             out = multiply_add(out, correction, 0.5 * (natural.square() + SMALL_SPREAD**2).rsqrt())
             out = linear_map(lambda each: each * spread, out / now)
             return linear_map(prior.synthesise, multiply_add(out, exact, unit))

@@ -20,7 +20,7 @@ from onetake.models.tangent import multiply_add
 MOST_COMPONENTS = 256  # the other directions of a frame share one variance
 TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
 WEAKEST = 1e-3  # of a mode's mean variance, since few clips understate their weakest components
-MOST_ENERGY = 3  # of a clip's changes, over the median clip's
+MOST_ENERGY = 1.5  # of a clip's changes, over the median clip's
 SUBSPACE_ITERATIONS = 6
 
 
