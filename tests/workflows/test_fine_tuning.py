@@ -81,20 +81,20 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
     )
     before, after = (onetake.load(each).generator for each in (base, run))
     adapted = {name for name in changed(before, after) if not name.startswith("condition.")}
-    # Attention and feed-forward layers adapt. Inputs, outputs, norms and biases do not.
+    # The blocks' layers adapt. Inputs, outputs, norms and biases do not.
     wanted = {
-        "transformer": {"blocks.0.qkv.weight", "blocks.1.contract.weight"},
+        "convnet": {"blocks.0.space.weight", "blocks.1.from_still.weight"},
         "unet": {"mid_block.attentions.0.transformer_blocks.0.attn1.to_v.weight"},
     }
     assert wanted[backbone] <= adapted
     assert not [
-        name for name in adapted if re.search(r"^(patch|conv|frame)_|^step|norm\d?.weight|bias", name)
+        name for name in adapted if re.search(r"^(cells|conv)_|^step|norm\d?.weight|bias", name)
     ]
     assert after.state_dict().keys() == before.state_dict().keys()
     assert (onetake.load(run)().frames != onetake.load(base)().frames).any()
     for name in adapted:
         change = after.get_parameter(name) - before.get_parameter(name)
-        assert torch.linalg.matrix_rank(change, atol=1e-6) <= 2
+        assert torch.linalg.matrix_rank(change.flatten(1), atol=1e-6) <= 2
 
 
 def test_tuning_leaves_the_encoder_and_so_keeps_the_cache_valid(clips, tiny_run, tmp_path, capsys):

@@ -22,7 +22,7 @@ app.register_install_completion_command()
 
 
 @app.command(sort_key=0)
-def demo(*, out: Path = Path("onetake-demo"), minutes: float = 5.5, device: str = "auto") -> None:
+def demo(*, out: Path = Path("onetake-demo"), minutes: float = 3.8, device: str = "auto") -> None:
     """Draw clips of a beating chamber, train on them, and measure the result. Needs no download.
 
     Args:

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from diffusers import ConfigMixin, ModelMixin
+from torch import nn
 
 
 class Network(ModelMixin, ConfigMixin):
@@ -11,7 +12,8 @@ class Network(ModelMixin, ConfigMixin):
     HIDDEN: ClassVar[tuple[str, ...]] = ()
     """Their matrices get Muon and weight decay. Neither suits embeddings or outputs."""
     ADAPTED: ClassVar[tuple[str, ...]] = ()
-    """Their linear layers get LoRA adapters."""
+    """Their layers of the `ADAPTED_KINDS` get LoRA adapters."""
+    ADAPTED_KINDS: ClassVar[tuple[type[nn.Module], ...]] = (nn.Linear,)
     LABELS: ClassVar[tuple[str, ...]] = ()
     """They embed the labels, and go on learning beside LoRA, since a label may be new."""
     THREAD_SAFE: ClassVar[bool] = False

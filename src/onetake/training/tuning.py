@@ -81,7 +81,9 @@ def adapter_targets(module: Network) -> list[str]:
     return [
         name
         for name, layer in module.named_modules()
-        if isinstance(layer, nn.Linear) and lies_in(name, module.ADAPTED) and layer.weight.requires_grad
+        if isinstance(layer, module.ADAPTED_KINDS)
+        and lies_in(name, module.ADAPTED)
+        and layer.get_parameter("weight").requires_grad
     ]
 
 

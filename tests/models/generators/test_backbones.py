@@ -11,15 +11,15 @@ from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.gaussian import cosine_modes
 from onetake.system.hardware import autocast
 
-EITHER = pytest.mark.parametrize("backbone", ["convnet", "plain_transformer", "transformer"])
+EITHER = pytest.mark.parametrize("backbone", ["convnet", "folded_convnet", "transformer"])
 
 
 def network(dtype=torch.float32, **settings):
     """With random weights throughout, since the real start has zeros that would hide faults."""
     torch.manual_seed(0)
     built = build_generator(
-        ModelSettings(**{"width": 64, "patch": 2, "retired": {"gated": True, "grain": True}} | settings),
-        FlowSettings(output="velocity" if settings["type"] == "transformer" else "clean"),
+        ModelSettings(**{"width": 64, "retired": {"gated": 1, "grain": 1, "patch": 2}} | settings),
+        FlowSettings(output="velocity" if settings["type"] == "convnet" else "clean"),
         InputShape(3, 4, [0, 2]),
     ).to(dtype)
     if built.HAS_GAUSSIAN:
@@ -47,7 +47,7 @@ def inputs(frames=4, height=5, width=6):
 
 
 @pytest.mark.parametrize("output", ["clean", "velocity"])
-@pytest.mark.parametrize("backbone", ["convnet", "transformer", "unet"])
+@pytest.mark.parametrize("backbone", ["convnet", "folded_convnet", "unet"])
 @torch.no_grad()
 def test_the_tangent_agrees_with_finite_differences(output, backbone):
     net, flow, (z, t, h, conditions) = network(type=backbone), MeanFlow(FlowSettings(output=output)), inputs()

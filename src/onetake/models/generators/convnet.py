@@ -42,9 +42,9 @@ class Block(nn.Module):
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
         self.dilation = dilation
-        self.space, self.time = nn.Conv2d(width, width, 3), nn.Conv2d(width, width, (3, 1), bias=False)
+        self.space = nn.Conv2d(width, width, 3, padding=1)
+        self.time = nn.Parameter(torch.randn(width, width, 3, 1) / (6 * math.sqrt(width)))
         self.from_still, self.from_frame = Linear(width, width, bias=False), Linear(width, width, bias=False)
-        self.time.weight.data /= 2
 
     def forward(self, x: Tensor, modulation: Tensor, weights: Tensor, valid: Tensor | None) -> Tensor:
         """`weights` (B, 1, T) are each frame's part in the mean over time."""
@@ -52,10 +52,11 @@ class Block(nn.Module):
         y = multiply_add(shift, normalise(x, NORM_EPS), scale)
         still = self.from_still(linear_map(lambda each: (weights @ each.flatten(2)).view_as(each[:, :1]), y))
         frame = self.from_frame(linear_map(lambda each: each.mean((2, 3), keepdim=True), y))
-        y = silu(convolve(y.flatten(0, 1), self.space.weight, self.space.bias).view_as(x) + still + frame)
+        y = self.space(y.flatten(0, 1).movedim(3, 1)).movedim(1, 3).unflatten(0, x.shape[:2])
+        y = silu(y + still + frame)
         if valid is not None:
             y = linear_map(lambda each: each * valid[:, :, None, None, None], y)
-        y = convolve(y.flatten(2, 3), self.time.weight, None, dilation=self.dilation)
+        y = convolve(y.flatten(2, 3), self.time, None, dilation=self.dilation)
         return multiply_add(x, y.view_as(x), gate)
 
 
@@ -65,7 +66,7 @@ class LatentConvNet(Backbone):
 
     NAME = "convnet"
     HIDDEN = ("blocks", "cells_in")
-    ADAPTED = ("blocks",)
+    ADAPTED, ADAPTED_KINDS = ("blocks",), (nn.Linear, nn.Conv2d)
     TAKES_MASKS = HAS_GAUSSIAN = THREAD_SAFE = REPLAYABLE = True
 
     @register_to_config
