@@ -29,5 +29,5 @@ part 20 scripts/draw_sheet.py "$run" "$results/samples.png"
 [ "${device%:*}" != cuda ] || part 170 -m pytest -m gpu --numprocesses 4
 part 25 benchmarks/generator.py --device "$device"
 part 85 benchmarks/unet.py --device "$device" --repeats 3
-part 60 benchmarks/transformer.py --device "$device" --repeats 3
+part 60 benchmarks/meanflow.py --device "$device" --repeats 3
 exit $failed

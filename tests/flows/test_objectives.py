@@ -6,8 +6,8 @@ from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import DETAIL_SPREAD, LinearFlow, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
-from onetake.models.generators.embeddings import StepEmbedding
 from onetake.models.generators.convnet import TIME_SCALE
+from onetake.models.generators.embeddings import StepEmbedding
 from onetake.models.tangent import Linear
 
 PLAIN = {"output": "velocity", "weight_power": 0, "label_dropout": 0, "motion_weight": 0}
@@ -34,6 +34,13 @@ def test_the_target_is_the_formula(tangent):
         polynomial, FlowBatch(x), given
     )
     torch.testing.assert_close(loss.error, (z**2 * t + h**2 - target).square().mean(1))
+
+
+def test_autoguidance_aims_beyond_the_data_as_seen_from_the_prior():
+    x, given = torch.tensor([[0.5, -1, 2]]), draws([0.5], [0.0])
+    z, flow = (x + given.noise) / 2, MeanFlow(FlowSettings(autoguidance=1.5, **PLAIN))
+    loss = flow.loss(polynomial, FlowBatch(x, prior=lambda z, t: 2 * z), given)
+    torch.testing.assert_close(loss.error, (z**2 / 2 - (1.5 * (given.noise - x) - z)).square().mean(1))
 
 
 def test_guidance_is_trained_into_labelled_rows_only():

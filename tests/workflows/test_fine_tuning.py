@@ -87,9 +87,7 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
         "unet": {"mid_block.attentions.0.transformer_blocks.0.attn1.to_v.weight"},
     }
     assert wanted[backbone] <= adapted
-    assert not [
-        name for name in adapted if re.search(r"^(cells|conv)_|^step|norm\d?.weight|bias", name)
-    ]
+    assert not [name for name in adapted if re.search(r"^(cells|conv)_|^step|norm\d?.weight|bias", name)]
     assert after.state_dict().keys() == before.state_dict().keys()
     assert (onetake.load(run)().frames != onetake.load(base)().frames).any()
     for name in adapted:

@@ -80,7 +80,9 @@ def current_config(tree: Tree) -> Tree:
     """A stored run's, which keeps its networks."""
     if not is_earlier(tree):
         return tree
-    model = {"retired": {name: int(value_at(tree, f"model.{name}") or 0) for name in ("gated", "grain", "patch")}}
+    model = {
+        "retired": {name: int(value_at(tree, f"model.{name}") or 0) for name in ("gated", "grain", "patch")}
+    }
     renamed = {"type": "folded_convnet"} if value_at(tree, "model.type") == "convnet" else {}
     kept = nested({key: value for key, value in leaves(tree) if not _upgrade_step(key)})
     changed = {"format_version": RUN_FORMAT_VERSION, "model": model | renamed}

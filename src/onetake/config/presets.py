@@ -8,13 +8,15 @@ from onetake.errors import ConfigError, known_names
 RECIPE: dict[str, Any] = {
     "minutes": 10,
     "tokenizer": {"train": {"lr": 8e-3, "keep": "last", "validations": 2, "previews": 1}},
+    # A clip that flashes has many times the usual error, and would lead the training.
+    "flow": {"weight_power": 1.0, "weight_eps": 2.0},
     "train": {"batch_size": 16, "lr": 4e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
     "detail": {"train": {"lr": 1e-3}},
 }
 
 
 def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict[str, Any]:
-    """Rates fall as the widths rise, so that an update changes the features as much."""
+    """Rates fall as the widths rise, since the same rate changes wider features more."""
     longer = {"batch_size": 64, "schedule": {"warmup_iters": 300}, "validations": 10, "previews": 4}
     return {
         "minutes": minutes,
@@ -22,13 +24,12 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
         "data": {"size": size, "frames": 33},
         "tokenizer": {
             "width": tokenizer_width,
-            "space_factor": 16,
             "latent_channels": 16,
             "train": longer | {"lr": 8e-3 * 128 / tokenizer_width},
         },
         "model": {"width": width},
         "flow": {"max_guidance": 8.0},
-        "train": longer | {"lr": 4e-3 * 64 / width},
+        "train": longer | {"lr": 4e-3 * (64 / width) ** 0.5},
         "detail": {"width": tokenizer_width // 4, "train": {"batch_size": 128}},
         "masks": {"width": 32, "time_share": 0.05},
     }
@@ -51,9 +52,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "masks": {"train": _FEW_ROWS},
     },
     "cpu": {},
-    "small": _for_gpus(size=112, width=384, tokenizer_width=256, minutes=60),
-    "base": _for_gpus(size=128, width=640, tokenizer_width=384, minutes=480),
-    "large": _for_gpus(size=256, width=1024, tokenizer_width=512, minutes=1440),
+    "small": _for_gpus(size=112, width=192, tokenizer_width=256, minutes=60),
+    "base": _for_gpus(size=128, width=320, tokenizer_width=384, minutes=480),
+    "large": _for_gpus(size=256, width=512, tokenizer_width=512, minutes=1440),
     # The recipe of arXiv 2603.13967. It trained 1,000 epochs; the steps are those of 800 clips.
     "echolvfm": {
         "minutes": None,
@@ -67,6 +68,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "end_share": 0.0,
             "autoguidance": 1.0,
             "weight_power": 0.5,
+            "weight_eps": 1e-3,
             "reconstruction_weight": 1.0,
             "label_dropout": 0.0,
             "derivative_limit": None,

@@ -199,7 +199,7 @@ class TokenizerSettings(Settings):
     """Channels at the latent level. The finer levels have fewer."""
     augment: bool = False
     """Also resize, crop and mirror the frames. It helps only if the tokenizer is to serve other data."""
-    time_share: float = Field(default=0.22, gt=0, lt=1)
+    time_share: float = Field(default=0.2, gt=0, lt=1)
     """The tokenizer's share of a budget in minutes."""
     train: TokenizerTrainSettings = TokenizerTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 20,000."""
@@ -235,7 +235,7 @@ class ModelSettings(Settings):
     """The convnet's blocks, if not the dial's."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    label_weight: NonNegativeFloat = 0.3
+    label_weight: NonNegativeFloat = 0.15
     """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
     retired: dict[str, int] = {}
     """Set for a backbone that a stored model brings: the sizes and switches that it was built with."""
@@ -287,14 +287,14 @@ class FlowSettings(Settings):
     """Standard deviation of the noise."""
     derivative_limit: float | None = Field(default=3.0, gt=0)
     """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
-    autoguidance: float = Field(default=1.4, ge=1)
-    """How much of the way from the fitted Gaussian's velocity to the data's is learned. 1 is the plain flow."""
+    autoguidance: float = Field(default=1.3, ge=1)
+    """The learned velocity lies this many times as far from the Gaussian's as the data's does. 1 is off."""
     end_share: float = Field(default=0.6, ge=0, le=2 / 3)
     """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""
 
 
 class DetailSettings(Settings):
-    time_share: float = Field(default=0.3, ge=0, lt=1)
+    time_share: float = Field(default=0.28, ge=0, lt=1)
     """Its share of the minutes that the generator and it have. 0 trains no detail network."""
     width: int = Field(default=32, ge=8, le=MOST)
     """Channels of the finest level of the detail network, and of its critic."""

@@ -20,7 +20,7 @@ from onetake.models.tangent import multiply_add
 MOST_COMPONENTS = 256  # the other directions of a frame share one variance
 TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
 WEAKEST = 1e-3  # of a mode's mean variance, since few clips understate their weakest components
-MOST_ENERGY = 1.5  # of a clip's changes, over the median clip's
+MOST_ENERGY = 2  # of a clip's changes, over the median clip's
 SUBSPACE_ITERATIONS = 6
 
 
@@ -143,7 +143,9 @@ class Gaussian(nn.Module):
         area = math.prod(cells) / self.mean[0].numel()
         scaled = torch.cat([self.variances[:, :-1] * area, self.variances[:, -1:]], dim=1)
         root, (numbers, count) = (shares @ scaled).clamp(min=1e-8) ** 0.25, basis.shape
-        root = torch.cat([root[..., :count], root[..., -1:].expand(-1, -1, numbers * (numbers > count))], dim=2)
+        root = torch.cat(
+            [root[..., :count], root[..., -1:].expand(-1, -1, numbers * (numbers > count))], dim=2
+        )
         scale = TYPICAL_SPREAD * self.variances[:, :-1].sqrt().mean().rsqrt()
         centred = (stills - mean).where(shown[:, None, :, None, None], 0)
         interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)

@@ -13,7 +13,12 @@ from torch.utils.checkpoint import checkpoint
 
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.models.generators.backbone import Backbone, InputShape, register_backbone
-from onetake.models.generators.embeddings import POSITION_FEATURES, ConditionEmbedding, StepEmbedding, position_features
+from onetake.models.generators.embeddings import (
+    POSITION_FEATURES,
+    ConditionEmbedding,
+    StepEmbedding,
+    position_features,
+)
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.retired.grain import add_grain
 from onetake.models.retired.observed import interpolate
@@ -114,9 +119,7 @@ class VideoTransformer(Backbone):
         self.layout = ObservedLayout.of_channels(latent_channels, observed_channels)
         self.patch_in = Linear(latent_channels * patch**2, width)
         self.observed_in = Linear((latent_channels + self.layout.flag_channels) * patch**2, width, bias=False)
-        self.position = nn.Sequential(
-            Linear(POSITION_FEATURES, width), nn.SiLU(), Linear(width, width)
-        )
+        self.position = nn.Sequential(Linear(POSITION_FEATURES, width), nn.SiLU(), Linear(width, width))
         self.condition = ConditionEmbedding(categories, width)
         self.step = StepEmbedding(width)
         self.modulation = Linear(width, 6 * width)

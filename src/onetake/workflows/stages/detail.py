@@ -36,7 +36,7 @@ from onetake.workflows.stages.generator import preview_of, publish_model
 CROP, LAGS = 32, (1, 1, 2, 4)  # pixels; frames between the two of a pair
 MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on
 ANCHOR_WEIGHT = 10.0  # of the mean change in the picture at a quarter size
-PENALTY_WEIGHT, PENALTY_PERIOD = 3.0, 4  # of the critic's squared gradient, in every fourth update
+PENALTY_WEIGHT, PENALTY_PERIOD = 5.0, 4  # of the critic's squared gradient, in every fourth update
 ADVERSARIAL = {"optimizer": "adamw", "betas": (0, 0.99), "ema": 0.1, "schedule": {"lr_type": "FIXED"}}
 MOST_DEFAULT_STEPS = 20_000
 

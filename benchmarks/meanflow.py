@@ -1,4 +1,4 @@
-"""What MeanFlow costs over flow matching in the transformer, and how fast the `cpu` preset samples."""
+"""What MeanFlow costs over flow matching in the convnet, and how fast the `cpu` preset samples."""
 
 from functools import partial
 
@@ -38,16 +38,16 @@ FLOWS = {
 
 
 def training_step(settings: FlowSettings, frames: int, dtype: torch.dtype, device: torch.device) -> Work:
-    """The `small` preset's loss and gradients on 4x28x28 latents, with half the rows at h > 0."""
+    """The `small` preset's loss and gradients on 16x7x7 latents, with half the rows at h > 0."""
     keep_freed_memory()  # as training does
     torch.manual_seed(0)
     network = build_generator(
-        ModelSettings(**preset("small")["model"], type="transformer"), FlowSettings(), InputShape(4, 5, [0])
+        ModelSettings(**preset("small")["model"]), FlowSettings(), InputShape(16, 17, [0])
     )
-    network.add_gaussian((frames, 28, 28))
+    network.add_gaussian((frames, 7, 7))
     network.to(device)
     x, noise, observed = (
-        torch.randn(BATCH, channels, frames, 28, 28, device=device) for channels in (4, 4, 5)
+        torch.randn(BATCH, channels, frames, 7, 7, device=device) for channels in (16, 16, 17)
     )
     batch = FlowBatch(x, {"labels": x.new_zeros(BATCH, 1), "observed": observed})
     h = x.new_tensor([0.3 * (settings.type == "mean"), 0] * (BATCH // 2))
