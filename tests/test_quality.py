@@ -37,7 +37,7 @@ def run(tmp_path_factory):
     for row in rows:
         np.save(folder / row["path"], pulsing_disc(rng, row["swing"]))
     write_table(folder / "labels.csv", rows)
-    settings = {"model.width": 64, "train.validations": 1, "train.previews": 0, "data.views": 0}
+    settings = {"train.batch_size": 32, "train.validations": 1, "train.previews": 0}
     settings |= {"tokenizer.width": 64, "tokenizer.train.validations": 1, "detail.train.steps": 20}
     keywords = {"condition": "swing", "preset": "cpu", "steps": 300, "tokenizer_steps": 200, "device": "cpu"}
     return onetake.train(folder, tmp_path_factory.mktemp("run"), set=settings, **keywords)

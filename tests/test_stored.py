@@ -233,7 +233,7 @@ def test_such_a_config_keeps_its_views_only_if_they_were_surely_the_users(flips,
     assert Layers(config_for_new_run(stored), {}).settle().data.views == (views or default)
 
 
-@pytest.mark.parametrize("setting", ["finishing.train.lr=0.1", "model.phases=0", "model.type=convnet"])
+@pytest.mark.parametrize("setting", ["finishing.train.lr=0.1", "model.phases=0", "model.type=transformer"])
 def test_a_retired_setting_is_refused_with_its_cure(setting, tmp_path):
     with pytest.raises(onetake.OnetakeError, match=r"is retired.*Leave.*CHANGELOG"):
         onetake.train(STORED / "v2/clips", tmp_path, preset="tiny", set=[setting])

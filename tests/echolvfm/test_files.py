@@ -118,7 +118,7 @@ def test_their_latents_train_each_backbone_with_each_flow(latents, tmp_path, bac
         assert last < 0.95 * first
     else:  # the Gaussian holds so few frames whole, which leaves the network little to learn
         assert max(logged(run, "loss").values()) < 0.1 * first
-        assert last_state(run)["weights/patch_out.weight"].any()
+        assert last_state(run)["weights/cells_out.weight"].any()
     assert onetake.load(run)(steps=1).latents.shape == (1, 4, 2, 28, 28)
 
 

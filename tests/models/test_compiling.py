@@ -8,9 +8,7 @@ from onetake.models.generators import InputShape, build_generator
 
 def network_and_call():
     torch.manual_seed(0)
-    network = build_generator(
-        ModelSettings(width=32, depth=1, patch=2), FlowSettings(), InputShape(2, 3, [0])
-    )
+    network = build_generator(ModelSettings(width=32, depth=1), FlowSettings(), InputShape(2, 3, [0]))
     network.add_gaussian((2, 4, 4))
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.2)
@@ -25,7 +23,7 @@ def test_a_compiled_network_gives_the_plain_values_and_gradients(caplog):
     assert compiled.fast is not None, caplog.text
     assert all(weight.grad is None for weight in network.parameters())
     torch.testing.assert_close(found, wanted)
-    weight = network.get_parameter("patch_in.weight")
+    weight = network.get_parameter("cells_in.weight")
     gradients = (torch.autograd.grad(out.square().sum(), weight) for out in (found, wanted))
     torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-5)
 

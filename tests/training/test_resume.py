@@ -116,8 +116,8 @@ def test_a_larger_budget_extends_a_finished_run(clips, reference, finished):
     assert after.items() > before.items()
     assert list(after)[len(before) :] == [10, 12]
     assert logged(finished, "lr_muon")[10] > 0
-    assert last_state(finished)["adamw/patch_out.bias/step"] == 12
-    assert not model_weights(finished)["patch_out.bias"].equal(model_weights(reference[0])["patch_out.bias"])
+    assert last_state(finished)["adamw/cells_out.bias/step"] == 12
+    assert not model_weights(finished)["cells_out.bias"].equal(model_weights(reference[0])["cells_out.bias"])
     assert saved_steps(finished, "tokenizer")[-1] == 9
 
 

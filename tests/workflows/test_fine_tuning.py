@@ -25,7 +25,7 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
     table = tmp_path / "labels.csv"
     rows = (f"{i:02}.mp4,{20 + i},{'ABC'[i % 3]},{i * i}\n" for i in range(16))
     table.write_text("path,ef,view,age\n" + "".join(rows))
-    settings = {"train.freeze": ["blocks.0", "patch_*"], "precision": "fp32"}
+    settings = {"train.freeze": ["blocks.0", "cells_*"], "precision": "fp32"}
     run = onetake.train(
         clips,
         tmp_path / "run",
@@ -39,8 +39,8 @@ def test_a_new_column_and_category_are_added_and_frozen_weights_stay_bit_identic
 
     before, after = onetake.load(tiny_run), onetake.load(run)
     moved = changed(before.generator, after.generator)
-    assert not [name for name in moved if name.startswith(("blocks.0.", "patch_"))]
-    assert {"blocks.1.qkv.weight", "gate.weight"} <= moved
+    assert not [name for name in moved if name.startswith(("blocks.0.", "cells_"))]
+    assert {"blocks.1.space.weight", "modulation.weight"} <= moved
     assert {name.split(".")[0] for name in changed(before.tokenizer, after.tokenizer)} == {
         "decoder",
         "detail",

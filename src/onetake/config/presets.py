@@ -10,7 +10,7 @@ RECIPE: dict[str, Any] = {
     "tokenizer": {"train": {"lr": 8e-3, "keep": "last", "validations": 2, "previews": 1}},
     # A clip that flashes has many times the usual error, and would lead the training.
     "flow": {"weight_power": 1.0, "weight_eps": 2.0},
-    "train": {"batch_size": 16, "lr": 4e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
+    "train": {"batch_size": 16, "lr": 4.5e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
     "detail": {"train": {"lr": 1e-3}},
 }
 
@@ -29,7 +29,7 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
         },
         "model": {"width": width},
         "flow": {"max_guidance": 8.0},
-        "train": longer | {"lr": 4e-3 * (64 / width) ** 0.5},
+        "train": longer | {"lr": 4.5e-3 * (64 / width) ** 0.5},
         "detail": {"width": tokenizer_width // 4, "train": {"batch_size": 128}},
         "masks": {"width": 32, "time_share": 0.05},
     }

@@ -235,7 +235,7 @@ class ModelSettings(Settings):
     """The convnet's blocks, if not the dial's."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    label_weight: NonNegativeFloat = 0.15
+    label_weight: NonNegativeFloat = 0.1
     """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
     retired: dict[str, int] = {}
     """Set for a backbone that a stored model brings: the sizes and switches that it was built with."""
@@ -287,7 +287,7 @@ class FlowSettings(Settings):
     """Standard deviation of the noise."""
     derivative_limit: float | None = Field(default=3.0, gt=0)
     """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
-    autoguidance: float = Field(default=1.3, ge=1)
+    autoguidance: float = Field(default=1.2, ge=1)
     """The learned velocity lies this many times as far from the Gaussian's as the data's does. 1 is off."""
     end_share: float = Field(default=0.6, ge=0, le=2 / 3)
     """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""

@@ -76,7 +76,10 @@ class ModelSpec(Settings):
         unused["burned_in_text"] = unused["gaussian_shape"] = True
         unused.setdefault("masks", {"turned_with_clips"})
         for part in ("flow", "observe"):
-            unused[part] = {name for name in ADDED_TO_SPEC[part] if not getattr(getattr(self, part), name)}
+            settings = getattr(self, part)
+            unused[part] = {
+                name for name, off in ADDED_TO_SPEC[part].items() if getattr(settings, name) == off
+            }
         if not self.observe.rest:
             unused["observe"].add("rest")
         columns = self.labels.conditions

@@ -117,7 +117,7 @@ class LatentConvNet(Backbone):
     def add_mask_input(self, channels: int) -> None:
         self.register_to_config(mask_channels=channels)
         self.mask_in = Linear(channels, self.cells_in.out_features, bias=False)
-        nn.init.zeros_(self.mask_in.weight)  # so that masks added in fine-tuning leave the model as it was
+        nn.init.normal_(self.mask_in.weight, std=channels**-0.5)  # from zero, a short run would hardly use it
         self.LABELS = (*self.LABELS, "mask_in")  # type: ignore[misc]
 
     def prior(self, like: Tensor, observed: Tensor | None, valid: Tensor | None) -> Coordinates:

@@ -30,7 +30,7 @@ def log_spaced(lowest: float, highest: float, count: int, device: torch.device) 
 
 
 def position_features(frames: int, rows: int, columns: int, device: torch.device) -> Tensor:
-    """(T x H x W, features). Space counts from the centre, and time from the start, so padding moves nothing."""
+    """(T x H x W, features). Space counts from the centre. Time counts from 0, so padding moves none."""
     axes = [
         torch.arange(frames, device=device, dtype=torch.float32),
         torch.arange(rows, device=device) - (rows - 1) / 2,

@@ -77,7 +77,7 @@ class GeneratorTask:
         self.segmenter, self.probe = products.segmenter, products.probe
         self.flow, self.watch = build_flow(spec.flow), watch
         # Such a jump takes three more passes, which serve many rows as fast as a few.
-        self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.5 else 1
+        self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
         self.has_jumped = False
         self.compiled: Compiled | None = None
         if config.compile and run.devices.count > 1:
