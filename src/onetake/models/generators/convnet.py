@@ -161,8 +161,9 @@ class LatentConvNet(Backbone):
             condition = self.condition(labels, guidance)
             step = self.step(TIME_SCALE * t, TIME_SCALE * h, condition)
             # A label also acts at each place and time, since it may lie in the motion.
-            places = self.position(position_features(*z.shape[2:], z.device)).unflatten(0, z.shape[2:])
-            position, label_gain = places.chunk(2, dim=-1)
+            frames, rows, columns = z.shape[2:]
+            places = self.position(position_features(frames, rows, columns, z.device))
+            position, label_gain = places.view(frames, rows, columns, -1).chunk(2, dim=-1)
             weights = (prior.valid / prior.valid.sum(1, keepdim=True))[:, None]
 
         flags = prior.shown[:, None, :, None, None].expand(-1, 1, *z.shape[2:])
