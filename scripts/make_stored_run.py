@@ -1,5 +1,6 @@
 """Store a tiny run of this version for the tests: python scripts/make_stored_run.py tests/stored/vN"""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -37,6 +38,8 @@ def main(folder: Path) -> None:
     config = yaml.safe_load((run / "config.yaml").read_text())
     config["data"]["path"] = "clips"
     (run / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    record = json.loads((run / "record.json").read_text())
+    (run / "record.json").write_text(json.dumps(record | {"place": "/project/run"}, indent=2))
     shutil.rmtree(run / "previews")
     for file in (run / "report.html", run / ".lock", *run.glob("cache/catalog-*")):
         file.unlink(missing_ok=True)
