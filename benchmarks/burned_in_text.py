@@ -18,7 +18,7 @@ from harness import print_table
 from PIL import Image, ImageDraw, ImageFont
 
 from onetake.data.catalog import Entry
-from onetake.data.contact_sheet import write_contact_sheet
+from onetake.data.catalog.contact_sheet import write_contact_sheet
 from onetake.media import ClipInfo, Source, discover, probe, read_frames, write_video
 from onetake.media.blanking import blanked, text_in
 from onetake.media.reading import read_whole

@@ -10,10 +10,10 @@ import torch
 from harness import Work, describe_machine, peak_memory, print_table
 
 from onetake.config.schema import DataSettings, TokenizerSettings
+from onetake.data.caches.frames import FrameCache
+from onetake.data.caches.latents import LatentCache, plan_latents
 from onetake.data.catalog import build_catalog
-from onetake.data.frame_cache import FrameCache
 from onetake.data.labels.tables import write_table
-from onetake.data.latent_cache import LatentCache, plan_latents
 from onetake.data.phantom import FPS, draw_clip
 from onetake.data.windows import plan_windows
 from onetake.media import write_video

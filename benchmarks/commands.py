@@ -109,7 +109,7 @@ def measure(scratch: Path, repeats: int, quick: bool) -> list[list[str]]:
 
     def encoding() -> float:
         command = ("train", colour, out(), "--steps=1", *common)
-        return within("onetake.data.latent_cache:LatentCache.fill", *command)
+        return within("onetake.data.caches.latents:LatentCache.fill", *command)
 
     def training() -> float:
         command = ("train", grey, out(), f"--steps={5 if quick else 50}", f"--tokenizer={run}")

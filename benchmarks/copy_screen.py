@@ -18,8 +18,8 @@ from scipy import ndimage
 
 from onetake.config.schema import DataSettings
 from onetake.data import phantom
+from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog import build_catalog
-from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import plan_windows
 from onetake.evaluation.copies import CopyScreen
 from onetake.evaluation.real_clips import RealClips

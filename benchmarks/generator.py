@@ -29,13 +29,13 @@ def main() -> None:
     learner = Learner(network, config.train, devices, sharded=False)
     rows, flow = 4 if options.quick else config.train.batch_size, build_flow(config.flow)
     (x, noise), uniforms = torch.randn(2, rows, channels, *grid), torch.rand(rows, flow.UNIFORMS)
-    inputs = {"x": x, "noise": noise, "uniforms": uniforms, "jumping": flow.jumping_rows(uniforms)}
+    inputs = {"x": x, "noise": noise, "uniforms": uniforms, "interval_rows": flow.interval_rows(uniforms)}
     inputs = to_device(inputs, devices.device)
     conditions = {"labels": torch.zeros(rows, 1), "observed": torch.zeros(rows, shape[1], *grid)}
     conditions = to_device(conditions, devices.device)
 
     def forward(batch: Batch) -> dict[str, torch.Tensor]:
-        draws = flow.draw(batch["noise"], batch["uniforms"], batch["jumping"])
+        draws = flow.draw(batch["noise"], batch["uniforms"], batch["interval_rows"])
         with devices.autocast():
             loss = flow.loss(learner.module, FlowBatch(batch["x"], conditions), draws)
         return {"objective": loss.total.mean()}

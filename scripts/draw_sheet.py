@@ -8,7 +8,7 @@ import numpy as np
 import onetake
 from onetake.data.batches import spread_evenly
 from onetake.media import tile, write_picture
-from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.evidence.clips import clips_of_run, read_run_config
 
 COLUMNS = 8
 

@@ -31,7 +31,8 @@ def sections(model: type[Settings], prefix: str, defaults: dict[str, object]) ->
             listed = ", ".join(
                 f"`{k.rpartition('.')[2]}` {v}" for k, v in changed.items() if k.startswith(key)
             )
-            meaning = f"{field.description} It has the keys of `train`, but no LoRA."
+            fixed = ", ".join(f"`{k}`" for k, each in _group(field).model_fields.items() if each.exclude)
+            meaning = f"{field.description} It has the keys of `train`, but for {fixed}."
             yield f"| `{key}.*` | {listed} | {meaning} |"
         elif group := _group(field):
             groups[f"{key}."] = group

@@ -19,7 +19,7 @@ from onetake.echolvfm.unet import EchoLVFMUNet
 from onetake.evaluation.results import model_digest
 from onetake.models.generators import LatentConvNet, VideoUNet
 from onetake.pipeline.folder import load_network, read_json, save_network
-from onetake.run.settings import read_stored
+from onetake.run.setup.settings import read_stored
 from onetake.system.storage import read_lines, write_json
 
 STORED = Path(__file__).parent / "stored"

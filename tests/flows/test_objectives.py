@@ -64,7 +64,7 @@ def test_predicting_a_lone_data_point_has_no_error(kind):
     assert loss.error.max() < 1e-9
 
 
-def test_the_derivative_is_taken_without_gradients_and_on_jumping_rows_only():
+def test_the_derivative_is_taken_without_gradients_and_only_where_h_is_above_0():
     calls = []
 
     def network(z, t, h):

@@ -77,7 +77,7 @@ def test_a_slice_that_was_repeated_at_another_heart_rate_is_two_clips(tmp_path):
 def test_a_series_that_is_not_gated_follows_its_time_points(tmp_path, fields, rate):
     series(tmp_path, {10 + t: {"InstanceNumber": 9 - t, **AT, **fields(t)} for t in range(4)})
     assert clips(tmp_path) == [(FIRST, rate)]
-    assert probe(discover(tmp_path)[0][0]).treatments  # the first release read another order
+    assert probe(discover(tmp_path)[0][0]).decoding_rules  # the first release read another order
 
 
 def test_slices_without_time_are_a_volume_in_the_order_of_their_numbers(tmp_path):

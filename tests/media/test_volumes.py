@@ -47,7 +47,7 @@ def test_a_slice_looks_as_in_dicom_however_its_axes_are_stored(tmp_path_factory,
     path = tmp_path_factory.getbasetemp() / "turned.nii"
     nibabel.save(nifti(plane).as_reoriented([[exchanged, x], [1 - exchanged, y], [2, 1]]), path)
     np.testing.assert_array_equal(frames(path), CLIP)
-    assert bool(probe(discover(path)[0][0]).treatments) == (-1 in (x, y) or bool(exchanged))
+    assert bool(probe(discover(path)[0][0]).decoding_rules) == (-1 in (x, y) or bool(exchanged))
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ import onetake
 from onetake.config.layers import Layers, flag_settings
 from onetake.config.options import TrainOptions
 from onetake.config.schema import DataSettings
+from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog import build_catalog
-from onetake.data.frame_cache import FrameCache
 from onetake.data.windows import cache_key, plan_windows
 from onetake.errors import DataError
-from onetake.run.folder import Record, clip_digests
-from onetake.run.opening import read_catalog
+from onetake.run.folder.record import Record, clip_digests
+from onetake.run.setup.opening import read_catalog
 
 NOISE = np.random.default_rng(0).integers(100, 200, (5, 16, 16), np.uint16)
 QUICK = {"preset": "tiny", "steps": 1, "tokenizer_steps": 1, "device": "cpu"}

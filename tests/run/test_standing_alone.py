@@ -16,11 +16,11 @@ from onetake.data.catalog import build_catalog
 from onetake.data.labels.tables import write_table
 from onetake.errors import DataError, RunError
 from onetake.evaluation.results import model_digest
-from onetake.run.folder import Record
-from onetake.run.opening import open_run
-from onetake.run.ownership import locked
-from onetake.run.progress import Progress, StageProgress
-from onetake.run.seen import Seen
+from onetake.run.folder.ownership import locked
+from onetake.run.folder.progress import Progress, StageProgress
+from onetake.run.folder.record import Record
+from onetake.run.folder.seen import Seen
+from onetake.run.setup.opening import open_run
 from onetake.system.progress import bar, follower
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import positions

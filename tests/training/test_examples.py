@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import onetake
-from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.flows.objectives import build_flow
 from onetake.models.generators import Backbone
 from onetake.training.examples import Examples

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import onetake
 from onetake.errors import DataError, ModelError, RunError
-from onetake.run.ownership import locked
+from onetake.run.folder.ownership import locked
 from scripts.kill_and_resume import Child, differences, train
 from tests.training.harness import (
     command,

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from onetake.system.processors import cores
-from onetake.training.spinning import giving_way
+from onetake.training.spinning import limit_openmp_spinning
 from tests.training.harness import Child, succeed
 
 
@@ -30,7 +30,7 @@ def count_threads_beside_busy_programs():
         for _ in range(cores()):
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
-        with giving_way():
+        with limit_openmp_spinning():
             assert soon(lambda: len(threads() - before) > 1 + cores())  # the watcher, and the team
     assert soon(lambda: not threads() - before)
 

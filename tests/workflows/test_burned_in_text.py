@@ -14,7 +14,7 @@ from onetake.errors import DataError, ModelError
 from onetake.evaluation.readers.clips import choose_clips
 from onetake.media import read_video, write_video
 from onetake.pipeline.requests import read_observed
-from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.workflows.inspect import inspect
 from onetake.workflows.sample import sample
 from tests.media.lettering import lettered, scan

@@ -22,8 +22,8 @@ from onetake.evaluation.intervals import Estimate
 from onetake.evaluation.results import Evaluation, Likeness
 from onetake.media import tile, write_video
 from onetake.models.pixels import from_pictures, to_pictures
-from onetake.run.clips import clips_of_run, read_run_config
-from onetake.run.report import report_run
+from onetake.run.evidence.clips import clips_of_run, read_run_config
+from onetake.run.evidence.report import report_run
 from onetake.workflows.sample import sample
 from onetake.workflows.train import STAGES
 

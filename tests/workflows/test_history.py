@@ -12,7 +12,7 @@ from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
 from onetake.errors import RunError
 from onetake.evaluation.copy_findings import copy_sentences
-from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.workflows.sample import sample
 
 QUIET = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0, "detail.time_share": 0}

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from onetake.config.schema import RunConfig, Settings
-from onetake.data.latent_cache import LatentClip
+from onetake.data.caches.latents import LatentClip
 from onetake.errors import ConfigError, known_names
 from onetake.models.generators.observed import ObservedLayout
 

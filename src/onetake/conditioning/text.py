@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onetake.conditioning.condition import Condition, Example, Request, Values, low_digits
-from onetake.conditioning.text_reading import MEASURES, OTHERS, Reading
+from onetake.conditioning.text_projection import MEASURES, OTHERS, TextProjection
 from onetake.config.schema import Share
 from onetake.data.randomness import normal
 from onetake.errors import ModelError
@@ -35,7 +35,7 @@ class Text(Condition):
     """Of the encoder's weights."""
     share: Share
     """Of the training rows with a caption, those that were given it."""
-    reading: Reading | None = None
+    reading: TextProjection | None = None
     """None until a run has fitted it."""
 
     @property

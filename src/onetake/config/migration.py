@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onetake.config.schema import RUN_FORMAT_VERSION, SegmenterTrainSettings, TrainSettings
+from onetake.config.schema import RUN_FORMAT_VERSION, ShortTrainSettings, TrainSettings
 from onetake.config.tree import Tree, leaves, merge, nested, value_at
 from onetake.errors import ConfigError
 
@@ -36,6 +36,9 @@ UPGRADE_STEPS = {
         *(f"tokenizer.{name}_weight" for name in _LOSSES),
         "tokenizer.perceptual_model",
     ),
+    "This part of the tokenizer's optimizer is fixed. Leave it out.": tuple(
+        f"tokenizer.train.{name}" for name in ("betas", "weight_decay", "clip")
+    ),
     "LoRA serves the generator only. Leave it out, or use tokenizer.train.freeze.": (
         "tokenizer.train.lora_rank",
     ),
@@ -46,7 +49,7 @@ UPGRADE_STEPS = {
     "The segmenter's optimizer is fixed. Leave it out.": tuple(
         f"masks.train.{name}"
         for name in TrainSettings.model_fields
-        if name not in SegmenterTrainSettings.model_fields
+        if name not in ShortTrainSettings.model_fields
     ),
 }
 # These sections of an earlier release's config were made for networks that a new run does not get.
@@ -78,13 +81,13 @@ def _added_since(version: int) -> Tree:
 
 def current_config(tree: Tree) -> Tree:
     """A stored run's, which keeps its networks."""
+    kept = nested({key: value for key, value in leaves(tree) if not _upgrade_step(key)})
     if not is_earlier(tree):
-        return tree
+        return kept
     model = {
         "retired": {name: int(value_at(tree, f"model.{name}") or 0) for name in ("gated", "grain", "patch")}
     }
     renamed = {"type": "folded_convnet"} if value_at(tree, "model.type") == "convnet" else {}
-    kept = nested({key: value for key, value in leaves(tree) if not _upgrade_step(key)})
     changed = {"format_version": RUN_FORMAT_VERSION, "model": model | renamed}
     return merge(_added_since(tree["format_version"]), kept, changed)
 

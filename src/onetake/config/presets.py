@@ -49,7 +49,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
         "detail": {"width": 8, "train": {"batch_size": 4}},
-        "masks": {"train": _FEW_ROWS},
+        "masks": {"train": {"batch_size": 4}},
     },
     "cpu": {},
     "small": _for_gpus(size=112, width=192, tokenizer_width=256, minutes=60),

@@ -86,11 +86,11 @@ class DataSettings(Settings):
     max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
     views: int = Field(default=0, ge=0, le=MOST_VIEWS)
-    """Zoomed and shifted copies of each training clip."""
+    """Augmentations: how many zoomed and shifted copies are added of each training clip."""
     flip_views: bool = False
-    """Mirror half of those views."""
+    """Mirror half of those copies."""
     reverse_views: bool = False
-    """Reverse time in half of those views."""
+    """Reverse time in half of those copies."""
     latent_stats: str | None = None
     """For a folder of EchoLVFM latents: their scaling file. By default they are measured."""
     latent_scale: float = Field(default=1.0, gt=0)
@@ -160,7 +160,12 @@ class TrainSettings(Settings):
 
 
 class TokenizerTrainSettings(TrainSettings):
-    lora_rank: Literal[0] = Field(default=0, exclude=True)  # LoRA serves the generator only
+    """The excluded fields are fixed, and are no settings."""
+
+    betas: tuple[Beta, Beta] = Field(default=(0.9, 0.95), exclude=True)
+    weight_decay: NonNegativeFloat = Field(default=0.01, exclude=True)
+    clip: float = Field(default=1.0, exclude=True)
+    lora_rank: Literal[0] = Field(default=0, exclude=True)
 
 
 class ShortTrainSettings(Settings):
@@ -179,11 +184,6 @@ class ShortTrainSettings(Settings):
 
     def in_full(self, **fixed: Any) -> TrainSettings:
         return TrainSettings.model_validate({"validations": 1, "keep": "last"} | self.model_dump() | fixed)
-
-
-class SegmenterTrainSettings(ShortTrainSettings):
-    validations: Count = 3
-    """Validations over the budget."""
 
 
 class TokenizerSettings(Settings):
@@ -268,7 +268,7 @@ class FlowSettings(Settings):
     time_std: float = Field(default=1.2, gt=0)
     """Standard deviation of the times' logit."""
     instant_share: float = Field(default=0.75, ge=0, le=1)
-    """Share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
+    """The flow matching ratio: the share of MeanFlow rows that learn the instantaneous velocity (h = 0)."""
     weight_power: float = Field(default=0.0, ge=0)
     """p in each row's weight 1 / (error + weight_eps)^p."""
     weight_eps: float = Field(default=1e-3, gt=0)
@@ -309,7 +309,7 @@ class MaskSettings(Settings):
     """Share of the generator's rows that are given their masks. At 0 a model draws masks, and takes none."""
     width: int = Field(default=16, ge=8, le=MOST)
     """Channels of the segmenter's finest level."""
-    train: SegmenterTrainSettings = SegmenterTrainSettings()
+    train: ShortTrainSettings = ShortTrainSettings()
     """Its training. Without `minutes`, `steps` defaults to the generator's, up to 4,000."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from onetake.config.schema import DataSettings
 from onetake.data.buckets import BucketConfig, buckets_for_data
-from onetake.data.catalog import Entry
+from onetake.data.catalog.building import Entry
 from onetake.data.randomness import rng_at
 from onetake.data.wording import counted
 from onetake.errors import DataError
@@ -109,7 +109,11 @@ def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int
 
 def _treated(info: ClipInfo) -> tuple[object, ...]:
     """What makes a clip's frames other than the first release read them. If nothing does, its key stays."""
-    return (info.treatments, info.fps, info.window, info.within, *info.blanked) if info.treatments else ()
+    return (
+        (info.decoding_rules, info.fps, info.window, info.within, *info.blanked)
+        if info.decoding_rules
+        else ()
+    )
 
 
 def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from onetake.config.schema import DataSettings
+from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.labels.matching import find_table, label_clips
-from onetake.data.latent_cache import LatentCache, LatentClip
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
 from onetake.media import Skipped

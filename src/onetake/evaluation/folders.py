@@ -12,8 +12,8 @@ from typing import Any
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.buckets import size_that_gives
+from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog import Entry, build_catalog
-from onetake.data.frame_cache import FrameCache
 from onetake.data.labels.tables import header_key
 from onetake.data.windows import common_rate, plan_windows, typical_rate
 from onetake.errors import DataError

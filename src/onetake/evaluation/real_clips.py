@@ -8,7 +8,7 @@ import numpy as np
 
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
-from onetake.data.frame_cache import FrameCache
+from onetake.data.caches.frames import FrameCache
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.copies import MOST_CALIBRATION_CLIPS, CopyScreen
 from onetake.evaluation.copy_findings import Copies, Pair

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from onetake.data.batches import spread_evenly
-from onetake.data.mask_checks import judge
-from onetake.data.mask_pairs import MaskPairs
-from onetake.data.pair_augment import augmented_pair
+from onetake.data.caches.mask_pairs import MaskPairs
+from onetake.data.masks.augment import augmented_pair
+from onetake.data.masks.checks import judge
 from onetake.data.randomness import rng_at
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, percentile_interval

@@ -32,7 +32,7 @@ class Draws:
     h: Tensor
     dropped: Tensor  # true for rows trained without labels
     guidance: Tensor | None
-    jumping: Tensor  # indices of the rows with h > 0. It may also hold the last few of the others
+    interval_rows: Tensor  # indices of the rows with h > 0. It may also hold the last few of the others
 
     @classmethod
     def of(
@@ -42,10 +42,12 @@ class Draws:
         h: Tensor,
         dropped: Tensor | None = None,
         guidance: Tensor | None = None,
-        jumping: Tensor | None = None,
+        interval_rows: Tensor | None = None,
     ) -> "Draws":
         dropped = torch.zeros_like(t, dtype=torch.bool) if dropped is None else dropped
-        return cls(noise, t, h, dropped, guidance, h.nonzero()[:, 0] if jumping is None else jumping)
+        return cls(
+            noise, t, h, dropped, guidance, h.nonzero()[:, 0] if interval_rows is None else interval_rows
+        )
 
     def to(self, device: torch.device) -> "Draws":
         return replace(self, **{k: send(v, device) for k, v in vars(self).items() if v is not None})

@@ -72,14 +72,14 @@ class LinearFlow:
         plain = self.field(network, {**conditions, **unlabelled})
         return classifier_free(self.field(network, conditions), plain, weight)
 
-    def draw(self, noise: Tensor, uniforms: Tensor, jumping: Tensor | None = None) -> Draws:
+    def draw(self, noise: Tensor, uniforms: Tensor, interval_rows: Tensor | None = None) -> Draws:
         """Turn unit noise and (B, UNIFORMS) uniform numbers into a step's draws, row by row."""
         t, h = self._draw_interval(uniforms[:, :3])
         dropped = uniforms[:, 3] < self.settings.label_dropout
         guidance = self._draw_guidance(uniforms[:, 4], dropped)
-        return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance, jumping)
+        return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance, interval_rows)
 
-    def jumping_rows(self, uniforms: Tensor) -> Tensor:
+    def interval_rows(self, uniforms: Tensor) -> Tensor:
         """For `draw`, which then needs no host. Their count is rounded up, so that few counts occur."""
         jumps = self._draw_interval(uniforms[:, :3])[1] != 0
         count = min(-(-int(jumps.sum()) // JUMPS_STEP) * JUMPS_STEP, len(jumps))
@@ -212,27 +212,27 @@ class MeanFlow(LinearFlow):
         conditions: Conditions,
         unlabelled: Conditions,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        t, h, rows = draws.t, draws.h, draws.jumping
+        t, h, rows = draws.t, draws.h, draws.interval_rows
         guided, predicted = self._guide(passes.bare, z, v, draws, conditions, unlabelled)
         if not len(rows):
             u = self.velocity(passes.trained, z, t, h, conditions)
             return u, u, guided
 
-        jumping, their_conditions = (z[rows], t[rows], h[rows]), take_rows(conditions, rows)
+        inputs, their_conditions = (z[rows], t[rows], h[rows]), take_rows(conditions, rows)
         with torch.no_grad():
             if self.settings.tangent == "sample":
                 along = guided[rows]
             elif predicted is not None:
                 along = predicted[rows]
             else:
-                along = self.velocity(passes.bare, *jumping[:2], h.new_zeros(len(rows)), their_conditions)
+                along = self.velocity(passes.bare, *inputs[:2], h.new_zeros(len(rows)), their_conditions)
 
         if passes.joint is None:
             with torch.no_grad():
-                _, change = self.velocity_and_derivative(passes.bare, *jumping, along, their_conditions)
+                _, change = self.velocity_and_derivative(passes.bare, *inputs, along, their_conditions)
             u = self.velocity(passes.trained, z, t, h, conditions)
         else:
-            u, change = self.velocity_and_derivative(passes.joint, *jumping, along, their_conditions)
+            u, change = self.velocity_and_derivative(passes.joint, *inputs, along, their_conditions)
             u = u.new_empty(z.shape).index_copy(0, rows, u)
             if len(rows) < len(z):
                 rest = (h != 0).argsort(stable=True)[: -len(rows)]  # `nonzero` would wait for the device

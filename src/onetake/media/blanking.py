@@ -43,7 +43,9 @@ def blanked(info: ClipInfo, boxes: Sequence[Box], crop: Box | None = None) -> Cl
     view = crop or (*(info.within or (0, 0))[:2], info.width, info.height)
     shown = tuple(box for box in boxes if _overlap(box, view))
     doubts = tuple(doubt for doubt in info.doubts if doubt != AROUND_SCAN)
-    return replace(info, blanked=shown, treatments=info.treatments + (BLANKED,) * bool(shown), doubts=doubts)
+    return replace(
+        info, blanked=shown, decoding_rules=info.decoding_rules + (BLANKED,) * bool(shown), doubts=doubts
+    )
 
 
 def _ultrasound_regions(source: Source, info: ClipInfo) -> Box:

@@ -96,7 +96,7 @@ class ClipInfo:
     within: Box | None = None  # once cropped: its x and y in the whole frame, and that frame's size
     # Each rule that gives this file other frames or another rate than the first release gave it, in a few
     # words. They are part of the cache's keys, so a new rule must add one.
-    treatments: tuple[str, ...] = ()
+    decoding_rules: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # sentences for the user: what was assumed, and how to settle it
     region: Box | None = None  # where the header says that the scan is
     blanked: tuple[Box, ...] = ()  # burned-in text, in the whole frame, which is read as black

@@ -25,8 +25,8 @@ def cut_to_scan(source: Source, info: ClipInfo) -> ClipInfo:
     colour = info.channels == 3 and any(
         map(has_colour, spread_frames(source, cut, _COLOUR_SIDE, _COLOUR_FRAMES))
     )
-    treatment = BY_HEADER if info.region else BY_PIXELS
-    return replace(cut, channels=3 if colour else 1, treatments=(*info.treatments, treatment))
+    rule = BY_HEADER if info.region else BY_PIXELS
+    return replace(cut, channels=3 if colour else 1, decoding_rules=(*info.decoding_rules, rule))
 
 
 def find_scan(frames: np.ndarray, info: ClipInfo) -> Box:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import Stills
+from onetake.data.caches.parallel import map_clips
 from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
-from onetake.data.side_by_side import map_clips
 from onetake.errors import ConfigError
 from onetake.models.generators import Backbone
 from onetake.models.pixels import to_pictures

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.text import Text
-from onetake.data.latent_cache import LatentClip
+from onetake.data.caches.latents import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.models.probe import LabelProbe
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
-from onetake.run.opening import Run
+from onetake.run.setup.opening import Run
 from onetake.training.checkpoints import positions
 
 

@@ -1,11 +1,12 @@
 """Atomic writes and format versions, shared by everything that is stored."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -207,3 +208,12 @@ def append_line(path: Path, row: dict[str, Any]) -> None:
 def size_of(path: Path) -> int:
     """The bytes of a file, or of all files in a folder."""
     return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does: ctime catches an edit that restores size and mtime."""
+    state = hashlib.blake2b(digest_size=8)
+    for path in paths:
+        status = path.stat()
+        state.update(ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return state.hexdigest()

@@ -10,7 +10,7 @@ import torch
 from onetake.conditioning import Example
 from onetake.conditioning.builder import VALID
 from onetake.conditioning.observed import pad_in_time
-from onetake.data.latent_cache import LatentCache, LatentClip
+from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import LinearFlow, build_flow
@@ -21,7 +21,7 @@ from onetake.training.task import Batch, to_device
 CACHED_NUMBERS = 2**26  # of recent windows, since opening a file for each row slows a small model by a tenth
 FRAMING_NOISE = 2  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
 PREFIX = "condition/"  # of the conditions' values in a batch
-JUMPING = "jumping"  # a batch that is moved to the device whole must say which of its rows jump
+INTERVAL_ROWS = "interval_rows"  # a batch that is moved to the device whole must say which of its rows jump
 
 
 class Examples:
@@ -65,26 +65,26 @@ class Examples:
         if gaussian := network.prior(x, values[observed.NAME], values.get(VALID)):
             x, prior = gaussian.whiten(x), gaussian.velocity
         data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None], prior)
-        return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(JUMPING)).to(device)
+        return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(INTERVAL_ROWS)).to(device)
 
     def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
-        view, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
+        augmentation, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
         if self.sample_posterior:
-            return self._read(clip, view, window, rng)
-        return self._window(clip, view, window)
+            return self._read(clip, augmentation, window, rng)
+        return self._window(clip, augmentation, window)
 
     def _read(
-        self, clip: LatentClip, view: int, window: int, posterior: np.random.Generator | None = None
+        self, clip: LatentClip, augmentation: int, window: int, posterior: np.random.Generator | None = None
     ) -> Example:
-        spec, (latents, stills) = self.spec, self.cache.window(clip, view, window, posterior)
+        spec, (latents, stills) = self.spec, self.cache.window(clip, augmentation, window, posterior)
         return Example(
             clip,
-            clip.keys[view],
+            clip.keys[augmentation],
             spec.standardise(latents),
             lambda shown: spec.standardise(stills[:, shown]),
             spec.layout,
             spec.flow.label_dropout,
-            partial(self.cache.classes, clip, view, window) if clip.mask_keys else None,
+            partial(self.cache.classes, clip, augmentation, window) if clip.mask_keys else None,
         )
 
 
@@ -93,6 +93,6 @@ def _uniforms(rng: np.random.Generator) -> torch.Tensor:
 
 
 def _faded(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:
-    """The clip, or the clip without its views. The odds of that are (t / (1 - t) / FRAMING_NOISE)³."""
+    """The clip, with or without its augmentations. The odds against are (t / (1 - t) / FRAMING_NOISE)³."""
     against = (FRAMING_NOISE * (1 - t)) ** 3
     return replace(clip, keys=clip.keys[:1]) if rng.random() * (t**3 + against) >= against else clip

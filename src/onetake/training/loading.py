@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from onetake.data.cache import prefetch
+from onetake.data.caches.store import prefetch
 from onetake.errors import OnetakeError
 from onetake.system.processors import cores
 from onetake.training.devices import Devices

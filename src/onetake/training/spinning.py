@@ -23,7 +23,7 @@ TOLERATED_CORES = 0.25  # that other programs may take from our threads
 
 
 @contextmanager
-def giving_way() -> Iterator[None]:
+def limit_openmp_spinning() -> Iterator[None]:
     threads, done = torch.get_num_threads(), threading.Event()
     if threads == 1 or not psutil.LINUX:
         yield

@@ -4,11 +4,11 @@ import logging
 import shutil
 from pathlib import Path
 
-from onetake.data.cache import Cache
+from onetake.data.caches.store import Cache
 from onetake.errors import DataError, OnetakeError, RunError
-from onetake.run.checkpoint import STAGES
-from onetake.run.clips import present_clips, read_run_config
-from onetake.run.ownership import LOCK, locked
+from onetake.run.evidence.clips import present_clips, read_run_config
+from onetake.run.folder.checkpoint import STAGES
+from onetake.run.folder.ownership import LOCK, locked
 from onetake.system.ownership import is_held
 from onetake.system.storage import size_of
 from onetake.training.checkpoints import is_intact, newest_first, read_position, spare_checkpoints

@@ -15,7 +15,7 @@ from onetake.media import write_video
 from onetake.models.pixels import to_unit_range
 from onetake.pipeline.dataset import as_item
 from onetake.pipeline.edits import window_of
-from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.system.storage import check_unused, new_folder
 from onetake.workflows.load import load
 

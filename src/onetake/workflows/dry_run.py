@@ -11,9 +11,9 @@ from onetake.data.catalog import Catalog
 from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.windows import WindowedClip
 from onetake.media import read_frames, tile, write_picture
-from onetake.run.forecast import Forecast, forecast
-from onetake.run.opening import SECONDS_FOR_DRY_READING, Run
-from onetake.run.plan import split_rows
+from onetake.run.setup.forecast import Forecast, forecast
+from onetake.run.setup.opening import SECONDS_FOR_DRY_READING, Run
+from onetake.run.setup.plan import split_rows
 from onetake.run.stage import Stage
 from onetake.system.progress import amount, duration
 from onetake.system.terminal import columns

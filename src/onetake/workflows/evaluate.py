@@ -13,8 +13,8 @@ import torch
 from onetake.config.schema import RunConfig
 from onetake.config.tree import read_tree, value_at
 from onetake.data.batches import spread_evenly
-from onetake.data.frame_cache import FrameCache
-from onetake.data.in_memory import as_clips, as_rows, is_path, is_table, write_arrays, write_rows
+from onetake.data.caches.frames import FrameCache
+from onetake.data.catalog.in_memory import as_clips, as_rows, is_path, is_table, write_arrays, write_rows
 from onetake.errors import ConfigError
 from onetake.evaluation.adherence import Measure
 from onetake.evaluation.folders import compare_folders, judge_against, open_folders
@@ -30,9 +30,9 @@ from onetake.evaluation.usefulness.learners import Predictor
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import find_model
 from onetake.pipeline.limits import check_counts
-from onetake.run.clips import clips_of_run, read_run_config
-from onetake.run.folder import Record, cache_folder
-from onetake.run.report import report_run
+from onetake.run.evidence.clips import clips_of_run, read_run_config
+from onetake.run.evidence.report import report_run
+from onetake.run.folder.record import Record, cache_folder
 from onetake.system.hardware import pick_device
 from onetake.system.progress import say
 from onetake.system.scratch import temporary_folder

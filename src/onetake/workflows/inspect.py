@@ -16,9 +16,9 @@ from onetake.config.options import DataOptions
 from onetake.config.schema import DataSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.catalog import Catalog, build_catalog
-from onetake.data.contact_sheet import write_contact_sheet
-from onetake.data.describing import text_found
-from onetake.data.mask_checks import Facts, Verdict, judge, read_pair, shown
+from onetake.data.catalog.contact_sheet import write_contact_sheet
+from onetake.data.catalog.describing import text_found
+from onetake.data.masks.checks import Facts, Verdict, judge, read_pair, shown
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError, DataError

@@ -50,7 +50,7 @@ def load(
     pipe.origin = origin
     path = Path(model).expanduser().absolute()
     if checkpoint is not None:
-        from onetake.run.checkpoint import load_checkpoint  # it imports all that training needs
+        from onetake.run.folder.checkpoint import load_checkpoint  # it imports all that training needs
 
         load_checkpoint(pipe, path, checkpoint)
     pipe.open_screen = partial(_open_screen, path)
@@ -58,13 +58,13 @@ def load(
 
 
 def _open_screen(run: Path, pipe: VideoPipeline) -> Screen:
-    from onetake.run.screening import RunScreen
+    from onetake.run.evidence.screening import RunScreen
 
     return RunScreen(run, pipe)
 
 
 def _read_history(pipe: VideoPipeline) -> History:
-    from onetake.run.history import history_of
+    from onetake.run.evidence.history import history_of
 
     return history_of(pipe)
 

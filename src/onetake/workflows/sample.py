@@ -13,7 +13,7 @@ import numpy as np
 
 from onetake.conditioning.labels import LabelSchema
 from onetake.config.sample_options import SampleOptions
-from onetake.data.cache import prefetch
+from onetake.data.caches.store import prefetch
 from onetake.data.labels import Labels
 from onetake.data.labels.tables import unused_name
 from onetake.data.windows import cache_key
@@ -28,7 +28,7 @@ from onetake.pipeline.limits import check_counts
 from onetake.pipeline.output import Make, real_part
 from onetake.pipeline.requests import Observed, parse_conditions, parse_size, read_given_masks, read_observed
 from onetake.pipeline.samples_card import samples_card
-from onetake.run.screening import RunScreen
+from onetake.run.evidence.screening import RunScreen
 from onetake.system.progress import bar, say
 from onetake.system.storage import check_unused
 from onetake.workflows.load import load

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from onetake.data.in_memory import as_clips
+from onetake.data.catalog.in_memory import as_clips
 from onetake.evaluation.copies import Match
-from onetake.run.screening import RunScreen
+from onetake.run.evidence.screening import RunScreen
 from onetake.workflows.load import load
 
 

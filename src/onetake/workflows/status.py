@@ -12,10 +12,10 @@ from onetake.errors import ConfigError, OnetakeError
 from onetake.evaluation.headline import after_evaluation
 from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
 from onetake.pipeline.folder import find_model
-from onetake.run.folder import Record
-from onetake.run.ownership import LOCK
-from onetake.run.progress import FINISHED, Progress
-from onetake.run.settings import read_stored
+from onetake.run.folder.ownership import LOCK
+from onetake.run.folder.progress import FINISHED, Progress
+from onetake.run.folder.record import Record
+from onetake.run.setup.settings import read_stored
 from onetake.system.ownership import is_held, is_run
 from onetake.training.checkpoints import Position, positions
 from onetake.workflows.load import load

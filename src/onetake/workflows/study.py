@@ -12,7 +12,7 @@ from onetake.evaluation.readers.page import study_page
 from onetake.evaluation.readers.scoring import Scores, score, score_tables
 from onetake.evaluation.results import model_digest
 from onetake.evaluation.showing.files import write_results
-from onetake.run.clips import clips_of_run, read_run_config
+from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.system.storage import check_unused, new_folder, write_json, write_text
 from onetake.workflows.load import load
 

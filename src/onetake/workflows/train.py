@@ -13,24 +13,32 @@ from onetake.config.layers import flag_settings
 from onetake.config.options import TrainOptions
 from onetake.config.tree import leaves
 from onetake.data.catalog import Catalog
-from onetake.data.in_memory import FILE_COLUMN, as_clips, as_rows, is_path, is_table, write_arrays, write_rows
+from onetake.data.catalog.in_memory import (
+    FILE_COLUMN,
+    as_clips,
+    as_rows,
+    is_path,
+    is_table,
+    write_arrays,
+    write_rows,
+)
 from onetake.data.names import is_patient_column
 from onetake.data.windows import plan_windows
 from onetake.errors import ConfigError, OnetakeError
-from onetake.run.feasibility import check_plan
-from onetake.run.forecast import forecast
-from onetake.run.opening import Run, open_run
-from onetake.run.ownership import mark
-from onetake.run.plan import describe_plan, warn_of_classes
-from onetake.run.progress import FINISHED, Progress, StageProgress, write_progress
-from onetake.run.report import report_run
+from onetake.run.evidence.report import report_run
+from onetake.run.folder.ownership import mark
+from onetake.run.folder.progress import FINISHED, Progress, StageProgress, write_progress
+from onetake.run.folder.updates import note_update
+from onetake.run.setup.feasibility import check_plan
+from onetake.run.setup.forecast import forecast
+from onetake.run.setup.opening import Run, open_run
+from onetake.run.setup.plan import describe_plan, warn_of_classes
 from onetake.run.stage import Products, Stage, seconds_of_later
-from onetake.run.updates import note_update
 from onetake.system.progress import follower, say
 from onetake.training.budget import Clock
 from onetake.training.checkpoints import has_checkpoint, positions
 from onetake.training.loop import write_model
-from onetake.training.spinning import giving_way
+from onetake.training.spinning import limit_openmp_spinning
 from onetake.workflows.dry_run import dry_run
 from onetake.workflows.stages.detail import DETAIL
 from onetake.workflows.stages.frames import FRAMES
@@ -150,7 +158,7 @@ def _run_stages(run: Run, stages: Sequence[Stage], steps: int | None, is_dry: bo
         stage.run(run, products)
 
     run.before_updates.append(lambda: run.devices.on_first(lambda: note_update(run, products)))
-    with giving_way():
+    with limit_openmp_spinning():
         for at, stage in enumerate(stages):
             copy_context().run(follow, at, stage)
     if run.devices.is_first:

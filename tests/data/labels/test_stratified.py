@@ -9,8 +9,8 @@ from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
 from onetake.data.labels.splits import assign_splits
 from onetake.data.labels.tables import write_table
-from onetake.run.clips import read_catalog
-from onetake.run.folder import Record, clip_digests
+from onetake.run.evidence.clips import read_catalog
+from onetake.run.folder.record import Record, clip_digests
 
 
 def drawn(groups, labels=(), earlier=None, fraction=None):

@@ -51,7 +51,7 @@ def array_stack(shape: tuple[int, ...], load: Callable[[], Any]) -> Stack:
 
     stack = Stack(sides.get("T", 1), sides["H"], sides["W"], read)
     if axes == "HWT":
-        return replace(stack, treatments=(_TIME_LAST,), doubts=(_IS_TIME_LAST,))
+        return replace(stack, decoding_rules=(_TIME_LAST,), doubts=(_IS_TIME_LAST,))
     is_doubtful = axes == "THW" and shape[0] >= _SMALLEST_SIDE and shape[0] == shape[1] != shape[2]
     is_doubtful |= axes == "THW" and shape[2] < min(shape[:2]) / 1.5
     return replace(stack, doubts=(_MAY_BE_TIME_LAST,) * is_doubtful)

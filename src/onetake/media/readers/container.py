@@ -108,7 +108,7 @@ def probe_video(video: Path | bytes, watch: Callable[[VideoFrame], None] | None 
     steps = np.diff(times)
     timed = bool((steps >= 0).all() and times[-1] > times[0])
     fps, packed = measure_rate(times if timed else (), stated)
-    treatments = {
+    decoding_rules = {
         _DEINTERLACED: 2 * interlaced > len(times),
         _TONE_MAPPED: is_hdr(first) and not deep,
         HOT_PIXELS: deep and window.has_faults,
@@ -124,7 +124,7 @@ def probe_video(video: Path | bytes, watch: Callable[[VideoFrame], None] | None 
         start=times[0] if timed and steps.all() else None,
         keyframe_gap=gap,
         times=packed,
-        treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+        decoding_rules=tuple(rule for rule, applies in decoding_rules.items() if applies),
         doubts=(_FIRST_STREAM,) * (streams > 1),
         mask_like=mask_test.result(),
     )
@@ -192,15 +192,15 @@ def read_video(
 def treated(frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter) -> VideoFrame | np.ndarray:
     if info.window:
         pixels = _deep_pixels(frame, scaler)
-    elif _TONE_MAPPED in info.treatments:
+    elif _TONE_MAPPED in info.decoding_rules:
         pixels = tone_mapped(frame, scaler)
-    elif _DEINTERLACED in info.treatments:
+    elif _DEINTERLACED in info.decoding_rules:
         pixels = _pixels(frame, scaler, info.channels)
     else:
         return frame
     # One field, which fitting stretches back. A filter that looks at other frames would make a frame
     # depend on where the reading began.
-    return pixels[::2] if _DEINTERLACED in info.treatments else pixels
+    return pixels[::2] if _DEINTERLACED in info.decoding_rules else pixels
 
 
 def _select(

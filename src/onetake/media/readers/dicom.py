@@ -113,7 +113,7 @@ def order_series(paths: Sequence[Path], whole: Stack, number: int) -> tuple[list
     return [paths[at] for at in order], replace(
         whole,
         times=times,
-        treatments=whole.treatments + (_REORDERED,) * (not as_before),
+        decoding_rules=whole.decoding_rules + (_REORDERED,) * (not as_before),
         volume=Volume.LIKELY if is_sweep(planes) else Volume.NO,
     )
 
@@ -142,7 +142,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             is_scaled = any(frame.get(name) != header.get(name) for frame in frames for name in _SCALES)
             by_frame = is_scaled or len(own_times) > 1 or numbers != list(range(frame_total(header)))
         is_inverse = _is_inverted(header) and header.PhotometricInterpretation == "MONOCHROME2"
-        treatments = {_BY_FRAME: by_frame, _PADDED: _padding(header), _INVERTED: is_inverse}
+        decoding_rules = {_BY_FRAME: by_frame, _PADDED: _padding(header), _INVERTED: is_inverse}
         stack = Stack(
             count=len(numbers),
             height=header.Rows,
@@ -151,7 +151,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             fps=stated_rate(header),
             times=times,
             pixel_aspect=_pixel_aspect(Frame(header, numbers[0])),
-            treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+            decoding_rules=tuple(rule for rule, applies in decoding_rules.items() if applies),
             doubts=text_warnings(header),
             region=scan_region(header),
             volume=volume,

@@ -70,7 +70,9 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
     stack = volume_stack(grid, index, lambda position: _voxels(image, position, grid.shape[:2]))
     step = 1 / stack.fps if stack.fps else None
     if step and step < _SHORTEST_FRAME and _is_repetition_time(step, path, image.header):
-        stack = replace(stack, fps=None, treatments=(*stack.treatments, _UNTIMED), doubts=(REPETITION_TIME,))
+        stack = replace(
+            stack, fps=None, decoding_rules=(*stack.decoding_rules, _UNTIMED), doubts=(REPETITION_TIME,)
+        )
     elif step and step > _LONGEST_FRAME and grid.time_unit == "sec":
         stack = replace(stack, doubts=(LONG_STEP,))
     yield stack

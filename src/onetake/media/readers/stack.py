@@ -43,7 +43,7 @@ class Stack:
     times: Sequence[float] = ()  # in seconds, if each frame has its own
     pixel_aspect: float = 1.0  # a pixel's width over its height
     # As in ClipInfo, but the region is in stored pixels.
-    treatments: tuple[str, ...] = ()
+    decoding_rules: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     region: Box | None = None
     volume: Volume = Volume.NO
@@ -151,7 +151,7 @@ def probe(source: Source) -> ClipInfo:
         fps,
         window=window.limits if deep else None,
         times=times,
-        treatments=stack.treatments + (HOT_PIXELS,) * (deep and window.has_faults),
+        decoding_rules=stack.decoding_rules + (HOT_PIXELS,) * (deep and window.has_faults),
         doubts=doubts,
         region=stack.region and stretched(stack.region, width / stack.width),
         volume=stack.volume if count > 1 else Volume.NO,

@@ -174,7 +174,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         doubts = {_PREVIEWS: previews, NO_TIME_UNIT: step and not interval, _AS_CHANNELS: part.axis == "C"}
         doubts[_APPENDED] = part.is_appended
         aspect, pixel_size = _pixel(first, described.get("unit"), part.pixel)
-        treatments = {_ARRANGED: part.rearranged, _TIMED: is_retimed, _STRETCHED: aspect != 1}
+        decoding_rules = {_ARRANGED: part.rearranged, _TIMED: is_retimed, _STRETCHED: aspect != 1}
         # ImageJ calls the pages of every plain stack slices.
         depth = Volume.MAYBE if tiff.is_imagej and "spacing" not in described else Volume.LIKELY
         yield Stack(
@@ -186,7 +186,7 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
             pixel_aspect=aspect,
             fps=1 / interval if interval else positive(described.get("fps")),
             times=part.times,
-            treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+            decoding_rules=tuple(rule for rule, applies in decoding_rules.items() if applies),
             doubts=tuple(doubt for doubt, holds in doubts.items() if holds),
             volume=depth if part.axis == "Z" and not interval else Volume.NO,
             pixel_size=pixel_size,

@@ -129,7 +129,7 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
     across, down = (1, 0) if transposed else (0, 1)
     wide, high = positive(grid.steps[across]), positive(grid.steps[down])
     is_timed = len(grid.times) > 1
-    treatments = {_TURNED: flips or transposed, _PLACEHOLDER: is_placeholder and unit, _TIMED: is_timed}
+    decoding_rules = {_TURNED: flips or transposed, _PLACEHOLDER: is_placeholder and unit, _TIMED: is_timed}
     return Stack(
         count=grid.frames,
         height=int(grid.shape[down]),
@@ -138,7 +138,7 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
         fps=1 / (step * unit) if step and unit and not is_placeholder else None,
         pixel_aspect=wide / high if wide and high else 1.0,
         times=grid.times,
-        treatments=tuple(treatment for treatment, applies in treatments.items() if applies),
+        decoding_rules=tuple(rule for rule, applies in decoding_rules.items() if applies),
         doubts=(NO_TIME_UNIT,) * bool(step and not unit and not is_placeholder and not is_timed),
         volume=volume,
         pixel_size=in_millimetres(high, grid.space_unit),

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
+from onetake.data.caches.parallel import map_clips
 from onetake.data.randomness import rng_at
-from onetake.data.side_by_side import map_clips
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.models.network import Network
@@ -26,7 +26,7 @@ from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.detail import ANGLES, Critic, Detail, distance_travelled, positions
 from onetake.pipeline import VideoPipeline
-from onetake.run.opening import Run
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop

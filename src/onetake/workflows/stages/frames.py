@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from onetake.data.catalog import Catalog
-from onetake.data.contact_sheet import write_contact_sheet
-from onetake.data.describing import text_found
+from onetake.data.catalog.contact_sheet import write_contact_sheet
+from onetake.data.catalog.describing import text_found
 from onetake.data.wording import cached_or_made
-from onetake.run.inherited_text import refuse_inherited_text
-from onetake.run.opening import Run
+from onetake.run.setup.inherited_text import refuse_inherited_text
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from onetake.conditioning.builder import LABELS, VALID
-from onetake.conditioning.text_reading import MEASURES, OTHERS
+from onetake.conditioning.text_projection import MEASURES, OTHERS
 from onetake.config.schema import ModelSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
+from onetake.data.caches.latents import LatentClip
 from onetake.data.labels.splits import FEWEST_HELD_OUT
-from onetake.data.latent_cache import LatentClip
 from onetake.data.randomness import rng_at
 from onetake.evaluation.headline import Alarm
 from onetake.evaluation.real_clips import RealClips
@@ -35,15 +35,15 @@ from onetake.models.weights import weights_digest
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.pipeline.edits import window_of
 from onetake.pipeline.folder import load_network
-from onetake.run.checkpoint import load_checkpoint
-from onetake.run.opening import Run
-from onetake.run.seen import Seen
+from onetake.run.folder.checkpoint import load_checkpoint
+from onetake.run.folder.seen import Seen
+from onetake.run.folder.updates import seen_after_update
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
-from onetake.run.updates import seen_after_update
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder, surviving_folder
 from onetake.training.checkpoints import has_checkpoint
-from onetake.training.examples import JUMPING, Examples
+from onetake.training.examples import INTERVAL_ROWS, Examples
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.task import Batch, Replayable
@@ -103,16 +103,16 @@ class GeneratorTask:
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         batch = self._scheduled(batch, progress)
         data, draws = self.examples.on_device(batch, self.flow, learner.module, self.devices.device)
-        if learner.sharded and not len(draws.jumping):
+        if learner.sharded and not len(draws.interval_rows):
             # Each pass gathers shards, so all processes make the same passes. At h = 0 this one adds 0.
-            draws = replace(draws, jumping=draws.jumping.new_zeros(1))
+            draws = replace(draws, interval_rows=draws.interval_rows.new_zeros(1))
         if self.config.compile and self.devices.count == 1:
             self.compiled = self.compiled or Compiled(learner.module)
         # A compiled graph drops tangents, and shards need the same passes in every process.
         joint = None if self.compiled or learner.sharded else learner.module.joint_pass(learner.wrapped)
         loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
         losses = {"objective": loss.total, "loss": loss.error}
-        if self.probe and len(draws.jumping):
+        if self.probe and len(draws.interval_rows):
             misread = self._misread(learner.module, data, draws, loss.landing)
             losses["objective"] = loss.total + self.config.model.label_weight * misread
         return losses
@@ -120,7 +120,7 @@ class GeneratorTask:
     def _scheduled(self, batch: Batch, progress: float) -> Batch:
         """No row jumps at first: the flow is learned much faster alone, and jumps only follow it."""
         self.has_jumped = self.jump_period == 1 or progress >= JUMPS_FROM
-        if self.has_jumped or JUMPING in batch:
+        if self.has_jumped or INTERVAL_ROWS in batch:
             return batch
         return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_UNIFORM), 0)}
 
@@ -141,7 +141,7 @@ class GeneratorTask:
         if not self.may_replay:
             return None
         batch = self._scheduled(batch, progress)
-        return Replayable(batch | {JUMPING: self.flow.jumping_rows(batch["uniforms"])}, {}, None)
+        return Replayable(batch | {INTERVAL_ROWS: self.flow.interval_rows(batch["uniforms"])}, {}, None)
 
     @torch.no_grad()
     def validate(self, network: Any) -> dict[str, float]:

@@ -12,8 +12,8 @@ from torch import Tensor
 from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.observed import ObservedFrames
-from onetake.data.latent_cache import LatentClip, plan_latents
-from onetake.data.pixel_size import typical_pixel_size
+from onetake.data.caches.latents import LatentClip, plan_latents
+from onetake.data.catalog.pixel_size import typical_pixel_size
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.data.wording import cached_or_made
 from onetake.echolvfm.imported import inherited_labels
@@ -22,7 +22,7 @@ from onetake.errors import ConfigError, RunError
 from onetake.models.generators.backbone import find_backbone
 from onetake.models.tokenizers.base import LatentGrid, Tokenizer
 from onetake.pipeline import ModelSpec
-from onetake.run.opening import Run
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 
@@ -70,8 +70,11 @@ def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer)
     planned = plan_latents(clips, tokenizer, run.config.data)
     own = list(zip(clips, planned, strict=True))[devices.rank :: devices.count]
     encoded = run.latents.fill(own, run.frames, tokenizer, run.config.data)
-    total, views = sum(len(clip.keys) for clip in planned), " and their views" * bool(run.config.data.views)
-    say(cached_or_made("Encoded", devices.total(encoded), total, f"clips{views}"))
+    total, also = (
+        sum(len(clip.keys) for clip in planned),
+        " and their augmentations" * bool(run.config.data.views),
+    )
+    say(cached_or_made("Encoded", devices.total(encoded), total, f"clips{also}"))
     return planned
 
 

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from onetake.conditioning.observed import pad_in_time
-from onetake.conditioning.text_reading import MEASURES
+from onetake.conditioning.text_projection import MEASURES
 from onetake.config.schema import TrainSettings
 from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
-from onetake.data.latent_cache import LatentClip
+from onetake.data.caches.latents import LatentClip
 from onetake.data.randomness import normal, rng_at
 from onetake.models.probe import LabelProbe
 from onetake.pipeline import ModelSpec
-from onetake.run.opening import Run
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from onetake.conditioning.masks import Masks
 from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
+from onetake.data.caches.latents import LatentClip, augmented_frames
+from onetake.data.caches.mask_pairs import MaskPairs
 from onetake.data.catalog import Catalog
-from onetake.data.latent_cache import LatentClip, view_of
-from onetake.data.mask_checks import Facts, judge, shown
-from onetake.data.mask_pairs import MaskPairs
-from onetake.data.pair_augment import augmented_pair
+from onetake.data.masks.augment import augmented_pair
+from onetake.data.masks.checks import Facts, judge, shown
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.errors import DataError
@@ -33,8 +33,8 @@ from onetake.models.generators.backbone import find_backbone
 from onetake.models.pixels import to_unit_range
 from onetake.models.segmenter import Segmenter, dice, segmentation_loss
 from onetake.models.weights import weights_digest
-from onetake.run.folder import cache_folder
-from onetake.run.opening import NAMED_SKIPS, Run
+from onetake.run.folder.record import cache_folder
+from onetake.run.setup.opening import NAMED_SKIPS, Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import bar, say
 from onetake.training.checkpoints import has_checkpoint
@@ -59,7 +59,7 @@ class SegmenterTask:
     ) -> None:
         assert products.tokenizer is not None
         self.settings, self.seed, self.device = (
-            run.config.masks.train.in_full(),
+            run.config.masks.train.in_full(validations=3),
             run.config.seed,
             run.devices.device,
         )
@@ -199,11 +199,14 @@ def _outline_all(run: Run, products: Products, segmenter: Segmenter) -> list[Lat
     own = list(zip(products.clips, coded, strict=True))[devices.rank :: devices.count]
     present = run.latents.intact(key for _, each in own for key in each.mask_keys)
     missing = [
-        (c, view, key) for c, each in own for view, key in enumerate(each.mask_keys) if key not in present
+        (c, augmentation, key)
+        for c, each in own
+        for augmentation, key in enumerate(each.mask_keys)
+        if key not in present
     ]
     with bar("Outlining") as advance, devices.autocast():
-        for done, (clip, view, key) in enumerate(missing, start=1):
-            pixels, starts = view_of(clip, view, run.frames, run.config.data)
+        for done, (clip, augmentation, key) in enumerate(missing, start=1):
+            pixels, starts = augmented_frames(clip, augmentation, run.frames, run.config.data)
             classes = segmenter.segment(to_unit_range(pixels.to(devices.device))[None])[0]
             run.latents.write(key, {"classes": classes.cpu(), "starts": torch.tensor(starts)})
             advance(done, len(missing))

@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 
 from onetake.conditioning.text import Text, open_encoder
-from onetake.conditioning.text_reading import Reading, fit_reading, summary, with_fillers
+from onetake.conditioning.text_projection import TextProjection, fit_projection, summary, with_fillers
 from onetake.config.schema import TextSettings
 from onetake.data.batches import spread_evenly
-from onetake.data.cache import Cache
+from onetake.data.caches.store import Cache
 from onetake.data.catalog import Catalog
 from onetake.data.randomness import rng_at
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
 from onetake.models.pixels import to_unit_range
 from onetake.models.text_encoder import mean_vector
-from onetake.run.folder import cache_folder
-from onetake.run.opening import Run
+from onetake.run.folder.record import cache_folder
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.training.checkpoints import has_checkpoint
@@ -92,13 +92,13 @@ def read_captions(run: Run, products: Products) -> None:
     }
     training = spread_evenly([clip.entry for clip in captioned if clip.entry.split == "train"], FITTED_CLIPS)
 
-    def fitted() -> Reading:
+    def fitted() -> TextProjection:
         encoder, captions = text.checked_encoder(), [each.caption or "" for each in training]
         fillers, rng = encoder.common_words(), rng_at("fillers")
         more = range(min(MOST_WORDINGS, FITTED_TEXTS // len(captions)) - 1)
         wordings = [captions, *([with_fillers(each, fillers, rng) for each in captions] for _ in more)]
         tokens, *reworded = ([each.half() for each in encoder(wording)] for wording in wordings)
-        return fit_reading(tokens, torch.stack([summaries[each.name] for each in training]), reworded)
+        return fit_projection(tokens, torch.stack([summaries[each.name] for each in training]), reworded)
 
     reading = text.reading or run.devices.on_first(fitted)
     told = text.model_copy(update={"reading": reading})

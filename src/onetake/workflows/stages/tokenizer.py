@@ -24,7 +24,7 @@ from onetake.models.pixels import to_pictures, to_unit_range
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline.folder import save_network
-from onetake.run.opening import Run
+from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder

@@ -1,0 +1,42 @@
+"""One picture with a frame of many clips, as training reads them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from onetake.data.catalog.building import Entry
+from onetake.media import read_frames, tile, write_picture
+
+_CLIPS, _SIDE = 64, 160
+
+
+def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
+    """Whole middle frames, so that text at the borders shows. Blanked clips come first, with outlines."""
+    blanked = [entry for entry in entries if entry.info.blanked]
+    others = [entry for entry in entries if not entry.info.blanked]
+    chosen = _spread(blanked, max(_CLIPS // 2, _CLIPS - len(others)))
+    chosen += _spread(others, _CLIPS - len(chosen))
+    write_picture(path, tile([_picture(entry) for entry in chosen], math.ceil(math.sqrt(len(chosen))))[0])
+
+
+def _spread(entries: Sequence[Entry], most: int) -> list[Entry]:
+    count = min(len(entries), most)
+    return [entries[position * len(entries) // count] for position in range(count)]
+
+
+def _picture(entry: Entry) -> np.ndarray:
+    info = entry.info
+    scale = _SIDE / max(info.height, info.width)
+    size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
+    channels = 3 if info.blanked else info.channels
+    frames = read_frames(entry.source, info, [info.frames // 2], fps=None, size=size, channels=channels)
+    if not info.blanked:
+        return frames
+    picture, (left, top) = Image.fromarray(frames[0]), (info.within or (0, 0))[:2]
+    for x, y, width, height in info.blanked:
+        corners = np.array([x - left, y - top, x - left + width - 1, y - top + height - 1]) * scale
+        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="red")
+    return np.asarray(picture)[None]

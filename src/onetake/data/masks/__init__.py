@@ -1,0 +1,1 @@
+"""Pair clips with their masks, and check that they fit."""

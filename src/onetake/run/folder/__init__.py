@@ -1,0 +1,1 @@
+"""What a run stores about itself, and how it is found again."""

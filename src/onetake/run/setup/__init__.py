@@ -1,0 +1,1 @@
+"""All that happens before the first update: settings, checks, the plan and its forecast."""
