@@ -350,8 +350,9 @@ def test_mistakes_are_messages(client, clips):
 
 def test_controls_come_from_the_schema(pipe):
     def controls(spec):
+        model = onetake.VideoPipeline(pipe.generator, pipe.tokenizer, spec)
         with gr.Blocks():
-            return {each.label: each for build in CONTROLS for made in build(spec) for each in made.inputs}
+            return {each.label: each for build in CONTROLS for made in build(model) for each in made.inputs}
 
     columns = {"grade": [0, 1, 2, 3], "dose": [0.5, 1.25], "one": [7], "area": np.linspace(0.123, 0.987, 40)}
     fitted = [

@@ -13,10 +13,10 @@ from onetake.config.sample_options import SampleOptions
 from onetake.errors import DataError, ModelError
 from onetake.evaluation.readers.clips import choose_clips
 from onetake.media import read_video, write_video
-from onetake.pipeline.requests import read_observed
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.workflows.inspect import inspect
 from onetake.workflows.sample import sample
+from onetake.workflows.sampling.given import Recording
 from tests.media.lettering import lettered, scan
 
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2, "size": 64, "frames": 5}
@@ -131,10 +131,16 @@ def test_readers_see_no_name(blanked_run, kept_run, tmp_path, is_stored):
             assert not frames[:, 3:12, 3:56].any()
 
 
+def as_given(file, spec, **options):
+    return Recording.find(file, SampleOptions(**options), spec).read(
+        range(len(read_video(file).frames)), (64, 64)
+    )
+
+
 def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanked_run, kept_run):
     def brightest(run, **options):
         spec = onetake.load(run, device="cpu").spec
-        return np.max(read_observed(SampleOptions(from_=named / "0.mkv", **options), spec).pictures[0][:32])
+        return np.max(as_given(named / "0.mkv", spec, **options)[0][:32])
 
     assert (brightest(blanked_run), brightest(blanked_run, strength=0.5)) == (0, 0)
     assert (brightest(blanked_run, keep_text=True), brightest(kept_run)) == (255, 255)
@@ -142,8 +148,8 @@ def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanke
 
 def test_an_upload_is_blanked(named, blanked_run):
     controls = pytest.importorskip("onetake.playground.controls")
-    upload = controls._read_upload(onetake.load(blanked_run, device="cpu").spec, named / "0.mkv", "first", 5)
-    assert upload.observed[0][32:].any() and not upload.observed[0][:32].any()
+    upload = controls._read_upload(onetake.load(blanked_run, device="cpu"), named / "0.mkv", "first", 5)
+    assert upload.pictures[0][32:].any() and not upload.pictures[0][:32].any()
 
 
 def test_a_crop_is_inherited_and_a_clip_smaller_than_it_is_refused(named, tmp_path):
@@ -155,9 +161,9 @@ def test_a_crop_is_inherited_and_a_clip_smaller_than_it_is_refused(named, tmp_pa
     whole = onetake.train(named, tmp_path / "whole", init=parent, crop="none", **small)
     assert onetake.load(whole, device="cpu").spec.crop is None
 
-    pictures = read_observed(SampleOptions(from_=named / "0.mkv"), spec).pictures
+    pictures = as_given(named / "0.mkv", spec)
     assert np.array_equal(pictures, read_video(named / "0.mkv").frames[:, 32:, 16:112])
     write_video(file := tmp_path / "small.mkv", scan(0, 100), 16)
     with pytest.raises(DataError, match="--crop 16,32,96,96, which reaches outside"):
-        read_observed(SampleOptions(from_=file), spec)
-    assert np.array_equal(read_observed(SampleOptions(from_=file, crop="none"), spec).pictures, scan(0, 100))
+        as_given(file, spec)
+    assert np.array_equal(as_given(file, spec, crop="none"), scan(0, 100))

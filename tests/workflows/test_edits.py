@@ -79,6 +79,6 @@ def test_the_playground_edits_an_upload_and_loops_it(pipe, clips, tmp_path):
     from onetake.playground.controls import EDIT, completion, length, loop
 
     with gr.Blocks():
-        controls = [*length(pipe.spec), *loop(pipe.spec), *completion(pipe.spec)]
+        controls = [*length(pipe), *loop(pipe), *completion(pipe)]
     shown = answer(pipe, controls, [9, True, clips / "00.mp4", EDIT, 0.3], tmp_path)
     assert shown["name"] == "edited_frames-7_loop-yes_strength-0.3.mp4" and shown["source"]

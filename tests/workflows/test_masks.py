@@ -192,7 +192,7 @@ def test_the_playground_overlays_and_takes_masks(pipe, discs, tmp_path):
     from onetake.playground.controls import length, masks
 
     with gr.Blocks():
-        controls = [*length(pipe.spec), *masks(pipe.spec)]
+        controls = [*length(pipe), *masks(pipe)]
     plain, overlaid = (answer(pipe, controls, [3, shown, None], tmp_path) for shown in (False, True))
     assert plain["clip"] != overlaid["clip"]
     fitted = answer(pipe, controls, [3, True, discs / "1_gt.npy"], tmp_path)

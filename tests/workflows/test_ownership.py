@@ -15,9 +15,9 @@ from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, RunError
 from onetake.system.leftovers import clear_leftovers, partial_path
 from onetake.system.ownership import OwnFiles, holding
-from onetake.workflows import sample_folder
 from onetake.workflows.inspect import inspect
 from onetake.workflows.sample import sample
+from onetake.workflows.sampling import folder as sample_folder
 
 OUT = Path("out")
 

@@ -17,8 +17,8 @@ from onetake.errors import ConfigError, RunError
 from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
 from onetake.evaluation.effect import label_effects
 from onetake.evaluation.results import model_digest
-from onetake.pipeline.requests import read_observed
 from onetake.workflows.sample import sample
+from onetake.workflows.sampling.given import Recording
 from onetake.workflows.stages.generator import GENERATOR
 
 
@@ -179,4 +179,4 @@ def test_an_observed_clip_is_cut_to_its_scan_as_in_training(tiny_run, tmp_path):
     )
     np.save(framed, np.pad(scan, ((0, 0), (10, 22), (40, 8), (0, 0))))
     spec = onetake.load(tiny_run, device="cpu").spec.model_copy(update={"auto_crop": True})
-    np.testing.assert_array_equal(read_observed(SampleOptions(from_=framed), spec).observed[0], scan[0])
+    np.testing.assert_array_equal(Recording.find(framed, SampleOptions(), spec).read([0], (32, 32)), scan[:1])

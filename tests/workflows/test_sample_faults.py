@@ -15,8 +15,8 @@ from onetake.config.sample_options import SampleOptions
 from onetake.data.catalog import build_catalog
 from onetake.evaluation.showing.figures import find_fonts, new_figure
 from onetake.media import write_video
-from onetake.pipeline import requests
 from onetake.workflows.sample import sample
+from onetake.workflows.sampling import given
 
 STORED = Path(__file__).parents[1] / "stored"
 WITH_MASKS = next(path.parents[2] for path in sorted(STORED.glob("*/*/run/model/segmenter"))) / "run"
@@ -25,15 +25,15 @@ WITH_MASKS = next(path.parents[2] for path in sorted(STORED.glob("*/*/run/model/
 def test_only_the_frames_that_are_used_are_held(tmp_path, monkeypatch):
     clip = np.broadcast_to(np.arange(200, dtype=np.uint8)[:, None, None, None], (200, 180, 320, 1))
     write_video(tmp_path / "long.mkv", clip, 25)
-    spec = onetake.load(STORED / "v2/run").spec
-    options = SampleOptions(from_=tmp_path / "long.mkv", keep="3", keep_text=True)
+    pipe, options = onetake.load(STORED / "v2/run"), SampleOptions(keep="3", keep_text=True)
     tracemalloc.start()
-    kept = requests.read_observed(options, spec, 16, whole=False)
+    recording = given.Recording.find(tmp_path / "long.mkv", options, pipe.spec)
+    kept = given.read_given(options, pipe, recording).keywords["observed"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert np.array_equal(kept.observed[3], clip[3]) and peak < clip.size / 4
-    monkeypatch.setattr(requests, "MOST_BYTES", clip.size - 1)
-    assert np.shape(requests.read_observed(options, spec, 18).pictures) == (200, 18, 32, 1)
+    assert np.array_equal(kept[3], clip[3]) and peak < clip.size / 4
+    monkeypatch.setattr(given, "MOST_BYTES", clip.size - 1)
+    assert recording.read(range(200), (18, 32)).shape == (200, 18, 32, 1)
 
 
 def test_a_label_called_path_keeps_its_values_beside_the_files(tmp_path):

@@ -14,7 +14,8 @@ from onetake.data.catalog import build_catalog
 from onetake.media import Source, probe, read_video, write_video
 from onetake.pipeline import VideoOutput
 from onetake.workflows.sample import sample
-from onetake.workflows.sample_folder import SampleFolder
+from onetake.workflows.sampling.folder import SampleFolder
+from onetake.workflows.sampling.given import Given
 from tests.workflows.conftest import STORED
 
 SHAPES = [(5, 18, 21, 1), (3, 18, 21, 3), (1, 18, 21, 1)]
@@ -42,7 +43,9 @@ def test_samples_read_back_as_data_with_their_masks(tmp_path, spec, suffix, shap
         next(tmp_path.glob("masks/*"), tmp_path / "none").unlink(missing_ok=True)
         with SampleFolder(tmp_path, "request", spec, suffix, count, 1) as folder:
             assert not folder.has(range(count))
-            folder.write(range(count), VideoOutput(frames, None, rows, 12.5, masks=masks), rows, 12.5)
+            folder.write(
+                range(count), VideoOutput(frames, None, rows, 12.5, masks=masks), rows, 12.5, Given({})
+            )
             folder.finish(folder.rows(), "card")
     entries = build_catalog(tmp_path, columns=["ef", "view"]).entries
     assert [entry.labels for entry in entries] == rows

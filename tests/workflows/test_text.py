@@ -116,7 +116,7 @@ def test_the_playground_lets_a_prompt_decide_the_labels(run, tmp_path):
 
     pipe = onetake.load(run, device="cpu")
     with gr.Blocks():
-        controls = [*labels(pipe.spec), *prompt(pipe.spec)]
+        controls = [*labels(pipe), *prompt(pipe)]
     stated = [
         answer(pipe, controls, ["A", *each], tmp_path)["stated"] for each in (("", 0), ("dim", 0), ("dim", 1))
     ]

@@ -38,11 +38,17 @@ class SampleOptions(ImportOptions):
     balance: list[str] = field(default_factory=list)
     """A column whose values each get equally many independent clips. Repeat it for several."""
     from_: Path | None = None
-    """A clip to complete, or with --strength to edit."""
+    """A clip to complete, or with --region or --strength to edit. Of a folder, every clip is edited."""
     keep: str | None = None
     """Its frames to show: first (the default), first:N, every:N or I,J,K."""
+    region: str | None = None
+    """The part of it to draw anew: x,y,width,height or a mask file. The rest is kept exactly, at its size."""
     strength: float | None = None
-    """Edit the whole --from clip, from 0 (keep it) to 1 (ignore it). Try 0.5."""
+    """How much an edit changes, from 0 (nothing) to 1 (all). Try 0.5. With --region it is 1 by default."""
+    labels: Path | None = None
+    """The label table of a --from folder, as for train."""
+    masks: str | None = None
+    """Where the masks of a --from folder are, as for train."""
     keep_text: bool = False
     """Leave burned-in text in the --from clip. By default it is blanked, unless training kept it."""
     crop: Literal["none"] | None = None

@@ -1,5 +1,6 @@
 """A clip, where it is stored, and what is known of it before it is read."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -57,6 +58,17 @@ class MaskLike(IntEnum):
 class Clip:
     frames: np.ndarray  # uint8 (T, H, W, C), C is 1 or 3
     fps: float | None
+
+
+@dataclass(frozen=True)
+class Stream:
+    """uint8 frames (H, W, C) that are made one at a time, since together they may not fit in memory."""
+
+    shape: tuple[int, int, int, int]  # T, H, W, C
+    frames: Callable[[], Iterator[np.ndarray]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return self.frames()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Probe a clip, and read all or a part of it, whatever its format."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
@@ -75,6 +75,13 @@ def read_frames(
         if filled < len(frames):
             raise DataError("it has fewer frames than when it was first read; run the command again")
     return frames
+
+
+def stream_frames(source: Source, info: ClipInfo) -> Iterator[np.ndarray]:
+    """Each frame (H, W, C) of a clip without a crop, upright and at its own size."""
+    fit = Fitter(info, (info.height, info.width), info.channels, None)
+    with reading(source.path), closing(_decoder(source).read(source, info, range(info.frames))) as decoded:
+        yield from map(fit, decoded)
 
 
 def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:

@@ -1,7 +1,7 @@
 """Write clips and pictures, in the format that the file's suffix names."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from importlib import import_module
 from io import BytesIO
@@ -16,7 +16,8 @@ from PIL import Image
 
 from onetake.errors import ConfigError, known_names
 from onetake.media import writers
-from onetake.media.fitting import as_video_frame, check_frames
+from onetake.media.clip import Stream
+from onetake.media.fitting import as_video_frame, check_frames, empty_frames
 from onetake.system.storage import atomic_file
 
 
@@ -35,6 +36,8 @@ _ENCODINGS = {
     "mkv": _Encoding("ffv1", "gray", "bgr0", {}),
     "gif": _Encoding("gif", "pal8", "pal8", {}),  # Pillow's own writer would merge frames that are equal
 }
+_LOSSLESS_MP4 = _Encoding("libx264", "gray", "rgb24", {"qp": "0", "preset": "ultrafast"})
+LOSSY_FORMATS = ("webm", "avi", "gif")  # even with `lossless`
 VIDEO_FORMATS = tuple(_ENCODINGS)
 WRITE_FORMATS = (*VIDEO_FORMATS, "npy", *writers.SUFFIXES)
 _PICTURE_FORMATS = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff")
@@ -56,33 +59,44 @@ def _format_of(path: Path, known: tuple[str, ...]) -> str:
 
 def write_video(
     path: Path,
-    frames: np.ndarray,
+    frames: np.ndarray | Stream,
     fps: float | None,
     *,
+    lossless: bool = False,
     pixel_size: float | None = None,
     subject: int | None = None,
     is_real: bool = False,
 ) -> None:
-    """Write uint8 (T, H, W, C). mp4 needs even sides, so an odd one gets its last line twice.
+    """Write uint8 (T, H, W, C). Unless `lossless`, mp4 needs even sides: an odd one gets its last line twice.
 
     nii, dcm and tif state `pixel_size`, in millimetres, and whether the clip is synthetic or `is_real` in
     any part. DICOM files of one `subject` form one study.
     """
     path = Path(path)
     suffix = _format_of(path, WRITE_FORMATS)
-    check_frames(frames)
+    if isinstance(frames, np.ndarray):
+        check_frames(frames)
     if fps is not None and not 0.001 <= fps <= 1_000_000:
         raise ConfigError(f"The frame rate must lie between 0.001 and 1,000,000, not {fps}.")
     with atomic_file(path) as partial:
         if suffix in VIDEO_FORMATS:
-            return _encode(partial, suffix, frames, fps or _DEFAULT_FPS)
+            return _encode(partial, suffix, frames, fps or _DEFAULT_FPS, lossless)
         file = BytesIO()  # on a full disk, these libraries raise errors that have lost their cause
         if suffix == "npy":
-            np.save(file, frames, allow_pickle=False)
+            np.save(file, _whole(frames), allow_pickle=False)
         else:
             facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int, is_real)
-            import_module(f"{writers.__name__}.{suffix}").write(file, frames, facts)
+            import_module(f"{writers.__name__}.{suffix}").write(file, _whole(frames), facts)
         partial.write_bytes(file.getbuffer())
+
+
+def _whole(frames: np.ndarray | Stream) -> np.ndarray:
+    if isinstance(frames, np.ndarray):
+        return frames
+    whole = empty_frames(frames.shape[0], frames.shape[1:3], frames.shape[3])
+    for position, frame in enumerate(frames):
+        whole[position] = frame
+    return whole
 
 
 def as_stored(frames: np.ndarray, suffix: str) -> np.ndarray:
@@ -92,27 +106,31 @@ def as_stored(frames: np.ndarray, suffix: str) -> np.ndarray:
     return np.pad(frames, [(0, 0), (0, frames.shape[1] % 2), (0, frames.shape[2] % 2), (0, 0)], "edge")
 
 
-def _encode(path: Path, suffix: str, frames: np.ndarray, fps: float) -> None:
-    encoding = _ENCODINGS[suffix]
+def _encode(path: Path, suffix: str, frames: np.ndarray | Stream, fps: float, lossless: bool) -> None:
+    encoding = _LOSSLESS_MP4 if lossless and suffix == "mp4" else _ENCODINGS[suffix]
     pixel_format = encoding.grey if frames.shape[3] == 1 else encoding.colour
-    frames = as_stored(frames, suffix)
+    if encoding is _ENCODINGS["mp4"]:
+        frames = as_stored(_whole(frames), suffix)
+    name = "libx264rgb" if pixel_format == "rgb24" else encoding.codec
     rate = Fraction(min(fps, _MAX_GIF_FPS) if suffix == "gif" else float(fps)).limit_denominator(1001)
     options = {"movflags": "+faststart"} if suffix == "mp4" else {}
     with av.open(f"file:{path}", "w", container_options=options) as container:
-        stream: Any = container.add_stream(encoding.codec, rate, options=dict(encoding.options))
+        stream: Any = container.add_stream(name, rate, options=dict(encoding.options))
         codec = stream.codec_context
         codec.height, codec.width, codec.pix_fmt = frames.shape[1], frames.shape[2], pixel_format
         if pixel_format == "yuv420p":  # untagged, players guess the matrix from the size
             codec.colorspace = codec.color_primaries = _BT709
             codec.color_trc, codec.color_range = _SRGB, ColorRange.MPEG
-        converted = _with_palette(frames) if suffix == "gif" else _converted(frames, pixel_format)
+        elif encoding is _LOSSLESS_MP4:
+            codec.color_range = ColorRange.JPEG
+        converted = _with_palette(_whole(frames)) if suffix == "gif" else _converted(frames, pixel_format)
         for position, frame in enumerate(converted):
             frame.pts, frame.time_base = position, 1 / rate
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
 
 
-def _converted(frames: np.ndarray, pixel_format: str) -> Iterator[VideoFrame]:
+def _converted(frames: Iterable[np.ndarray], pixel_format: str) -> Iterator[VideoFrame]:
     scaler = VideoReformatter()
     matrix, levels = Colorspace.ITU601, ColorRange.JPEG
     if pixel_format == "yuv420p":

@@ -32,6 +32,7 @@ class History:
     findings: Sequence[str] = ()  # of an evaluation of these very weights
     verdict: str | None = None  # that evaluation's, if it is not to share them
     group: str | None = None
+    unknown: Sequence[str] = ()  # the codes for a missing label
     credits: Sequence[Credit] = ()
     pooled: Callable[[LabelSchema], LabelSchema] = LabelSchema.pooled  # a run can count its patients
     evaluation_for: "Callable[[VideoPipeline], dict[str, Any]] | None" = None  # as a copy is to store it

@@ -1,8 +1,9 @@
 """From a checked request to clips: batch by batch, and window by window."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,17 @@ from onetake.data.labels import Label
 from onetake.data.randomness import normal, rng_at
 from onetake.errors import ConfigError
 from onetake.models.generators import Backbone
-from onetake.models.pixels import to_pictures
+from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import loops
 from onetake.pipeline.completion import decode_with_observed
-from onetake.pipeline.edits import Edit, decode_with_detail, window_of
+from onetake.pipeline.edits import Edit, Start, decode_with_detail, there_and_back
 from onetake.pipeline.given_masks import with_given
 from onetake.pipeline.limits import finite
 from onetake.pipeline.output import VideoOutput
+from onetake.pipeline.regions import blended
 from onetake.pipeline.sampling import Sampler
-from onetake.system.hardware import autocast
 
 ACCELERATOR_BATCH = 16
 
@@ -63,45 +64,51 @@ class Maker:
         @torch.no_grad()  # each thread has its own such mode
         def make(start: int) -> tuple[np.ndarray, np.ndarray | None]:
             rngs = [rng_at(self.order.seed, "noise", index) for index in indices[start : start + batch]]
-            clips = finite(self._clips(rngs, conditions[start : start + batch]))
-            classes = self.segmenter.segment(clips).cpu().numpy() if self.segmenter else None
-            return to_pictures(clips) if self.tokenizer else clips.cpu().numpy(), classes
+            parts, classes = [], []
+            for part in self._parts(rngs, conditions[start : start + batch]):
+                parts.append(to_pictures(part) if self.tokenizer else part.transpose(1, 2).cpu().numpy())
+                classes += [self.segmenter.segment(part).cpu().numpy()] if self.segmenter else []
+            return np.concatenate(parts, 1), np.concatenate(classes, 1) if classes else None
 
         networks = (self.generator, self.tokenizer, self.segmenter)
         starts, pixels = range(0, len(indices), batch), self.order.frames * math.prod(self.order.size)
         pieces, drawn = zip(*map_clips(make, starts, self.device, pixels, *networks), strict=True)
         result, masks = np.concatenate(pieces), None
         if not self.tokenizer:
-            return VideoOutput(None, torch.from_numpy(result), conditions, spec.fps, list(indices))
+            return VideoOutput(
+                None, torch.from_numpy(result.swapaxes(1, 2).copy()), conditions, spec.fps, list(indices)
+            )
         if self.segmenter and spec.masks:
             masks = with_given(np.concatenate(drawn), self.order.masks, spec.masks.numbers)
         return VideoOutput(result, None, conditions, spec.fps, list(indices), masks)
 
-    def _clips(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]]) -> Tensor:
+    def _parts(self, rngs: list[np.random.Generator], labels: list[dict[str, Label]]) -> Iterator[Tensor]:
+        """The clips (B, C, T, H, W) in consecutive parts, so that a long one is never whole as floats."""
         order, frames = self.order, self.order.frames
         if order.loop and not order.edit:
             frames = loops.frames_to_make(frames, self.sampler.spec.window)
-        clips = self._generate(rngs, labels, frames)
-        return (
-            torch.stack([loops.closed(clip, order.frames) for clip in finite(clips)]) if order.loop else clips
-        )
+        parts = map(finite, self._windows(rngs, labels, frames))
+        if order.loop:
+            yield torch.stack([loops.closed(clip, order.frames) for clip in torch.cat([*parts], dim=2)])
+        else:
+            yield from parts
 
-    def _generate(
+    def _windows(
         self, rngs: list[np.random.Generator], labels: list[dict[str, Label]], frames: int
-    ) -> Tensor:
+    ) -> Iterator[Tensor]:
         """Each window is shown the end of the one before, and fades in over it."""
         spec, order = self.sampler.spec, self.order
         overlap = min(max(spec.window // 4 + 1, 2), spec.window - 1)
-        if frames > spec.window and not (overlap and spec.observe.share):
+        if frames > spec.window and not ((overlap and spec.observe.share) or order.edit):
             raise ConfigError(f"This model cannot continue a clip, so it makes at most {spec.window} frames.")
         encoded = torch.tensor([spec.labels.encode(row) for row in labels], device=self.device).float()
         cells = [-(-side // self._cell) for side in order.size]
-        clips, start = torch.empty(0), 0
+        tail, start = torch.empty(0), 0
         while True:
             # A length that it was trained on, cut afterwards.
             length = next((known for known in spec.lengths if known >= frames - start), spec.window)
             wanted, faded = min(length, frames - start), overlap if start else 0
-            shown = {i: clips[:, :, start + i : start + i + 1] for i in range(faded)}
+            shown = {i: tail[:, :, i : i + 1] for i in range(faded) if spec.observe.share}
             shown |= {
                 i - start: each.expand(len(rngs), *each.shape)
                 for i, each in order.pictures.items()
@@ -110,13 +117,14 @@ class Maker:
             shape = (spec.latent_channels, spec.grid.latent_frames(length), *cells)
             noise = torch.from_numpy(np.stack([normal(rng, *shape) for rng in rngs])).to(self.device)
             window = self.window(noise, length, shown, encoded, start)[:, :, :wanted]
-            if not start:
-                clips = window.new_empty(*window.shape[:2], frames, *window.shape[3:])
-            ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
-            clips[:, :, start : start + faded].lerp_(window[:, :, :faded], ramp)
-            clips[:, :, start + faded : start + wanted] = window[:, :, faded:]
+            if faded:
+                ramp = torch.arange(1, faded + 1, device=self.device)[:, None, None] / (faded + 1)
+                window = torch.cat([tail.lerp(window[:, :, :faded], ramp), window[:, :, faded:]], dim=2)
             if start + wanted == frames:
-                return clips
+                yield window
+                return
+            done, tail = window.split([wanted - overlap, overlap], dim=2)
+            yield done
             start += wanted - overlap
 
     def window(
@@ -130,22 +138,37 @@ class Maker:
             given[Masks.NAME] = F.pad(order.masks[start : start + frames], (0, width, 0, height), "replicate")
         stills = [tokenizer.encode(frame) if tokenizer else frame for frame in shown.values()]
         observed = Stills(list(shown), torch.cat(stills, dim=2)) if shown else None
-        edit = source = None
-        if order.edit and tokenizer:
-            source = window_of(order.edit.source, start, frames).expand(len(noise), -1, -1, -1, -1)
-            if not order.edit.strength:
-                return source
-            alone, coded = tokenizer.encode_windows(source[0], [0], frames)
-            edit = Edit(coded, order.edit.strength, alone)
-        with autocast(self.device, self.dtype):
-            latents = self.sampler(self.generator, noise, frames, observed, edit, **given)
+        sample = partial(self.sampler, self.generator, self.dtype, noise, frames, observed, **given)
         if not tokenizer:
-            return latents
-        if edit and source is not None:
-            return decode_with_detail(tokenizer, latents, noise, source[:1], edit.source, edit.strength)
+            return sample()
+        if order.edit:
+            return self._edited(
+                order.edit, tokenizer, sample, noise, there_and_back(len(order.edit.source), start, frames)
+            )
         if shown and self.sampler.spec.observe.exact:
-            return decode_with_observed(tokenizer, latents, noise, frames, shown)
-        return tokenizer.decode(latents, frames, order.size, noise)
+            return decode_with_observed(tokenizer, sample(), noise, frames, shown)
+        return tokenizer.decode(sample(), frames, order.size, noise)
+
+    def _edited(
+        self,
+        edit: Edit,
+        tokenizer: Tokenizer,
+        sample: Callable[..., Tensor],
+        noise: Tensor,
+        frames: np.ndarray,
+    ) -> Tensor:
+        source = from_pictures(edit.source[None, frames]).to(self.device)
+        if not edit.strength:
+            return source.expand(len(noise), -1, -1, -1, -1)
+        inside = kept = None
+        if edit.region:
+            inside = torch.from_numpy(edit.region.small[None, None, frames]).to(source)
+            shares = F.adaptive_avg_pool2d(inside.mean(2), (noise.shape[3], noise.shape[4]))[0, 0]
+            kept = (1 - shares / shares.max().clamp(min=1e-6)).square()  # a small region frees its cell too
+        stills, latents = tokenizer.encode_windows(source[0], [0], len(frames))
+        start = Start(latents, stills, edit.strength, kept)
+        new = decode_with_detail(tokenizer, sample(start), noise, source, start)
+        return new if inside is None else blended(new, source, inside)
 
     @property
     def _cell(self) -> int:

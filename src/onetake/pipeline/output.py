@@ -27,18 +27,9 @@ class Call:
 
     pipe: "VideoPipeline"
     request: dict[str, Any]
-    real: str  # what the clips have of a real one: see `real_part`
+    real: str  # what the clips have of a real one: none, all, frames, region (all but that), or edit
     has_given_masks: bool
     is_screened: bool
-
-
-def real_part(observed: int, frames: int | None, is_exact: bool, strength: float | None, loop: bool) -> str:
-    """What clips have of the clip that was given: none, all, some frames, or what an edit leaves."""
-    if observed:
-        return "all" if observed == frames and is_exact else "frames"
-    if strength in (None, 1):
-        return "none"
-    return "edit" if strength or loop else "all"
 
 
 @dataclass(frozen=True)

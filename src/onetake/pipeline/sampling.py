@@ -14,8 +14,9 @@ from onetake.errors import ConfigError, known_names
 from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators import Backbone
-from onetake.pipeline.edits import Edit, rest_noise, starting_point
+from onetake.pipeline.edits import Layout, Start, start_time
 from onetake.pipeline.spec import ModelSpec
+from onetake.system.hardware import autocast
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,11 @@ class Sampler:
     def __call__(
         self,
         network: Backbone,
+        dtype: torch.dtype,
         noise: Tensor,
         frames: int,
         observed: Stills | None,
-        edit: Edit | None = None,
+        edit: Start | None = None,
         **given: Any,
     ) -> Tensor:
         """Unit noise (B, C, T', H, W) to latents. `given` holds the other conditions by name."""
@@ -64,24 +66,32 @@ class Sampler:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
         request = Request(noise, frames, given, spec.layout, spec.labels.category_counts, self.guidance)
         values = builder.of_request(request)
-        z, t = noise * spec.flow.noise_std, 1.0
+        z, t, layout = noise * spec.flow.noise_std, 1.0, None
         if edit:
-            source = spec.standardise(edit.source)
-            whitened = network.whiten(source, None, None)
-            z, t = starting_point(whitened, z, edit.strength, spec.observe.rest is not None)
+            source = spec.standardise(edit.latents)
+            prior = network.prior(z, values["observed"], None)
+            t = start_time(edit.strength, spec.observe.rest is not None)
+            z = torch.lerp(prior.whiten(source) if prior else source, z, t)
+            if prior and edit.kept is not None:
+                layout = Layout(prior, source, edit.kept)
+                z = layout.start(z, t)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
         if self.network_guidance == 1:
             u = flow.field(network, inputs)
         else:
             u = flow.guided_field(network, inputs, unconditional, self.network_guidance)
-        latents = network.unwhiten(integrate(u, z, self.steps, self.solver, t), values["observed"], None)
+        with autocast(z.device, dtype):
+            z = integrate(u, z, self.steps, self.solver, t)
+        latents = network.unwhiten(z, values["observed"], None)
+        if layout:  # the network moves the picture a little
+            latents = latents + layout.change(latents)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])
         return spec.restore(latents)
 
-    def _kept_by(self, edit: Edit, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
+    def _kept_by(self, edit: Start, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
         """The conditions that an edit takes from its clip, whose standardised latents are `source`."""
         spec, kept = self.spec, {}
         if spec.clusters:  # one that was drawn could contradict the clip
@@ -90,10 +100,11 @@ class Sampler:
             drawn = values[spec.phases.NAME]
             phase = torch.full_like(drawn, spec.phases.of_latents(source.cpu()))
             kept[spec.phases.NAME] = phase if spec.observe.rest else drawn.where(drawn.isnan(), phase)
-        if (rest := spec.observe.rest) and (alone := edit.stills) is not None:
+        if rest := spec.observe.rest:
+            alone, level = edit.stills, max(2 * edit.strength - 1, 0)
             shown = partial(
                 rest.shown, spec.layout, alone.shape[1], lambda some: spec.standardise(alone[:, some])
             )
             mirrored = noise[:, :, :1].flip(1, 3, 4)  # so that the frame's noise is not the flow's
-            kept[spec.observe.NAME] = torch.stack([shown(row, rest_noise(edit.strength)) for row in mirrored])
+            kept[spec.observe.NAME] = torch.stack([shown(row, level) for row in mirrored])
         return kept

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -30,7 +31,8 @@ from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.limits import check_area, check_counts, check_keywords
 from onetake.pipeline.loops import FEWEST_FRAMES
 from onetake.pipeline.making import Maker, Order
-from onetake.pipeline.output import Call, Make, Screen, VideoOutput, real_part
+from onetake.pipeline.output import Call, Make, Screen, VideoOutput
+from onetake.pipeline.regions import checked_region
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import check_fits, compute_dtype, pick_device
@@ -100,6 +102,7 @@ class VideoPipeline(DiffusionPipeline):
         source: np.ndarray | None = None,
         strength: float | None = None,
         loop: bool = False,
+        region: np.ndarray | None = None,
         **further: Any,
     ) -> VideoOutput:
         """Make `count` clips. Clip i depends on `seed` and i, and not on the count.
@@ -116,7 +119,9 @@ class VideoPipeline(DiffusionPipeline):
         prompt: what the clips should show, for a model that was trained with captions.
         mask: uint8 (T, H, W) class numbers that the clips must fit. Blank frames are left to the model.
         source, strength: a uint8 (T, H, W, C) clip to edit, from 0 (keep it) to 1 (ignore it).
-            The strength is 0.5 by default.
+            The strength is 0.5 by default, and 1 with a region.
+        region: boolean (H, W) or (T, H, W), true where the source is to be drawn anew. The result has the
+            source's size, and all its other pixels.
         loop: each clip's end runs into its start.
         further: the model's other conditions, by name.
         """
@@ -125,20 +130,20 @@ class VideoPipeline(DiffusionPipeline):
             check_keywords(further, [*arguments, *self.spec.builder.conditions], self.spec.labels.names)
         sampler = Sampler.checked(self.spec, steps, solver, guidance, prompt is not None)
         classes = None if mask is None else checked_masks(mask, self.spec)
-        source = checked_source(source, strength, frames)
+        source = None if source is None else checked_source(source, frames)
         clips = [each for each in (source, classes) if each is not None]
         if frames is None:
             frames = len(clips[0]) if clips else self.spec.window
         size = self._checked_size(size, [*(observed or {}).values(), *(each[0] for each in clips)])
-        edit = self._fit_source(source, DEFAULT_STRENGTH if strength is None else strength, size, observed)
+        edit = self._edit(source, strength, region, size, observed)
         if loop:
-            self._check_loop(frames, is_timed=bool(observed) or classes is not None)
+            self._check_loop(frames, is_timed=bool(observed) or classes is not None or region is not None)
         per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
         if count is None:
             count = len(indices) if indices is not None else len(per_clip) or 1
-        check_fits(
-            (count + 8) * frames * size[0] * size[1] * 3, "That request", "Ask for fewer or smaller clips."
-        )
+        pasted = 0 if source is None or region is None else 2 * count * source.size
+        needed = (count + 8) * frames * size[0] * size[1] * 3 + pasted
+        check_fits(needed, "That request", "Ask for fewer or smaller clips.")
         check_counts(count, frames, steps)
         if len(per_clip) not in (0, count) or (indices is not None and len(indices) != count):
             raise ConfigError(
@@ -153,6 +158,8 @@ class VideoPipeline(DiffusionPipeline):
         schema.warn_outside_range(labels)
         if observed or prompt or edit or classes is not None:  # a drawn label could contradict them
             labels = [dict.fromkeys(schema.names) | given for given in labels]
+        if edit and not edit.strength:  # nothing steers the source itself
+            labels = [dict.fromkeys(schema.names) for _ in labels]
         drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
         for given, i in zip(labels, indices, strict=True):
             drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
@@ -165,16 +172,39 @@ class VideoPipeline(DiffusionPipeline):
             sampler, Order(int(seed), frames, size, pictures, masks, further, edit, loop)
         )
         if no_copies:
-            real = [edit.source[0]] if edit else pictures.values()
-            make = self._screened(make, [frame for each in real for frame in to_pictures(each)])
+            real = [*edit.source] if edit else [to_pictures(each)[0] for each in pictures.values()]
+            make = self._screened(make, real)
         made = make(conditions=labels, indices=indices)
-        request = {"Seed": seed, "Frames": frames, "Size": f"{size[0]}x{size[1]}", "Solver": solver}
-        request |= {"Steps": steps or self.spec.default_steps, "Guidance": guidance, "Prompt": prompt}
-        request |= {"Strength of the edit": edit and edit.strength, "Loops": "yes" if loop else None}
-        part = real_part(
-            len(pictures), frames, self.spec.observe.exact, edit.strength if edit else None, loop
-        )
-        vars(made)["call"] = Call(self, request, part, masks is not None, no_copies)
+        if edit and edit.region and source is not None and made.frames is not None:
+            whole = np.stack([[*edit.region.pasted(source, edit.source, clip)] for clip in made.frames])
+            made = replace(
+                made, frames=whole, masks=None if made.masks is None else edit.region.enlarged(made.masks)
+            )
+        request = {
+            "Seed": seed,
+            "Frames": frames,
+            "Size": f"{size[0]}x{size[1]}",
+            "Steps": sampler.steps,
+            "Solver": solver,
+            "Guidance": f"{guidance:g}",
+            "Strength of the edit": edit and edit.strength,
+            "Region": None if region is None else "drawn anew; the rest is the source, at its own size",
+            "Loops": "yes" if loop else None,
+            "Prompt": prompt,
+            "Masks": self.spec.masks and ("drawn by the model" if mask is None else "given, where outlined"),
+            "Device": self.device.type,
+        }
+        if edit:
+            part = "all" if not (edit.strength or loop) else "region" if edit.region else "edit"
+        else:
+            part = (
+                "none"
+                if not pictures
+                else "all"
+                if len(pictures) == frames and self.spec.observe.exact
+                else "frames"
+            )
+        vars(made)["call"] = Call(self, request, part, mask is not None, no_copies)
         return made
 
     def dataset(
@@ -209,13 +239,15 @@ class VideoPipeline(DiffusionPipeline):
         self._screen = self._screen or self.open_screen(self)
         return self._screen(make, observed)
 
+    def nearest_size(self, height: int, width: int) -> tuple[int, int]:
+        """The trained size that is nearest in shape."""
+        return min(self.sizes, key=lambda known: abs(np.log(known[0] * width / (known[1] * height))))
+
     def _checked_size(self, size: tuple[int, int] | None, given: Sequence[np.ndarray]) -> tuple[int, int]:
         """By default the trained size nearest in shape to the first of the `given` pictures."""
         if size is None:
             shape = np.shape(given[0]) if given else ()
-            if len(shape) < 2 or not all(shape):
-                return self.sizes[0]
-            return min(self.sizes, key=lambda known: abs(np.log(known[0] * shape[1] / (known[1] * shape[0]))))
+            return self.nearest_size(*shape[:2]) if len(shape) > 1 and all(shape) else self.sizes[0]
         if np.shape(size) != (2,) or not all(1 <= side <= MAX_SIDE for side in size):
             raise ConfigError(f"A size is (height, width), each from 1 to {MAX_SIDE:,}, not {size}.")
         size = (int(size[0]), int(size[1]))
@@ -243,17 +275,34 @@ class VideoPipeline(DiffusionPipeline):
             )
         return self.spec.text.encode(prompt)
 
-    def _fit_source(
-        self, source: np.ndarray | None, strength: float, size: tuple[int, int], observed: object
+    def _edit(
+        self,
+        source: np.ndarray | None,
+        strength: float | None,
+        region: np.ndarray | None,
+        size: tuple[int, int],
+        observed: object,
     ) -> Edit | None:
-        if source is None or strength == 1:
+        if source is None:
+            if strength is not None or region is not None:
+                raise ConfigError(
+                    "A strength or a region is that of an edit. Give the clip as --from or source=."
+                )
+            return None
+        if strength is None:
+            strength = DEFAULT_STRENGTH if region is None else 1
+        if not 0 <= strength <= 1:
+            raise ConfigError(
+                f"The strength runs from 0, which keeps the clip, to 1. It cannot be {strength}."
+            )
+        if strength == 1 and region is None:
             return None
         if not self.tokenizer:
             raise ConfigError("An edit needs a tokenizer to encode its clip. Give --tokenizer.")
         if observed:
             raise ConfigError("An edit changes all of its clip's frames. Leave the observed ones out.")
-        fitted = from_pictures(fit_frames(source, size, self.tokenizer.grid.channels))
-        return Edit(fitted[None].to(self.device), float(strength))
+        inside = None if region is None else checked_region(region, source.shape, size)
+        return Edit(fit_frames(source, size, self.tokenizer.grid.channels), float(strength), inside)
 
     def _check_loop(self, frames: int, is_timed: bool) -> None:
         if not self.tokenizer:
@@ -264,8 +313,8 @@ class VideoPipeline(DiffusionPipeline):
             raise ConfigError(f"A loop needs at least {FEWEST_FRAMES} frames, and this clip has {frames}.")
         if is_timed:
             raise ConfigError(
-                "A loop moves its frames in time, so it cannot hold observed frames or fit a mask. "
-                "Leave one out, or edit the clip with --strength."
+                "A loop moves its frames in time, so it cannot hold observed frames, fit a mask or keep "
+                "what is outside a region. Leave one out, or edit the whole clip with --strength."
             )
 
     def _fit_observed(

@@ -54,8 +54,8 @@ def _clip(pipe: VideoPipeline, order: Order, scratch: Path) -> dict[str, Any]:
         "stated": order.stated,
         "notes": order.notes,
     }
-    if source:  # cut and scaled as the model saw it
-        real = fit_frames(np.stack(source.pictures[: len(frames)]), frames.shape[1:3], frames.shape[3])
+    if source and source.pictures is not None:  # cut and scaled as the model saw it
+        real = fit_frames(source.pictures[: len(frames)], frames.shape[1:3], frames.shape[3])
         shown["source"] = _encoded(real, fps, scratch)
     return shown
 

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
-import numpy as np
 
 from onetake.conditioning.labels import LabelColumn
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError, OnetakeError
-from onetake.pipeline import ModelSpec
+from onetake.pipeline import VideoPipeline
 from onetake.pipeline.edits import DEFAULT_STRENGTH
 from onetake.pipeline.loops import FEWEST_FRAMES
-from onetake.pipeline.requests import Observed, read_given_masks, read_observed
 from onetake.playground.gate import MAX_UPLOAD
+from onetake.workflows.sampling.given import Given, Recording, read_given
 
 MAX_WINDOWS = 4  # the longest clip, in trained windows
 MAX_LINEAR_GUIDANCE, MAX_PROMPT_GUIDANCE = 8.0, 4.0
@@ -40,7 +39,7 @@ class Order:
     keywords: dict[str, Any] = field(default_factory=dict)  # of the model's call
     stated: list[tuple[str, str]] = field(default_factory=list)  # under the clip, and in its file's name
     notes: list[str] = field(default_factory=list)  # where the clip departs from what was typed
-    source: Observed | None = None  # a patient's clip that the result shows
+    source: Given | None = None  # a patient's clip that the result shows
     overlaid: bool = False  # whether the masks are drawn over the clip
 
 
@@ -51,13 +50,13 @@ class Control:
     """Is given the order, and each input's value as the browser sent it. A file's is its path."""
 
 
-def labels(spec: ModelSpec) -> Iterator[Control]:
-    for column in spec.labels.conditions:
+def labels(pipe: VideoPipeline) -> Iterator[Control]:
+    for column in pipe.spec.labels.conditions:
         component = _label_input(column)
         yield Control([component], partial(_apply_label, column, component))
 
 
-def prompt(spec: ModelSpec) -> Iterator[Control]:
+def prompt(pipe: VideoPipeline) -> Iterator[Control]:
     def apply(order: Order, text: str | None, keeps_labels: bool = False) -> None:
         if text and text.strip():
             if not keeps_labels:  # a slider always has a value, which could contradict the words
@@ -66,22 +65,22 @@ def prompt(spec: ModelSpec) -> Iterator[Control]:
             order.keywords["prompt"] = text
             order.stated.append(("prompt", text))
 
-    if spec.text:
+    if pipe.spec.text:
         inputs: list[Any] = [
             gr.Textbox(label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT)
         ]
-        if spec.labels.conditions:
+        if pipe.spec.labels.conditions:
             inputs.append(gr.Checkbox(False, label="Use the labels beside the prompt"))
         yield Control(inputs, apply)
 
 
-def guidance(spec: ModelSpec) -> Iterator[Control]:
-    learned = spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
-    if not ((spec.labels.conditions or spec.text) and spec.flow.label_dropout):
+def guidance(pipe: VideoPipeline) -> Iterator[Control]:
+    learned = pipe.spec.flow.max_guidance if pipe.spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
+    if not ((pipe.spec.labels.conditions or pipe.spec.text) and pipe.spec.flow.label_dropout):
         return
-    if (highest := max(learned, MAX_PROMPT_GUIDANCE if spec.text else 1)) == 1:
+    if (highest := max(learned, MAX_PROMPT_GUIDANCE if pipe.spec.text else 1)) == 1:
         return
-    hint = f"Higher follows the {'prompt' if spec.text else 'labels'} more strictly, with less variety."
+    hint = f"Higher follows the {'prompt' if pipe.spec.text else 'labels'} more strictly, with less variety."
     slider = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
 
     def apply(order: Order, value: float | None) -> None:
@@ -96,13 +95,13 @@ def guidance(spec: ModelSpec) -> Iterator[Control]:
     yield Control([slider], apply)
 
 
-def length(spec: ModelSpec) -> Iterator[Control]:
-    if spec.window == 1:
+def length(pipe: VideoPipeline) -> Iterator[Control]:
+    if pipe.spec.window == 1:
         return
-    longest = spec.window * (MAX_WINDOWS if spec.observe.share else 1)
-    hint = f"The model learned from clips of up to {spec.window} frames."
+    longest = pipe.spec.window * (MAX_WINDOWS if pipe.spec.observe.share else 1)
+    hint = f"The model learned from clips of up to {pipe.spec.window} frames."
     slider = gr.Slider(
-        1, longest, spec.window, step=1, precision=0, label="Length in frames", info=hint, buttons=[]
+        1, longest, pipe.spec.window, step=1, precision=0, label="Length in frames", info=hint, buttons=[]
     )
 
     def apply(order: Order, value: float | None) -> None:
@@ -112,17 +111,17 @@ def length(spec: ModelSpec) -> Iterator[Control]:
     yield Control([slider], apply)
 
 
-def loop(spec: ModelSpec) -> Iterator[Control]:
+def loop(pipe: VideoPipeline) -> Iterator[Control]:
     def apply(order: Order, is_ticked: bool | None) -> None:
         if is_ticked:
             order.keywords["loop"] = True
             order.stated.append(("loop", "yes"))
 
-    if spec.window >= FEWEST_FRAMES:
+    if pipe.spec.window >= FEWEST_FRAMES:
         yield Control([gr.Checkbox(False, label="Loop")], apply)
 
 
-def seed(spec: ModelSpec) -> Iterator[Control]:
+def seed(pipe: VideoPipeline) -> Iterator[Control]:
     hint = "The same seed gives the same clip."
     with gr.Row(elem_id="seed"):
         box = gr.Number(0, label="Seed", info=hint, precision=0, minimum=0, maximum=MAX_SEED, min_width=100)
@@ -136,8 +135,8 @@ def seed(spec: ModelSpec) -> Iterator[Control]:
     yield Control([box], apply)
 
 
-def completion(spec: ModelSpec) -> Iterator[Control]:
-    if not spec.observe.share or spec.window == 1:
+def completion(pipe: VideoPipeline) -> Iterator[Control]:
+    if not pipe.spec.observe.share or pipe.spec.window == 1:
         return
     with gr.Accordion("Complete or edit a clip of your own", elem_id="completion"):
         upload = gr.File(label=f"Video or DICOM, up to {MAX_UPLOAD // 2**20} MB", height=150)
@@ -150,47 +149,47 @@ def completion(spec: ModelSpec) -> Iterator[Control]:
         )
         hint = "For an edit: 0 keeps your clip, and 1 ignores it."
         slider = gr.Slider(0, 1, DEFAULT_STRENGTH, step=0.05, label="Strength", info=hint, buttons=[])
-    read = lru_cache(maxsize=1)(partial(_read_upload, spec))  # so that a slider does not wait for decoding
+    read = lru_cache(maxsize=1)(partial(_read_upload, pipe))  # so that a slider does not wait for decoding
 
     def apply(order: Order, file: Path | None, typed: str | None, strength: float | None) -> None:
         if file and typed == EDIT:
             order.source = read(file, typed, order.keywords["frames"])
-            pictures = order.source.pictures[: order.keywords["frames"]]
+            pictures = order.source.keywords["source"][: order.keywords["frames"]]
             _take_length(order, len(pictures), "upload")
-            order.keywords |= {"source": np.stack(pictures), "strength": _allowed(strength, slider, order)}
+            order.keywords |= {"source": pictures, "strength": _allowed(strength, slider, order)}
             order.stated.append(("strength", _written(order.keywords["strength"])))
         elif file:
             order.source = read(file, (typed or "").strip(), order.keywords["frames"])
-            order.keywords["observed"] = order.source.observed
-            order.stated.append(("real frames", str(len(order.source.observed))))
+            order.keywords["observed"] = order.source.keywords["observed"]
+            order.stated.append(("real frames", str(len(order.source.keywords["observed"]))))
 
     yield Control([upload, keep, slider], apply)
 
 
-def masks(spec: ModelSpec) -> Iterator[Control]:
-    if not spec.masks:
+def masks(pipe: VideoPipeline) -> Iterator[Control]:
+    if not pipe.spec.masks:
         return
 
     def show(order: Order, is_ticked: bool | None) -> None:
         order.overlaid = bool(is_ticked)
 
     yield Control([gr.Checkbox(True, label="Show the masks")], show)
-    if not spec.mask_channels:
+    if not pipe.spec.mask_channels:
         return
     with gr.Accordion("Fit masks of your own", open=False, elem_id="masks"):
-        upload = gr.File(label=f"Classes {', '.join(map(str, spec.masks.numbers))}", height=150)
+        upload = gr.File(label=f"Classes {', '.join(map(str, pipe.spec.masks.numbers))}", height=150)
 
     @lru_cache(maxsize=1)
     def read(file: Path) -> Any:
         with _naming_upload(file):
-            return read_given_masks(SampleOptions(mask=file), spec)
+            return read_given(SampleOptions(mask=file), pipe, None).keywords["mask"]
 
     def apply(order: Order, file: Path | None) -> None:
         if file:
             order.keywords["mask"] = mask = read(file)
-            if len(mask) > MAX_WINDOWS * spec.window:
+            if len(mask) > MAX_WINDOWS * pipe.spec.window:
                 raise ConfigError(
-                    f"A mask may have {MAX_WINDOWS * spec.window} frames here. Use `onetake sample`."
+                    f"A mask may have {MAX_WINDOWS * pipe.spec.window} frames here. Use `onetake sample`."
                 )
             _take_length(order, len(mask), "mask")
             order.stated.append(("masks", "given"))
@@ -269,14 +268,14 @@ def _naming_upload(file: Path, typed: str = "") -> Iterator[None]:
         raise DataError(f"{cause}. Remove the upload, or choose another.") from None
 
 
-def _read_upload(spec: ModelSpec, file: Path, typed: str, frames: int) -> Observed:
+def _read_upload(pipe: VideoPipeline, file: Path, typed: str, frames: int) -> Given:
     with _naming_upload(file, typed):
+        recording = Recording.find(file, SampleOptions(), pipe.spec)
         if typed == EDIT:
-            return read_observed(SampleOptions(from_=file, strength=DEFAULT_STRENGTH), spec)
-        source = read_observed(
-            SampleOptions(from_=file, keep=KEEP_CHOICES.get(typed, typed), frames=frames), spec
-        )
-    if (last := max(source.observed)) >= frames:
+            return read_given(SampleOptions(strength=DEFAULT_STRENGTH), pipe, recording)
+        options = SampleOptions(keep=KEEP_CHOICES.get(typed, typed), frames=frames, no_copies=True)
+        source = read_given(options, pipe, recording)
+    if (last := max(source.keywords["observed"])) >= frames:
         raise ConfigError(
             f"Those frames need a length of {last + 1} or more. Raise it, or keep fewer frames."
         )

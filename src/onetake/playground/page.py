@@ -32,7 +32,7 @@ def build_page(pipe: VideoPipeline, name: str, uploads: Uploads, scratch: Path) 
                 # Gradio's own player cannot be muted, and a browser starts only muted videos unasked.
                 _html(_rendered("player.html"), js_on_load=_rendered("player.js"))
             with gr.Column(scale=2, elem_id="controls"):
-                controls = [control for build in CONTROLS for control in build(pipe.spec)]
+                controls = [control for build in CONTROLS for control in build(pipe)]
         # Answers pass through an empty component, since Gradio would redraw the player for each.
         courier = _html(
             "",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,8 +13,11 @@ from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import load_tokenizer
 from onetake.pipeline.gate import History
-from onetake.pipeline.output import Screen, VideoOutput
+from onetake.pipeline.output import VideoOutput
 from onetake.system.hardware import pick_device
+
+if TYPE_CHECKING:
+    from onetake.run.evidence.screening import RunScreen
 
 
 def load(
@@ -53,11 +57,11 @@ def load(
         from onetake.run.folder.checkpoint import load_checkpoint  # it imports all that training needs
 
         load_checkpoint(pipe, path, checkpoint)
-    pipe.open_screen = partial(_open_screen, path)
+    pipe.open_screen = partial(open_screen, path)
     return pipe.to(target)
 
 
-def _open_screen(run: Path, pipe: VideoPipeline) -> Screen:
+def open_screen(run: Path, pipe: VideoPipeline) -> "RunScreen":
     from onetake.run.evidence.screening import RunScreen
 
     return RunScreen(run, pipe)

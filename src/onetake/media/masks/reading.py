@@ -1,6 +1,7 @@
 """Read a mask with its clip: the frames that are outlined, each on the clip's upright frame."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import UserDict
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
@@ -37,9 +38,24 @@ RENUMBERED = "segments numbered as the other masks number their names"
 Frames = Iterator[tuple[int, Stored]]
 
 
+class RunLengths(UserDict):
+    """Masks by frame, run-length encoded, so that those of a long clip fit in memory."""
+
+    def __setitem__(self, frame: int, codes: np.ndarray) -> None:
+        flat = codes.ravel()
+        ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), len(flat) - 1)
+        self.data[frame] = flat[ends], np.diff(ends, prepend=-1), codes.shape
+
+    def __getitem__(self, frame: int) -> np.ndarray:
+        values, lengths, shape = self.data[frame]
+        return values.repeat(lengths).reshape(shape)
+
+
 @dataclass
 class Outlined:
-    frames: dict[int, np.ndarray] = field(default_factory=dict)  # codes (H, W), by the clip's frame
+    frames: MutableMapping[int, np.ndarray] = field(
+        default_factory=RunLengths
+    )  # codes (H, W), by the clip's frame
     is_blurred: bool = False  # its shades may be a little off
     rules: set[str] = field(default_factory=set)  # what was done to it, in a few words each
     is_assumed: bool = False  # only one of the two has a geometry, so nothing proves which way up it is
@@ -76,10 +92,10 @@ def read_outlined(
                 codes = _on_top(codes, found.frames[at])
                 found.rules.add(MERGED)
             found.frames[at] = codes
-    if mask.renumbered:
-        found.frames = {at: _renumbered(codes, mask.renumbered) for at, codes in found.frames.items()}
-        found.rules.add(RENUMBERED)
-    found.frames = dict(sorted(found.frames.items()))
+    for at in sorted(found.frames):  # which also puts them in order
+        codes = found.frames.pop(at)
+        found.frames[at] = _renumbered(codes, mask.renumbered) if mask.renumbered else codes
+    found.rules |= {RENUMBERED} if mask.renumbered else set()
     found.rules |= {SHARPENED} if found.is_blurred else set()
     return found
 

@@ -44,6 +44,7 @@ def history_of(pipe: VideoPipeline) -> History:
         findings=summary,
         verdict=verdict,
         group=config.data.group if config else None,
+        unknown=config.data.unknown if config else (),
         credits=[folder_credit(run)] if is_imported else _credits(run, frozenset()),
         pooled=partial(_pooled, run, config) if config else LabelSchema.pooled,
         evaluation_for=evaluation_for if found else None,
