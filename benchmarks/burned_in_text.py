@@ -20,9 +20,9 @@ from PIL import Image, ImageDraw, ImageFont
 from onetake.data.catalog import Entry
 from onetake.data.catalog.contact_sheet import write_contact_sheet
 from onetake.media import ClipInfo, Source, discover, probe, read_frames, write_video
-from onetake.media.blanking import blanked, text_in
 from onetake.media.reading import read_whole
-from onetake.media.spread import HeldFrames
+from onetake.media.text.blanking import blanked, text_in
+from onetake.media.text.sampled_frames import HeldFrames
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 TUNING_FONTS = ("DejaVuSans", "DejaVuSansMono", "DejaVuSans-Bold", "STIXGeneral")

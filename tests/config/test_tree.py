@@ -20,7 +20,7 @@ def test_each_preset_is_valid_and_survives_being_stored(name):
         ({"flow": {"output": "noise"}}, "'preconditioned' or 'velocity'"),
         ({"minutes": None}, "no budget"),
         ({"data": {"condition": ["ef", "EF"]}}, "named twice"),
-        ({"data": {"flip_views": True}}, "no views"),
+        ({"data": {"flip_views": True}}, "no augmented copies"),
     ],
 )
 def test_a_wrong_setting_is_named(tree, message):

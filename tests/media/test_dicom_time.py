@@ -10,8 +10,8 @@ from pydicom.uid import MPEG2MPML, MPEG4HP41, MRImageStorage
 
 from onetake.media import discover, probe, read_frames, read_video
 from onetake.media.clip import AROUND_SCAN, Volume
+from onetake.media.finding.series import divide, in_time
 from onetake.media.readers import Plane
-from onetake.media.series import divide, in_time
 from tests.media.dicom_files import item, save
 
 

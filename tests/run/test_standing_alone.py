@@ -21,7 +21,7 @@ from onetake.run.folder.progress import Progress, StageProgress
 from onetake.run.folder.record import Record
 from onetake.run.folder.seen import Seen
 from onetake.run.setup.opening import open_run
-from onetake.system.progress import bar, follower
+from onetake.system.progress import bar, whole_run
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import positions
 from onetake.workflows.inspect import inspect
@@ -181,10 +181,10 @@ def test_a_bar_shows_the_whole_runs_time_left(project, monkeypatch, capsys, budg
     monkeypatch.setattr("onetake.system.progress.SECONDS_BETWEEN_LINES", 0)
     flags = flag_settings("clips", TrainOptions(**budget))
     with open_run(flags, None, Path("run"), Clock(), generator=True) as run:
-        token = follower.set(StageProgress(run, "generator", (100, 500)))
+        token = whole_run.set(StageProgress(run, "generator", (100, 500)))
         with bar("Generator") as advance:
             advance(0.5)
-        follower.reset(token)
+        whole_run.reset(token)
         (listed,) = onetake.status("run")
     assert "left of the run" in capsys.readouterr().err
     assert (listed.state, listed.stage) == ("training", "generator")

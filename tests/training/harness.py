@@ -13,9 +13,9 @@ from onetake.system.storage import read_lines
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import open_state
 from onetake.training.devices import Devices
-from onetake.training.history import History
 from onetake.training.learner import Learner
 from onetake.training.loop import Loop, RunContext
+from onetake.training.metrics import MetricsLog
 from scripts.kill_and_resume import Child, train, watch_files
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
@@ -142,7 +142,7 @@ def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(),
     torch.manual_seed(0)
     network = OneLayer()
     learner = Learner(network, config.train, devices, sharded=False)
-    history = History(run, []) if devices.is_first else None
+    history = MetricsLog(run, []) if devices.is_first else None
     task = Regression(config.train, spoil, held_out)
     with devices.together():
         context = RunContext(run, config, devices, Clock(), history)

@@ -11,15 +11,15 @@ from onetake.cli.startup import loading_torch
 from onetake.config.options import DataOptions, TrainOptions
 from onetake.system.progress import bar, is_main_process
 
-Reading = Annotated[DataOptions | None, Parameter(name="*")]
-Training = Annotated[TrainOptions | None, Parameter(name="*")]
+DataFlags = Annotated[DataOptions | None, Parameter(name="*")]
+TrainFlags = Annotated[TrainOptions | None, Parameter(name="*")]
 
 
 def inspect(
     data: Path,
     /,
     *,
-    options: Reading = None,
+    options: DataFlags = None,
     size: int = 64,
     contact_sheet: Path | None = None,
     out: Path | None = None,
@@ -41,7 +41,7 @@ def inspect(
     print(json.dumps(found.to_json(), indent=2) if as_json else found.summary())
 
 
-def train(data: Path, /, *, out: Path, options: Training = None) -> None:
+def train(data: Path, /, *, out: Path, options: TrainFlags = None) -> None:
     """Train a tokenizer and a generator. The same command continues a run that was stopped.
 
     Args:
@@ -58,7 +58,7 @@ def train(data: Path, /, *, out: Path, options: Training = None) -> None:
         print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
 
 
-def train_tokenizer(data: Path, /, *, out: Path, options: Training = None) -> None:
+def train_tokenizer(data: Path, /, *, out: Path, options: TrainFlags = None) -> None:
     """Train only a tokenizer, to give to `train --tokenizer`.
 
     Args:

@@ -382,7 +382,7 @@ class RunConfig(Settings):
         if self.data.crop and self.data.auto_crop:
             raise ValueError("there are two crops: set data.crop=null or data.auto_crop=false")
         if (self.data.flip_views or self.data.reverse_views) and not self.data.views:
-            raise ValueError("there are no views to flip or reverse: set data.views above 0")
+            raise ValueError("there are no augmented copies to flip or reverse: set data.views above 0")
         if self.model.unet and self.model.type != "unet":
             raise ValueError("model.unet describes a U-Net: set model.type=unet, or model.unet=null")
         if self.init_checkpoint is not None and not self.init:

@@ -12,7 +12,7 @@ from onetake.data.randomness import rng_at
 
 Item = TypeVar("Item")
 
-MAX_GROWTH = 4  # a cheap shape's batch is at most this many times the dearest one's
+MAX_GROWTH = 4  # a cheap shape's batch is at most this many times the costliest one's
 MOST_PLANNED_ROWS = 2**20
 
 

@@ -9,20 +9,9 @@ _EXTENSION = re.compile(r"(?<=[^/])\.(?:nii\.gz|(?![0-9]+$)[a-z0-9]{1,5})$", re.
 _WORD = re.compile(r"[^\W_]+")
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # starts a word in SegmentationClass
 
-_MASK_WORDS = frozenset(
-    {"mask", "masks", "gt", "groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "roi"}
-    | {
-        "label",
-        "labels",
-        "labelmap",
-        "labelstr",
-        "labelsts",
-        "annotation",
-        "annotations",
-        "contour",
-        "contours",
-    }
-)
+_MASK_NOUNS = ("mask", "seg", "segmentation", "label", "annotation", "contour")
+_MASK_WORDS = {*_MASK_NOUNS, *(f"{noun}s" for noun in _MASK_NOUNS)}
+_MASK_WORDS |= {"gt", "groundtruth", "truth", "roi", "labelmap", "labelstr", "labelsts"}
 _PERSON = "patient|subject|participant|case|subj|pat|sub|pid|pt"
 PATIENT_IN_NAME = re.compile(rf"(?<![a-z0-9])((?:{_PERSON}|p)[-_ ]?)([0-9]+)", re.IGNORECASE)
 _PATIENT_COLUMN = re.compile(rf"(?:{_PERSON})(?:id|no|nr|num|number|name|code)?|mrn")

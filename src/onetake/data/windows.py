@@ -1,16 +1,15 @@
 """From the catalog to what is trained on: each clip's bucket and its windows."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median_low
+from statistics import median, median_low
 
 import numpy as np
 
 from onetake.config.schema import DataSettings
-from onetake.data.buckets import BucketConfig, buckets_for_data
+from onetake.data.buckets import BucketConfig, buckets_for_data, side_multiple
 from onetake.data.catalog.building import Entry
 from onetake.data.randomness import rng_at
 from onetake.data.wording import counted
@@ -85,8 +84,7 @@ def window_starts(length: int, frames: int, most: int) -> tuple[int, ...]:
 
 
 def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int) -> list[WindowedClip]:
-    # Sides of 16 waste less in patches, but a size that was asked for is honoured where it can be.
-    multiple = math.lcm(space_factor, 16) if data.size % 16 == 0 else space_factor
+    multiple = side_multiple(data.size, space_factor)
     sources = [_source_size(entry, data) for entry in entries]
     if data.buckets:
         buckets = BucketConfig.from_class_name(data.buckets, {"multiple": multiple})
@@ -100,20 +98,12 @@ def plan_windows(entries: Sequence[Entry], data: DataSettings, space_factor: int
         size, frames = (shape.height, shape.width), min(length, data.frames)
         starts = window_starts(length, frames, data.max_windows)
         rate = data.fps if entry.info.fps not in (None, data.fps) else None
-        key = cache_key(
-            entry.digest, size, frames, starts, rate, data.crop, data.channels, *_treated(entry.info)
-        )
+        info = entry.info  # a clip that is decoded by no special rule has the same key in every release
+        rules = (info.decoding_rules, info.fps, info.window, info.within, *info.blanked)
+        parts = (entry.digest, size, frames, starts, rate, data.crop, data.channels)
+        key = cache_key(*parts, *rules) if info.decoding_rules else cache_key(*parts)
         clips.append(WindowedClip(entry, size, frames, starts, key))
     return clips
-
-
-def _treated(info: ClipInfo) -> tuple[object, ...]:
-    """What makes a clip's frames other than the first release read them. If nothing does, its key stays."""
-    return (
-        (info.decoding_rules, info.fps, info.window, info.within, *info.blanked)
-        if info.decoding_rules
-        else ()
-    )
 
 
 def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:
@@ -127,3 +117,16 @@ def _source_size(entry: Entry, data: DataSettings) -> tuple[int, int]:
             "clip, or --crop none."
         )
     return height, width
+
+
+def typical_pixel_size(clips: Sequence[WindowedClip], data: DataSettings) -> float | None:
+    """The median side in millimetres, after resizing. None unless every training clip's is known."""
+    sizes = []
+    for clip in clips:
+        info = clip.entry.info
+        if clip.entry.split == "train":
+            if info.pixel_size is None:
+                return None
+            width, height = data.crop[2:] if data.crop else (info.width, info.height)
+            sizes.append(info.pixel_size / max(clip.size[0] / height, clip.size[1] / width))
+    return float(f"{median(sizes):.4g}") if sizes else None

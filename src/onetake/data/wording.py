@@ -12,8 +12,12 @@ def listed(items: Sequence[str], most: int = _NAMED) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"
+
+
 def counted(noun: str, state: str, items: Sequence[str]) -> str:
-    return f"{len(items):,} {noun}{'s' * (len(items) > 1)} {state}: {listed(items)}."
+    return f"{plural(len(items), noun)} {state}: {listed(items)}."
 
 
 def cached_or_made(verb: str, made: int, total: int, noun: str) -> str:

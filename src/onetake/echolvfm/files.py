@@ -14,7 +14,7 @@ from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.pipeline.folder import fetch, find_model
 
 FRAME_SIDE = 112  # of the videos that all their VAEs were made for
-# Their files do not say how the label was distributed. This is the range of living hearts.
+# Their files do not say how the label was distributed. This is a plausible clinical range.
 EJECTION_FRACTION = LabelSchema(
     conditions=[LabelColumn(name=CONDITION, edges=[10, 85], mean=0, std=100)], cells=[[0, 1]]
 )

@@ -1,6 +1,5 @@
 """EchoLVFM's latent folder: `metadata.csv`, a `.pt` for each clip, and a scaling `.pt`."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
 from onetake.media import Skipped
 from onetake.models.weights import torch_load
+from onetake.system.storage import file_digest
 
 
 def is_latent_folder(path: Path) -> bool:
@@ -34,6 +34,9 @@ def read_statistics(path: Path) -> tuple[Tensor, Tensor]:
 class LatentFolder:
     """Copies each clip into our cache. One longer than the window is sampled evenly, as EchoLVFM does."""
 
+    entries = readings = unread = ()  # what a `Catalog` knows of videos
+    kept = None
+
     def __init__(self, data: DataSettings, cache: LatentCache) -> None:
         root = Path(data.path)
         self.skipped: list[Skipped] = []
@@ -49,7 +52,7 @@ class LatentFolder:
             except (ModelError, DataError) as error:
                 self.skipped.append(Skipped(path.name, str(error)))
                 continue
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+            digest = file_digest(path).hex()[:32]
             key = cache_key(digest, entry["stills"].shape[1])
             if key not in present:
                 cache.write(key, entry)
@@ -69,12 +72,11 @@ class LatentFolder:
             val_fraction=data.val_fraction,
             unknown=data.unknown,
         )
-        self.notes, self.patients = labelling.notes, dict(zip(found, labelling.groups, strict=True))
+        self.notes = labelling.notes
+        rows = zip(found.items(), labelling.labels, labelling.splits, labelling.groups, strict=True)
         self.clips = [
-            LatentClip(name, digest, labels, split, (key,), 1, shape[1], (shape[2], shape[3]))
-            for (name, (digest, key, shape)), labels, split in zip(
-                found.items(), labelling.labels, labelling.splits, strict=True
-            )
+            LatentClip(name, digest, labels, split, (key,), 1, shape[1], (shape[2], shape[3]), group)
+            for (name, (digest, key, shape)), labels, split, group in rows
         ]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from onetake.data.batches import spread_evenly
 from onetake.data.caches.mask_pairs import MaskPairs
 from onetake.data.masks.augment import augmented_pair
-from onetake.data.masks.checks import judge
+from onetake.data.masks.checks import review_masks
 from onetake.data.randomness import rng_at
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, percentile_interval
@@ -35,7 +35,7 @@ def study_segmentation(found: Evaluation, pipe: VideoPipeline, real: RealClips) 
 
     def outlined(clips: Sequence[WindowedClip]) -> list[WindowedClip]:
         some = spread_evenly([clip for clip in clips if clip.entry.mask_file], CLIPS_PER_COUNT * count)
-        return judge(some, cache.fill(some, real.data), values).usable
+        return review_masks(some, cache.fill(some, real.data), values).usable
 
     training = outlined([clip for clip in real.split("train") if clip.size == pipe.sizes[0]])
     test = outlined(held_out_clips(real))

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from onetake.errors import DataError
+from onetake.media.readers import module_of_clip
 
 # Bits of ClipInfo.orientation, applied to a stored frame in this order.
 TRANSPOSE, FLIP_ROWS, FLIP_COLUMNS = 1, 2, 4
 
 Box = tuple[int, int, int, int]  # x, y, width, height
 
-# The doubts that an option can settle, and that are then no longer shown.
+# Warnings about a clip (`doubts`) that are dropped once an option or a label answers them.
 BURNED_IN = (
     "The header says that text is burned into the pixels, and a model can draw it again. "
     "Check on the contact sheet that none is left. --crop auto also cuts off all around the scan."
@@ -82,6 +83,11 @@ class Source:
     separable: bool = False  # no header ties the files together, so a table may list them as stills
     attached: tuple[str, ...] = ()  # the file beside a header that holds its pixels
     doubt: str = ""  # what was assumed in joining the files
+
+    @property
+    def format(self) -> str:
+        """The name of its module in `readers`."""
+        return module_of_clip(self.files[0] if self.files else self.path.name)
 
     @property
     def paths(self) -> list[Path]:

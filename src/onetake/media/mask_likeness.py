@@ -56,9 +56,7 @@ class MaskTest:
     def result(self) -> MaskLike:
         if self._failed:
             return MaskLike.NO
-        if (
-            self._most_values == 1
-        ):  # a mask is empty where the slice misses the organ, or drawn in alpha alone
+        if self._most_values == 1:  # a mask is empty where the slice misses the organ, or drawn in alpha
             return MaskLike.REGIONS if self._lowest == self._highest == 0 else MaskLike.FEW_LEVELS
         if not (self._is_flat() or self._blurred) or self._soft:
             return MaskLike.FEW_LEVELS

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-_COLOURS = np.array(
-    [(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (204, 121, 167)]
-)  # Okabe-Ito
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (204, 121, 167)])
 _OPACITY = 0.35
 
 

@@ -14,8 +14,8 @@ from av import VideoFrame
 
 from onetake.errors import DataError
 from onetake.media.clip import Box, Clip, ClipInfo, Source, UnreadableError
-from onetake.media.discovery import discover
 from onetake.media.failures import reading
+from onetake.media.finding.discovery import discover
 from onetake.media.fitting import Fitter, empty_frames
 from onetake.media.readers import container, reader_for, stack
 from onetake.media.timeline import stored_frames

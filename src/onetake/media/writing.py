@@ -85,7 +85,7 @@ def write_video(
         if suffix == "npy":
             np.save(file, _whole(frames), allow_pickle=False)
         else:
-            facts = writers.Facts(fps, pixel_size, subject or uuid.uuid4().int, is_real)
+            facts = writers.FileHeader(fps, pixel_size, subject or uuid.uuid4().int, is_real)
             import_module(f"{writers.__name__}.{suffix}").write(file, _whole(frames), facts)
         partial.write_bytes(file.getbuffer())
 

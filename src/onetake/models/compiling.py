@@ -26,13 +26,8 @@ class Compiled:
         self.calls: Counter[object] = Counter()
 
     def __call__(self, z: Tensor, *times: Tensor, **conditions: Tensor) -> Tensor:
-        kind = (
-            z.shape,
-            z.device,
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled(z.device.type),
-            *conditions,
-        )
+        modes = (torch.is_grad_enabled(), torch.is_autocast_enabled(z.device.type))
+        kind = (z.shape, z.device, *modes, *conditions)
         self.calls[kind] += 1
         is_checked = self.fast is not None and self.calls[kind] in CHECKED_CALLS
         if is_checked and (problem := self._problem(z, *times, **conditions)):

@@ -35,7 +35,7 @@ class LabelProbe(Network):
         x = F.silu(self.frame(torch.cat([frames, 3 * changes], dim=2))) * present
         padded = F.pad(x, (0, 0, 1, 1))
         x = (x + self.time(torch.cat([padded[:, :-2], x, padded[:, 2:]], dim=2))).float()
-        # A few slow waves over the clip say when things happen, and the peak says how far they go.
+        # Pool over time: a cosine transform keeps the timing of features, and their maximum the extent.
         times = (torch.arange(x.shape[1], device=x.device)[:, None] + 0.5) / lengths
         waves = (torch.pi * times * torch.arange(SPANS, device=x.device)).cos() * present / lengths
         peak = x.where(present > 0, -torch.inf).amax(1)

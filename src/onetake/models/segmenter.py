@@ -15,7 +15,7 @@ PIXELS_PER_PASS = 2**19
 COARSEST_SIDE = 4
 
 
-class Block(nn.Module):
+class ResidualConv(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.conv = nn.GroupNorm(1, width), nn.Conv2d(width, width, 3, padding=1)
@@ -35,12 +35,14 @@ class Segmenter(Network):
         super().__init__()
         widths = [width * 2 ** min(level, 2) for level in range(levels)]
         self.multiple = 2**levels
-        self.pixels_in = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1), Block(width))
+        self.pixels_in = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1), ResidualConv(width))
         self.down = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(fine, coarse, 2, 2), Block(coarse)) for fine, coarse in pairwise(widths)
+            nn.Sequential(nn.Conv2d(fine, coarse, 2, 2), ResidualConv(coarse))
+            for fine, coarse in pairwise(widths)
         )
         self.up = nn.ModuleList(
-            nn.ModuleList([nn.Conv2d(coarse, fine, 1), Block(fine)]) for fine, coarse in pairwise(widths)
+            nn.ModuleList([nn.Conv2d(coarse, fine, 1), ResidualConv(fine)])
+            for fine, coarse in pairwise(widths)
         )
         self.pixels_out = nn.Sequential(nn.SiLU(), nn.Conv2d(width, 4 * classes, 3, padding=1))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from onetake.errors import ModelError
 from onetake.models.weights import weights_digest
-from onetake.system.hub import cached_first
+from onetake.system.hub import cached_first, loading_transformers
 
 BATCH, MOST_TOKENS, COMMON_TOKENS = 64, 256, 6000
 
@@ -21,17 +21,14 @@ class TextEncoder:
     """It stays on the CPU in fp32, so that a text has the same vector wherever the generator runs."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        from transformers import AutoModel, logging  # takes seconds to import
+        from transformers import AutoModel  # takes seconds to import
 
         if Path(name).expanduser().exists():
             raise ModelError(
                 f"The text encoder '{name}' is a folder here, which a model cannot pin. Give its Hub id as "
                 "text.encoder, and work where no folder has that name."
             )
-        logging.disable_progress_bar()
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # or it prints a table about the heads that are not used
-        try:
+        with loading_transformers(f"the text encoder '{name}'"):
             # The Hub's cache keeps a file in a folder that is named after its commit.
             config = cached_first(partial(hf_hub_download, name, "config.json", revision=revision))
             self.revision = Path(config).parent.name
@@ -39,13 +36,6 @@ class TextEncoder:
             network = cached_first(partial(AutoModel.from_pretrained, name, dtype=torch.float32, **pinned))
             known = network.config.get_text_config().vocab_size
             self.words = cached_first(partial(_tokenizer, name, known, **pinned))
-        except Exception as error:  # the Hub client, the config and each format have errors of their own
-            reason = str(error).partition("\n")[0].rstrip(".")
-            raise ModelError(
-                f"Cannot load the text encoder '{name}': {reason}. A first use needs the internet."
-            ) from error
-        finally:
-            logging.set_verbosity(verbosity)
         if network.config.is_encoder_decoder:  # such as T5
             network = network.get_encoder()
         self.name, self.network = name, getattr(network, "text_model", network).eval()  # such as CLIP's

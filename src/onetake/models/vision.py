@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, float32
 
 from onetake.errors import ModelError
-from onetake.system.hub import cached_first
+from onetake.system.hub import cached_first, loading_transformers
 from onetake.system.transfers import constant
 
 IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -23,33 +23,17 @@ def imagenet_pixels(images: Tensor) -> Tensor:
 
 def load_feature_network(name: str) -> tuple[Any, dict[str, bool]]:
     """From a Hub id or a folder, with the keywords to call it with at any size."""
-    network, missing_keys = _read(name)
+    from transformers import AutoModel  # takes seconds to import
+
+    location = str(Path(name).expanduser()) if name.startswith("~") else name
+    options = {"dtype": float32, "trust_remote_code": False, "output_loading_info": True}
+    with loading_transformers(f"the feature model '{name}'"):
+        network, report = cached_first(partial(AutoModel.from_pretrained, location, **options))
     has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
     is_plain = has_class_token and isinstance(getattr(network.config, "patch_size", None), int)
     if not (is_plain or network.config.model_type in NEVER_TRAINED_AGAINST):
         raise ModelError(f"'{name}' is a {type(network).__name__}, not a plain vision transformer.")
-    if missing := sorted(key for key in missing_keys if not key.startswith("pooler.")):
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ModelError(f"'{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
     accepted = inspect.signature(network.forward).parameters
     return network, {key: True for key in ("interpolate_pos_encoding", "skip_predictor") if key in accepted}
-
-
-def _read(name: str) -> tuple[Any, list[str]]:
-    """The network, and the weights that its files lack."""
-    from transformers import AutoModel, logging  # takes seconds to import
-
-    logging.disable_progress_bar()
-    location = str(Path(name).expanduser()) if name.startswith("~") else name
-    options = {"dtype": float32, "trust_remote_code": False, "output_loading_info": True}
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # or it prints a table about the classifier's head, which is not used
-    try:
-        network, report = cached_first(partial(AutoModel.from_pretrained, location, **options))
-    except Exception as error:  # the Hub client, the config and each weight format have errors of their own
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise ModelError(
-            f"Cannot load the feature model '{name}': {reason}. A first use needs the internet."
-        ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-    return network, list(report["missing_keys"])

@@ -17,7 +17,7 @@ from safetensors.torch import save
 
 from onetake.errors import ConfigError, ModelError, NotFiniteError, OnetakeError, known_names
 from onetake.models.generators.backbone import BACKBONES
-from onetake.models.outline import count_parameters
+from onetake.models.parameter_count import count_parameters
 from onetake.models.retired import TOKENIZERS
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder

@@ -1,1 +1,1 @@
-"""A run's folder: its lock, its record, and settling its settings."""
+"""A run: `setup/` opens it, `folder/` is what it stores, and `evidence/` what it gives to evaluation."""

@@ -48,7 +48,7 @@ class Stage:
     summary: Callable[[Sequence[Mapping[str, Any]]], list[str]] | None = None
     """Sentences for the report, from its rows of metrics that have held-out figures."""
     most_clips: int = 0
-    """The work before its first update grows with the clips up to so many. A dry run's times go by it."""
+    """For a dry run's forecast: the most clips that it reads before its first update."""
 
 
 def seconds_of_later(run: Run, stages: Sequence[Stage], stage: Stage) -> float:

@@ -10,6 +10,8 @@ EXTRAS = {
     "metaimage": ["SimpleITK"],
     "onnx": ["onnx", "onnxscript", "onnxruntime"],
     "playground": ["gradio"],
+    "tensorboard": ["tensorboard"],
+    "wandb": ["wandb"],
 }
 
 

@@ -1,8 +1,8 @@
 """Networks from the Hugging Face Hub: loading them without a network, and saying whose they are."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,6 +31,23 @@ def cached_first(load: Callable[..., Loaded]) -> Loaded:
         return load(local_files_only=True)
     except (OSError, ModelError):
         return load()
+
+
+@contextmanager
+def loading_transformers(what: str) -> Iterator[None]:
+    """Without the library's progress bars and its table of unused heads, and with one kind of error."""
+    from transformers import logging  # takes seconds to import
+
+    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:  # the Hub client, the config and each weight format have errors of their own
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ModelError(f"Cannot load {what}: {reason}. A first use needs the internet.") from error
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 def folder_credit(folder: Path) -> Credit:

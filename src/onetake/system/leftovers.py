@@ -45,7 +45,7 @@ def clear_leftovers(folder: Path, *, is_locked: bool = False) -> None:
 
 
 def _has_run_since(pid: int, moment: float) -> bool:
-    """A process that began later only has the number of the one that was killed."""
+    """Whether that process lives. One that began later has merely been given the same pid."""
     try:
         process = psutil.Process(pid)
         return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < moment + CLOCK_SLACK

@@ -1,6 +1,5 @@
 """The rule for a folder that a command writes: one command at a time, and it replaces only its own files."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from onetake.errors import RunError
 from onetake.system.leftovers import clear_leftovers
-from onetake.system.storage import append_line, atomic_file, read_lines
+from onetake.system.storage import append_line, atomic_file, file_digest, read_lines
 
 RUN_MARKER = ".onetake"  # also keeps a folder inside DATA from being read as clips
 SAMPLES_MARKER = ".onetake-samples.jsonl"
@@ -59,10 +58,10 @@ class OwnFiles:
         path = self.folder / name
         if not os.path.lexists(path):
             return True
-        return path.is_file() and {name: _digest(path)} in read_lines(self.folder / self.LIST)
+        return path.is_file() and {name: file_digest(path).hex()} in read_lines(self.folder / self.LIST)
 
     def adopt(self, name: str, content: Path) -> None:
-        append_line(self.folder / self.LIST, {name: _digest(content)})
+        append_line(self.folder / self.LIST, {name: file_digest(content).hex()})
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -70,8 +69,3 @@ class OwnFiles:
         with atomic_file(self.folder / name) as partial:
             yield partial
             self.adopt(name, partial)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,8 +15,8 @@ SECONDS_BETWEEN_LINES = 20
 Advance = Callable[..., None]
 """advance(done, total=1, note="")"""
 
-follower: ContextVar[Callable[[float, float | None], float | None] | None] = ContextVar("run", default=None)
-"""It is told each bar's share and seconds left, and answers with those of the whole run if it knows them."""
+whole_run: ContextVar[Callable[[float, float | None], float | None] | None] = ContextVar("run", default=None)
+"""A callback from a bar's share and seconds left to the seconds left of the whole run, if known."""
 
 
 def is_main_process() -> bool:
@@ -54,7 +54,7 @@ def bar(title: str) -> Iterator[Advance]:
         now, share = time.monotonic(), min(done / total, 1)
         first = first or (now, share)
         left = (now - first[0]) * (1 - share) / (share - first[1]) if first[1] < share else None
-        if (follow := follower.get()) and (whole := follow(share, left)) is not None:
+        if (follow := whole_run.get()) and (whole := follow(share, left)) is not None:
             note = f"{duration(whole)} left of the run  {note}"
         elif left:
             note = f"{duration(left)} left{' of this stage' * bool(follow)}  {note}"

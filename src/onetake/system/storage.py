@@ -210,6 +210,11 @@ def size_of(path: Path) -> int:
     return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
 
 
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def stamp(paths: Iterable[Path]) -> str:
     """Changes whenever one of the files does: ctime catches an edit that restores size and mtime."""
     state = hashlib.blake2b(digest_size=8)

@@ -26,7 +26,7 @@ class Budget:
     steps: int | None
     until: float | None
     share: float = 1
-    later: float = 0  # seconds that later stages have had already. A fresh run would still have them to share
+    later: float = 0  # seconds that later stages used in earlier commands, which count into the total
 
     def seconds(self, began: float) -> float:
         if self.until is None:

@@ -19,9 +19,9 @@ from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
 
 CACHED_NUMBERS = 2**26  # of recent windows, since opening a file for each row slows a small model by a tenth
-FRAMING_NOISE = 2  # t / (1 - t). Above this a clip's framing is decided, and below it the detail
+FRAMING_NOISE = 2  # t / (1 - t). Framing forms above this noise, so augmented copies are used below it
 PREFIX = "condition/"  # of the conditions' values in a batch
-INTERVAL_ROWS = "interval_rows"  # a batch that is moved to the device whole must say which of its rows jump
+INTERVAL_ROWS = "interval_rows"  # a batch that is moved to the device whole must name its rows with h > 0
 
 
 class Examples:
@@ -36,14 +36,15 @@ class Examples:
     ) -> Batch:
         """A random window of each clip, on the host. The clips have one size, and any lengths.
 
-        `turn` (i, n) gathers the jumps of n updates in the last ones, since a few cost as much as many.
+        `turn` is (i, n) for update i of every n. The rows with h > 0 of all n go into the last ones, since
+        their derivative costs about as much for a few rows as for many.
         """
         latents, values, noises = [], [], []
         uniforms = torch.stack([_uniforms(rng) for _, rng in rows])
         uniforms[:, LinearFlow.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
         times = build_flow(self.spec.flow).times(uniforms).tolist()
         for (clip, rng), t in zip(rows, times, strict=True):
-            example = self._example(_faded(clip, t, rng), rng)
+            example = self._example(_maybe_unaugmented(clip, t, rng), rng)
             latents.append(example.latents)
             values.append(self.builder.of_example(example, rng))
             noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))
@@ -92,7 +93,7 @@ def _uniforms(rng: np.random.Generator) -> torch.Tensor:
     return torch.from_numpy(rng.random(LinearFlow.UNIFORMS, dtype=np.float32))
 
 
-def _faded(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:
+def _maybe_unaugmented(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:
     """The clip, with or without its augmentations. The odds against are (t / (1 - t) / FRAMING_NOISE)³."""
     against = (FRAMING_NOISE * (1 - t)) ** 3
     return replace(clip, keys=clip.keys[:1]) if rng.random() * (t**3 + against) >= against else clip

@@ -9,7 +9,7 @@ from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
 
 from onetake.config.schema import TrainSettings
-from onetake.errors import ConfigError, known_names
+from onetake.errors import ConfigError
 from onetake.models.network import Network, lies_in
 from onetake.models.surgery import freeze_module
 from onetake.training.devices import Devices, gathered, local, placed_like
@@ -140,17 +140,6 @@ def load_ema(module: Network, settings: TrainSettings, state: Mapping[str, Tenso
     module.load_state_dict({name: state[f"{kind}/{prefix}{name}"] for name, kind in kinds.items()})
     if adapters:
         adapters.merge_and_unload()
-
-
-def check_schedules(settings: TrainSettings) -> None:
-    optimizers = list(dict.fromkeys([settings.optimizer, "adamw"]))
-    for name in settings.schedules:
-        if name not in optimizers:
-            raise ConfigError(
-                f"There is a schedule for '{name}' but no such optimizer. {known_names(name, optimizers)}"
-            )
-    for schedule in (settings.schedule, *settings.schedules.values()):
-        lr_factor(schedule.model_dump() | {"total_iters": 1})
 
 
 def _is_matrix(weight: Tensor) -> bool:

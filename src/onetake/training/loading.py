@@ -40,7 +40,7 @@ def _may_fork(devices: int) -> bool:
     return shutil.disk_usage(SHARED_MEMORY).total >= ENOUGH_SHARED_MEMORY * devices
 
 
-class Steps(Dataset[Loaded | OnetakeError], Generic[Loaded]):
+class StepDataset(Dataset[Loaded | OnetakeError], Generic[Loaded]):
     def __init__(self, load: Callable[[int], Loaded]) -> None:
         self.load = load
 
@@ -53,7 +53,7 @@ class Steps(Dataset[Loaded | OnetakeError], Generic[Loaded]):
 
 def in_processes(load: Callable[[int], Loaded], first: int, workers: int, pin: bool) -> Iterator[Loaded]:
     loader: DataLoader[Any] = DataLoader(
-        Steps(load),
+        StepDataset(load),
         batch_size=None,
         sampler=count(first),
         num_workers=workers,

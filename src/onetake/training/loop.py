@@ -25,9 +25,9 @@ from onetake.system.transfers import send
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import Checkpoints, Position, open_state, read_position
 from onetake.training.devices import Devices, local
-from onetake.training.history import History
 from onetake.training.learner import Learner
 from onetake.training.loading import load_ahead
+from onetake.training.metrics import MetricsLog
 from onetake.training.replay import Replayer
 from onetake.training.signals import noting_signals
 from onetake.training.task import Batch, ReplayableTask, Task
@@ -43,7 +43,7 @@ LOWER_RATE = (
 )
 
 
-TRIAL_SECONDS, TRIAL_ROUND = 2, 4  # no task has a longer period than a round of steps
+TRIAL_SECONDS, TRIAL_ROUND = 2, 4  # a round of steps covers each kind of update of any task
 TRIAL_PROGRESS = (0.7, 0.1, 0.9, 0.3, 0.5)  # a task's work may change as it goes
 
 
@@ -60,13 +60,13 @@ class Trial:
 
 @dataclass(frozen=True)
 class RunContext:
-    """What the stages of one run share. `history` exists in the first process only."""
+    """What the stages of one run share. `metrics` exists in the first process only."""
 
     folder: Path
     config: RunConfig
     devices: Devices
     clock: Clock
-    history: History | None
+    metrics: MetricsLog | None
     before_updates: list[Callable[[], None]] = field(default_factory=list, kw_only=True)  # of each stage
     trials: dict[str, Trial] | None = field(default=None, kw_only=True)  # if given, stages are only timed
 
@@ -94,7 +94,7 @@ class Loop:
             with noting_signals() as signalled:
                 self._take_steps(signalled)
                 network = self._publish()
-            # One that came after the last step's exchange must not be lost on the way to the next stage.
+            # A signal that came after the last step must still stop the run before the next stage.
             if not self.devices.all_agree(not signalled.is_set()):
                 raise self._interrupted()
         except (MemoryError, RuntimeError) as error:
@@ -112,12 +112,12 @@ class Loop:
             self.position = position
             with open_state(checkpoint) as state:
                 self.learner.load_state(state)
-            # The stage goes on with the time that it has used itself, whatever the clock did meanwhile.
+            # Shift the stage's start, so that only the seconds which it has used itself count.
             position.began, position.seconds = max(now - position.spent, 0), now
             if position.percent == 100 and self._progress() < 1:
                 position.finished_step = position.step
-        if self.run.history:
-            self.run.history.rewind(self.task.name, self.position.step if checkpoint else -1)
+        if self.run.metrics:
+            self.run.metrics.rewind(self.task.name, self.position.step if checkpoint else -1)
         if not checkpoint:
             self._evaluate(validate=True, preview=False)
 
@@ -265,13 +265,13 @@ class Loop:
 
     def _log(self) -> None:
         rows, now = self.position.unlogged, time.monotonic()
-        if rows and self.run.history:
+        if rows and self.run.metrics:
             means = {
                 name: last if name.startswith("lr_") else fmean(row[name] for row in rows if name in row)
                 for name, last in rows[-1].items()
             }
             pace = self.timed_rows / (now - self.timed_since)
-            self.run.history.record(self.task.name, self.position.step, means, clips_per_second=pace)
+            self.run.metrics.record(self.task.name, self.position.step, means, clips_per_second=pace)
         self.position.unlogged, self.timed_since, self.timed_rows = [], now, 0
 
     def _due(self, progress: float) -> tuple[bool, bool]:
@@ -285,7 +285,7 @@ class Loop:
         return validate, preview
 
     def _evaluate(self, validate: bool, preview: bool) -> bool:
-        """The first process does it alone, so no count of clips can hang the others. True at a new best."""
+        """In the first process alone, so that no collective call can hang. True at a new best."""
         if not (validate or preview):
             return False
         network, position = self.learner.ema_network(), self.position
@@ -302,23 +302,23 @@ class Loop:
         return is_best
 
     def _validate_and_preview(self, network: nn.Module, validate: bool, preview: bool) -> dict[str, float]:
-        task, step, history = self.task, self.position.step, self.run.history
-        assert history is not None
+        task, step, metrics = self.task, self.position.step, self.run.metrics
+        assert metrics is not None
         network.to(self.devices.device)
         scores = task.validate(network) if validate else {}
         if scores and all(map(math.isfinite, scores.values())):
-            history.record(task.name, step, scores)
+            metrics.record(task.name, step, scores)
         if preview and not self.position.failures and (shown := task.preview(network)):
             write_video(self.run.folder / "previews" / f"{task.name}-{step:08}.mp4", *shown)
-            history.show(task.name, step, shown[0])
+            metrics.show(task.name, step, shown[0])
         return scores
 
     def _save(self) -> None:
         state = self.learner.state()
         if not self.devices.all_agree(all(local(tensor).isfinite().all() for tensor in state.values())):
             raise RunError(f"The {self.task.name}'s weights overflowed, and were not saved. {LOWER_RATE}")
-        if self.run.history:
-            self.run.history.flush()
+        if self.run.metrics:
+            self.run.metrics.flush()
         self.checkpoints.save(self.position, state, self.learner.sharded)
 
     def _kept_network(self) -> nn.Module:

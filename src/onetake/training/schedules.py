@@ -2,17 +2,25 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
+from onetake.config.schema import TrainSettings
 from onetake.config.tree import value_at
 from onetake.errors import ConfigError, known_names
 
-WARMUP_TYPES = ("NO", "CONST", "LINEAR", "EXP")
-LR_TYPES = ("FIXED", "STEP", "EXPSTEP", "COSINE", "LINEAR")
+# The factor when a share p of the phase has passed. A warm-up starts from the factor f.
+WARMUPS = {
+    "NO": lambda p, f: 1.0,
+    "CONST": lambda p, f: f,
+    "LINEAR": lambda p, f: 1 - (1 - p) * (1 - f),
+    "EXP": lambda p, f: f ** (1 - p),
+}
+FALLS = {"COSINE": lambda p: (1 + math.cos(math.pi * p)) / 2, "LINEAR": lambda p: 1 - p}
+LR_TYPES = ("FIXED", "STEP", "EXPSTEP", *FALLS)
 
 
 def build_lr_scheduler(config: Mapping[str, Any], optimizer: Optimizer) -> LRScheduler:
@@ -23,50 +31,35 @@ def build_lr_scheduler(config: Mapping[str, Any], optimizer: Optimizer) -> LRSch
 def lr_factor(config: Mapping[str, Any]) -> Callable[[float], float]:
     """The factor on the base rate at update i, which may be fractional: warm-up first, decay after."""
     warmup_iters = _number(config, "warmup_iters", default=0)
-    warmup, decay = _warmup(config), _decay(config, warmup_iters)
-    return lambda i: warmup(i / warmup_iters) if i < warmup_iters else decay(i)
-
-
-def _warmup(config: Mapping[str, Any]) -> Callable[[float], float]:
-    """The factor as a function of the share p of the warm-up that has passed."""
-    # YAML reads a bare NO as false.
-    kind = _choice("warmup_type", value_at(config, "warmup_type") or "NO", WARMUP_TYPES)
     start = _number(config, "warmup_factor", default=0.1)
-    if kind == "CONST":
-        return lambda p: start
-    if kind == "LINEAR":
-        return lambda p: 1 - (1 - p) * (1 - start)
-    if kind == "EXP":
-        return lambda p: start ** (1 - p)
-    return lambda p: 1.0
+    kind = _choice("warmup_type", value_at(config, "warmup_type") or "NO", WARMUPS)  # YAML reads NO as false
+    warmup, decay = WARMUPS[kind], _decay(config, warmup_iters)
+    return lambda i: warmup(i / warmup_iters, start) if i < warmup_iters else decay(i)
 
 
 def _decay(config: Mapping[str, Any], warmup_iters: float) -> Callable[[float], float]:
     kind = _choice("lr_type", value_at(config, "lr_type"), LR_TYPES)
     if kind == "FIXED":
         return lambda i: 1.0
-    if kind in ("STEP", "EXPSTEP"):
-        return _step_decay(config, smooth=kind == "EXPSTEP")
-
-    span = _number(config, "total_iters", positive=True) - warmup_iters
-
-    def progress(i: float) -> float:
-        # A run shorter than its warm-up has no decay phase.
-        return min((i - warmup_iters) / span, 1.0) if span > 0 else 1.0
-
-    if kind == "COSINE":
-        return lambda i: (1 + math.cos(math.pi * progress(i))) / 2
-    return lambda i: 1 - progress(i)
-
-
-def _step_decay(config: Mapping[str, Any], smooth: bool) -> Callable[[float], float]:
-    factor = _number(config, "decay_factor", default=0.1)
-    steps = value_at(config, "decay_step")
+    if kind in FALLS:
+        span = _number(config, "total_iters", positive=True) - warmup_iters  # a short run may have none
+        return lambda i: FALLS[kind](min((i - warmup_iters) / span, 1.0) if span > 0 else 1.0)
+    factor, steps = _number(config, "decay_factor", default=0.1), value_at(config, "decay_step")
     if isinstance(steps, Sequence) and not isinstance(steps, str):
         milestones = sorted({_checked("decay_step", step) for step in steps})
         return lambda i: factor ** bisect_right(milestones, i)
     period = _checked("decay_step", steps, positive=True)
-    return lambda i: factor ** (i / period if smooth else i // period)
+    return lambda i: factor ** (i / period if kind == "EXPSTEP" else i // period)
+
+
+def check_schedules(settings: TrainSettings) -> None:
+    """Before any training, so that a slip costs no time."""
+    optimizers = list(dict.fromkeys([settings.optimizer, "adamw"]))
+    for name in settings.schedules.keys() - optimizers:
+        known = known_names(name, optimizers)
+        raise ConfigError(f"There is a schedule for '{name}' but no such optimizer. {known}")
+    for schedule in (settings.schedule, *settings.schedules.values()):
+        lr_factor(schedule.model_dump() | {"total_iters": 1})
 
 
 class SamplerConductor:
@@ -86,7 +79,7 @@ class SamplerConductor:
         return epoch % period == 0 and epoch != last_sample_epoch
 
 
-def _choice(key: str, value: object, known: tuple[str, ...]) -> str:
+def _choice(key: str, value: object, known: Collection[str]) -> str:
     name = str(value).upper()
     if name not in known:
         problem = f"The schedule has no {key}" if value is None else f"Unknown {key} '{value}'"

@@ -1,7 +1,6 @@
 """Fine-tuning: start from another network's weights, and pick the parts to freeze or adapt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import torch
@@ -13,48 +12,35 @@ from onetake.models.weights import load_state_dict
 from onetake.pipeline import ModelSpec
 
 
-@dataclass(frozen=True)
-class Transfer:
-    loaded: list[str]
-    fresh: list[str]
-
-    def __str__(self) -> str:
-        fresh = ", ".join(_parts(self.fresh)) or "nothing"
-        return (
-            f"Loaded {len(self.loaded)} tensors: {', '.join(_parts(self.loaded))}. Starting fresh: {fresh}."
-        )
-
-
 def transfer_weights(
     source: nn.Module,
     target: nn.Module,
     source_columns: Sequence[str] = (),
     target_columns: Sequence[str] = (),
-) -> Transfer:
-    """Copy all that fits. Labels' embeddings follow their column's name, and may gain categories."""
+) -> str:
+    """Copy all that fits, and say how much did. A label's embedding follows its column's name."""
     prefix = "condition.labels."
     earlier = {column.casefold(): place for place, column in enumerate(source_columns)}
-    weights, fitting, loaded, fresh = source.state_dict(), {}, [], []
-    for name, initial in target.state_dict().items():
-        found, title = weights.get(name), name
+    weights, wanted, fitting, fresh = source.state_dict(), target.state_dict(), {}, []
+    for name, initial in wanted.items():
+        found, title = weights.get(name), "layers that it lacks, or has in another size"
         if name.startswith(prefix):
             place, part = name.removeprefix(prefix).split(".")
             column = target_columns[int(place)]
-            found, title = (
-                weights.get(f"{prefix}{earlier.get(column.casefold())}.{part}"),
-                f"the label '{column}'",
-            )
+            found = weights.get(f"{prefix}{earlier.get(column.casefold())}.{part}")
+            title = f"the label '{column}'"
             if found is not None and part == "table" and found.shape[1:] == initial.shape[1:]:
                 if len(found) < len(initial):
                     fresh.append(f"{len(initial) - len(found)} new categories of '{column}'")
                 found = torch.cat([found, initial[len(found) :]])
         if found is not None and found.shape == initial.shape:
             fitting[name] = found
-            loaded.append(title)
         else:
             fresh.append(title)
     load_state_dict(target, fitting, strict=False, verbose=False)
-    return Transfer(loaded, fresh)
+    share = sum(map(Tensor.numel, fitting.values())) / sum(map(Tensor.numel, wanted.values()))
+    new = ", ".join(dict.fromkeys(fresh)) or "nothing"
+    return f"Loaded {share:.1%} of the weights. Starting fresh: {new}."
 
 
 def carried_columns(earlier: ModelSpec, spec: ModelSpec) -> list[str]:
@@ -66,15 +52,14 @@ def carried_columns(earlier: ModelSpec, spec: ModelSpec) -> list[str]:
 
 def parameters_named(module: nn.Module, patterns: Sequence[str]) -> list[Tensor]:
     """The parameters that a pattern names, or that lie in a part which it names."""
-    named, chosen = dict(module.named_parameters()), []
+    named, chosen = dict(module.named_parameters()), list[Tensor]()
     for pattern in patterns:
         matches = [each for name, each in named.items() if fnmatchcase(f"{name}.", f"{pattern}.*")]
         if not matches:
-            raise ConfigError(
-                f"There is no part '{pattern}' to freeze. {known_names(pattern, _parts(list(named)))}"
-            )
+            parts = dict.fromkeys(name.split(".")[0] for name in named)
+            raise ConfigError(f"There is no part '{pattern}' to freeze. {known_names(pattern, parts)}")
         chosen += matches
-    return list(chosen)
+    return chosen
 
 
 def adapter_targets(module: Network) -> list[str]:
@@ -85,7 +70,3 @@ def adapter_targets(module: Network) -> list[str]:
         and lies_in(name, module.ADAPTED)
         and layer.get_parameter("weight").requires_grad
     ]
-
-
-def _parts(names: list[str]) -> list[str]:
-    return list(dict.fromkeys(name if "'" in name else name.split(".")[0] for name in names))

@@ -7,7 +7,6 @@ import numpy as np
 import psutil
 
 from onetake.data.batches import spread_evenly
-from onetake.data.catalog import Catalog
 from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.windows import WindowedClip
 from onetake.media import read_frames, tile, write_picture
@@ -23,7 +22,7 @@ FEW_CLIPS, FEW_UPDATES = 100, 1000
 
 
 def dry_run(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage]) -> str:
-    unread = run.data.unread if isinstance(run.data, Catalog) else ()
+    unread = run.data.unread
     read = [clip for clip in clips if clip.entry.name not in unread]
     reading = SECONDS_FOR_DRY_READING * len(unread) / max(len(read), 1)
     found = forecast(run, clips, stages, run.clock() + reading)
@@ -34,12 +33,9 @@ def dry_run(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage]) ->
         if each >= 0.5 or name in found.updates
     ]
     on_device = f", and {amount(found.device_memory)} on the GPU" * bool(found.device_memory)
+    rows = [["Stage", "time", "updates"], *rows, ["In all", duration(sum(seconds.values())), ""]]
     lines = [
-        *("", columns(split_rows(run)), ""),
-        *(
-            columns([["Stage", "time", "updates"], *rows, ["In all", duration(sum(seconds.values())), ""]]),
-            "",
-        ),
+        f"\n{columns(split_rows(run))}\n\n{columns(rows)}\n",
         f"Memory     about {amount(found.memory)} of {amount(psutil.virtual_memory().total)}{on_device}",
         f"Disk       about {amount(found.disk)}",
     ]

@@ -18,7 +18,7 @@ from onetake.data.batches import spread_evenly
 from onetake.data.catalog import Catalog, build_catalog
 from onetake.data.catalog.contact_sheet import write_contact_sheet
 from onetake.data.catalog.describing import text_found
-from onetake.data.masks.checks import Facts, Verdict, judge, read_pair, shown
+from onetake.data.masks.checks import MaskFacts, MaskReview, read_pair, review_masks, shown
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError, DataError
@@ -135,7 +135,7 @@ def _with_checked_masks(
     """Read every pair as training would."""
     if not (paired := [clip for clip in clips if clip.entry.mask_file]):
         return catalog
-    pairs: dict[str, Facts | str] = {}
+    pairs: dict[str, MaskFacts | str] = {}
     with bar("Reading masks") as advance:
         for done, clip in enumerate(paired, start=1):
             try:
@@ -143,31 +143,31 @@ def _with_checked_masks(
             except DataError as error:
                 pairs[clip.entry.name] = str(error)
             advance(done, len(paired))
-    verdict = judge(paired, pairs)
-    count = f"{len(verdict.usable):,} of {len(clips):,} clips have a mask that can be used."
-    classes = f" The classes are {', '.join(shown(verdict.values))}." * bool(verdict.values)
-    if sheet and verdict.usable:
-        _write_mask_sheet(sheet, verdict, data)
+    review = review_masks(paired, pairs)
+    count = f"{len(review.usable):,} of {len(clips):,} clips have a mask that can be used."
+    classes = f" The classes are {', '.join(shown(review.values))}." * bool(review.values)
+    if sheet and review.usable:
+        _write_mask_sheet(sheet, review, data)
     return replace(
         catalog,
-        readings=[*catalog.readings, count + classes, *verdict.readings],
+        readings=[*catalog.readings, count + classes, *review.readings],
         notes=[
             *catalog.notes,
-            *(f"Training would stop. {fault}" for fault in verdict.faults),
-            *verdict.notes,
+            *(f"Training would stop. {fault}" for fault in review.faults),
+            *review.notes,
         ],
     )
 
 
-def _write_mask_sheet(path: Path, verdict: Verdict, data: DataSettings) -> None:
+def _write_mask_sheet(path: Path, review: MaskReview, data: DataSettings) -> None:
     """An outlined frame of clips spread over the catalog, cropped as in training, each class in a colour."""
     pictures = []
-    for clip in spread_evenly(verdict.usable, _SHEET_CLIPS):
+    for clip in spread_evenly(review.usable, _SHEET_CLIPS):
         height, width = (round(side * _SHEET_SIDE / max(clip.size)) for side in clip.size)
         facts, places = read_pair(replace(clip, size=(height, width)), data)
         entry, at = clip.entry, len(places) // 2
         with suppress(DataError):  # a speck of another class may show only at this size
-            classes = facts.classes(verdict.values, "")[places[at]]
+            classes = facts.classes(review.values, "")[places[at]]
             frame = read_frames(
                 entry.source,
                 entry.info,

@@ -34,7 +34,7 @@ from onetake.run.setup.forecast import forecast
 from onetake.run.setup.opening import Run, open_run
 from onetake.run.setup.plan import describe_plan, warn_of_classes
 from onetake.run.stage import Products, Stage, seconds_of_later
-from onetake.system.progress import follower, say
+from onetake.system.progress import say, whole_run
 from onetake.training.budget import Clock
 from onetake.training.checkpoints import has_checkpoint, positions
 from onetake.training.loop import write_model
@@ -75,7 +75,7 @@ def train_tokenizer(data: Any, out: str | Path, **options: Any) -> Path:
 
 
 def _as_files(data: Any, out: Path, keywords: dict[str, Any]) -> tuple[Path, Path, TrainOptions]:
-    """What is in memory is written into the run, which then needs nothing else."""
+    """Write arrays and in-memory labels into the run, so that it can continue without them."""
     options, clips = TrainOptions.from_keywords(keywords), None if is_path(data) else as_clips(data)
     rows = as_rows(options.labels, clips) if is_table(options.labels) else None
     if clips or rows:
@@ -147,12 +147,12 @@ def _run_stages(run: Run, stages: Sequence[Stage], steps: int | None, is_dry: bo
     had = before[GENERATOR.name].step if GENERATOR.name in before else 0
     if not run.config.minutes and (steps or 0) - had >= FORECAST_FROM and run.devices.count == 1:
         say("Timing a few updates of each stage, to tell the time left.")
-        with suppress(OnetakeError):  # the stage itself will say it better
+        with suppress(OnetakeError):  # the real stage raises it again, with the right figures
             expected = list(forecast(run, products.clips, stages, run.clock()).seconds.values())
 
     def follow(at: int, stage: Stage) -> None:
         run.clock.later = seconds_of_later(run, stages, stage)
-        follower.set(
+        whole_run.set(
             StageProgress(run, stage.name, (expected[at], sum(expected[at + 1 :])) if expected else None)
         )
         stage.run(run, products)

@@ -11,7 +11,7 @@ from pydicom.sr.codedict import codes
 
 from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
-from onetake.data.masks.checks import judge, read_pair
+from onetake.data.masks.checks import read_pair, review_masks
 from onetake.data.windows import plan_windows
 from onetake.errors import DataError
 from onetake.media import read_frames
@@ -45,7 +45,7 @@ def read_pairs(folder, masks, **options):
             pairs[clip.entry.name], places[clip.entry.name] = read_pair(clip, data)
         except DataError as error:
             pairs[clip.entry.name] = str(error)
-    verdict, found = judge(clips, pairs), {}
+    verdict, found = review_masks(clips, pairs), {}
     for clip in verdict.usable:
         entry, facts = clip.entry, pairs[clip.entry.name]
         pictures = read_frames(entry.source, entry.info, facts.frames, fps=None, size=clip.size, channels=1)

@@ -32,6 +32,7 @@ class LatentClip:
     windows: int
     frames: int  # pixel frames in each window
     cells: tuple[int, int]  # latent height and width
+    group: str = ""
     mask_keys: tuple[str, ...] = ()  # beside each of `keys`, the entry with its frames' classes
     text: Tensor | None = field(default=None, compare=False)  # its caption, as the generator is told it
 
@@ -119,26 +120,11 @@ def plan_latents(clips: Sequence[WindowedClip], tokenizer: Tokenizer, data: Data
     for clip in clips:
         entry = clip.entry
         copies = range(1, 1 + data.views * (entry.split == "train"))
-        keys = (
-            cache_key(clip.key, encoder),
-            *(
-                cache_key(clip.key, encoder, augmentation, data.flip_views, data.reverse_views)
-                for augmentation in copies
-            ),
-        )
+        augmented = (cache_key(clip.key, encoder, i, data.flip_views, data.reverse_views) for i in copies)
+        keys = (cache_key(clip.key, encoder), *augmented)
+        about = (entry.name, entry.digest, entry.labels, entry.split)
         cells = (clip.size[0] // factor, clip.size[1] // factor)
-        planned.append(
-            LatentClip(
-                entry.name,
-                entry.digest,
-                entry.labels,
-                entry.split,
-                keys,
-                len(clip.starts),
-                clip.frames,
-                cells,
-            )
-        )
+        planned.append(LatentClip(*about, keys, len(clip.starts), clip.frames, cells, entry.group))
     return planned
 
 

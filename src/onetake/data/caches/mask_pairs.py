@@ -7,7 +7,7 @@ from torch import Tensor
 
 from onetake.config.schema import DataSettings
 from onetake.data.caches.store import Cache
-from onetake.data.masks.checks import Facts, read_pair
+from onetake.data.masks.checks import MaskFacts, read_pair
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.errors import DataError
 from onetake.media import read_frames
@@ -17,9 +17,9 @@ from onetake.system.progress import bar
 class MaskPairs(Cache):
     """An entry holds `pictures`, uint8 (N, C, H, W), `places` from `read_pair`, and its `facts` as JSON."""
 
-    def fill(self, clips: Sequence[WindowedClip], data: DataSettings) -> dict[str, Facts | str]:
+    def fill(self, clips: Sequence[WindowedClip], data: DataSettings) -> dict[str, MaskFacts | str]:
         """By clip, the facts of its mask, or why that cannot be used."""
-        present, found = self.intact(map(pair_key, clips)), dict[str, Facts | str]()
+        present, found = self.intact(map(pair_key, clips)), dict[str, MaskFacts | str]()
         with bar("Reading masks") as advance:
             for done, clip in enumerate(clips, start=1):
                 found[clip.entry.name] = (
@@ -34,11 +34,11 @@ class MaskPairs(Cache):
         with self.open(pair_key(clip)) as file:
             return file.get_tensor("pictures"), torch.from_numpy(classes[file.get_tensor("places").numpy()])
 
-    def _facts(self, clip: WindowedClip) -> Facts:
+    def _facts(self, clip: WindowedClip) -> MaskFacts:
         with self.open(pair_key(clip)) as file:
-            return Facts.model_validate_json(file.get_tensor("facts").numpy().tobytes())
+            return MaskFacts.model_validate_json(file.get_tensor("facts").numpy().tobytes())
 
-    def _add(self, clip: WindowedClip, data: DataSettings) -> Facts | str:
+    def _add(self, clip: WindowedClip, data: DataSettings) -> MaskFacts | str:
         try:
             facts, places = read_pair(clip, data)
         except DataError as error:

@@ -20,7 +20,7 @@ def map_clips(
     pixels: int,
     *networks: object,
 ) -> Iterator[Result]:
-    """`map`. A lone small clip gets one core too, so that its rounding does not depend on its company."""
+    """`map`. Even a single small clip gets one core, so that it rounds the same in any batch."""
     cores, used = torch.get_num_threads(), [each for each in networks if each is not None]
     if device.type != "cpu" or cores == 1 or not _may_share(pixels, used):
         return map(work, items)

@@ -1,5 +1,3 @@
 """Which files under DATA are clips, and each one's shape, labels and split."""
 
 from onetake.data.catalog.building import Catalog, Entry, build_catalog
-
-__all__ = ["Catalog", "Entry", "build_catalog"]

@@ -9,23 +9,21 @@ from typing import Any
 
 from onetake.config.schema import DataSettings
 from onetake.data.catalog import describing
-from onetake.data.catalog.gathering import AS_RELEASED, PAIRED, Gathered, gather, no_clip
+from onetake.data.catalog.gathering import AS_RELEASED, Gathered, gather, no_clip
 from onetake.data.catalog.not_clips import MASK, not_clips
 from onetake.data.catalog.patients import leak_notes
 from onetake.data.catalog.probe_index import Probed, ProbeIndex
 from onetake.data.catalog.probing import probe_clips
 from onetake.data.labels.captions import FIRST_OF_LIST, first_of_list
-from onetake.data.labels.kept import COPY, Kept, KeptRow
 from onetake.data.labels.matching import Labelling, label_from
 from onetake.data.labels.splits import Split
+from onetake.data.labels.stored_copy import COPY, CopiedRow, LabelCopy
 from onetake.data.names import file_of
 from onetake.data.wording import about_clips, counted, listed
 from onetake.media import ClipInfo, Skipped, Source
-from onetake.media.blanking import blanked
 from onetake.media.clip import LONG_STEP, RATE_DOUBTS
 from onetake.media.masks import MaskFile
-
-__all__ = ["PAIRED", "Catalog", "Entry", "Skipped", "build_catalog"]
+from onetake.media.text.blanking import blanked
 
 _RATE_FROM_LABELS = "timed by the rate among the labels"
 
@@ -51,8 +49,13 @@ class Catalog:
     skipped: list[Skipped]
     notes: list[str]  # what the user should look into
     readings: list[str] = field(default_factory=list)  # how the folder was understood
-    kept: Kept = field(default_factory=Kept)
+    kept: LabelCopy = field(default_factory=LabelCopy)
     unread: Collection[str] = ()  # for want of time; their `info` is another clip's
+
+    @property
+    def clips(self) -> list[Entry]:
+        """As a folder of latents calls its own."""
+        return self.entries
 
 
 def build_catalog(
@@ -62,7 +65,7 @@ def build_catalog(
     index: Path | None = None,
     on_progress: Callable[[int, int], None] | None = None,
     labels: Path | str | None = None,
-    kept: Kept | None = None,
+    kept: LabelCopy | None = None,
     earlier: Mapping[str, Split] | None = {},
     seconds: float = math.inf,
     **settings: Any,
@@ -75,7 +78,7 @@ def build_catalog(
     """
     path = Path(path).absolute()
     data = DataSettings(labels=str(labels) if labels else None, **settings)
-    root, kept = path if path.is_dir() else path.parent, kept or Kept()
+    root, kept = path if path.is_dir() else path.parent, kept or LabelCopy()
     lost = kept.lost(root, [Path(table) for table in (data.labels, *data.joined_labels) if table])
     memory = ProbeIndex(index, root)
     found = gather(path, data, columns, memory.peek, kept.as_tables() if lost else None)
@@ -139,19 +142,21 @@ def build_catalog(
     notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
     own = zip(entries, labelling.captions, labelling.rates, labelling.masks, strict=True)
-    kept = Kept(
+    kept = LabelCopy(
         tables=kept.tables if lost else [link.name for link in found.sources.tables.links],
         rows={
-            e.name: KeptRow(split=e.split, group=e.group, labels=e.labels, caption=text, fps=rate, mask=mask)
+            e.name: CopiedRow(
+                split=e.split, group=e.group, labels=e.labels, caption=text, fps=rate, mask=mask
+            )
             for e, text, rate, mask in own
         },
     )
     return Catalog(entries, skipped, notes, readings, kept, {n for n in names if not probed[n].stamp})
 
 
-def _as_kept(found: Labelling, names: Sequence[str], kept: Kept, columns: Sequence[str]) -> Labelling:
+def _as_kept(found: Labelling, names: Sequence[str], kept: LabelCopy, columns: Sequence[str]) -> Labelling:
     new = zip(names, found.splits, found.groups, strict=True)
-    rows = [kept.rows.get(name) or KeptRow(split=split, group=group) for name, split, group in new]
+    rows = [kept.rows.get(name) or CopiedRow(split=split, group=group) for name, split, group in new]
     labels = [{column: row.labels.get(column) for column in columns} for row in rows]
     return replace(found, labels=labels, groups=[r.group for r in rows], captions=[r.caption for r in rows])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from onetake.data.batches import spread_evenly
 from onetake.data.catalog.building import Entry
 from onetake.media import read_frames, tile, write_picture
 
@@ -17,14 +18,9 @@ def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
     """Whole middle frames, so that text at the borders shows. Blanked clips come first, with outlines."""
     blanked = [entry for entry in entries if entry.info.blanked]
     others = [entry for entry in entries if not entry.info.blanked]
-    chosen = _spread(blanked, max(_CLIPS // 2, _CLIPS - len(others)))
-    chosen += _spread(others, _CLIPS - len(chosen))
+    chosen = spread_evenly(blanked, max(_CLIPS // 2, _CLIPS - len(others)))
+    chosen += spread_evenly(others, _CLIPS - len(chosen))
     write_picture(path, tile([_picture(entry) for entry in chosen], math.ceil(math.sqrt(len(chosen))))[0])
-
-
-def _spread(entries: Sequence[Entry], most: int) -> list[Entry]:
-    count = min(len(entries), most)
-    return [entries[position * len(entries) // count] for position in range(count)]
 
 
 def _picture(entry: Entry) -> np.ndarray:

@@ -5,20 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from onetake.config.schema import DataSettings
 from onetake.data.names import file_of
-from onetake.data.wording import about_clips, listed
+from onetake.data.wording import about_clips, listed, plural
 from onetake.media import ClipInfo, Source
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, MaskLike
-from onetake.media.readers import module_of_clip
 
-_FORMATS = {
-    "container": "video",
-    "dicom": "DICOM",
-    "nifti": "NIfTI",
-    "metaimage": "MetaImage",
-    "nrrd": "NRRD",
-    "tiff": "TIFF",
-    "hdf5": "HDF5",
-}
+_TITLES = {title.lower(): title for title in ("DICOM", "NIfTI", "MetaImage", "NRRD", "TIFF", "HDF5")}
 _VOLUME = (
     "The third axis is played as time, and no rate shows that it is. If it holds slices, use --exclude; "
     "if it is time, a column named fps gives the rate."
@@ -29,24 +20,24 @@ _STILL = "Stills are trained on with the clips. Use --exclude if they do not bel
 
 def readings(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source]) -> list[str]:
     """Nothing for files that are each one clip, read as they are stored."""
-    joined, divided, treated = Counter[str](), defaultdict(set), defaultdict(list)
+    joined, divided, by_rule = Counter[str](), defaultdict(set), defaultdict(list)
     for name, info in infos.items():
         source = sources[name]
-        module = module_of_clip((source.files or [source.path.name])[0])
+        title = _TITLES.get(source.format, source.format)
         if source.files:
-            joined[_FORMATS.get(module, module)] += 1
+            joined[title] += 1
         elif source.index is not None:
-            divided[_FORMATS.get(module, module)].add(name)
+            divided[title].add(name)
         for rule in info.decoding_rules:
-            treated[rule].append(name)
+            by_rule[rule].append(name)
     return [
-        *(f"A {kind} file for each frame gives {_some(count, 'clip')}." for kind, count in joined.items()),
+        *(f"A {kind} file for each frame gives {plural(count, 'clip')}." for kind, count in joined.items()),
         *(
-            f"The slices, channels or positions in {_some(len(set(map(file_of, names))), f'{kind} file')} "
-            f"give {_some(len(names), 'clip')}."
+            f"The slices, channels or positions in {plural(len(set(map(file_of, names))), f'{kind} file')} "
+            f"give {plural(len(names), 'clip')}."
             for kind, names in divided.items()
         ),
-        *(f"{rule[0].upper()}{rule[1:]}: {listed(names, 5)}." for rule, names in treated.items()),
+        *(f"{rule[0].upper()}{rule[1:]}: {listed(names, 5)}." for rule, names in by_rule.items()),
     ]
 
 
@@ -72,8 +63,4 @@ def text_found(infos: Sequence[ClipInfo], data: DataSettings) -> str:
     if data.keep_text:
         return "stays in the frames (--keep-text), and a model can draw it again"
     count = sum(bool(info.blanked) for info in infos)
-    return f"is blanked in {count:,} of {_some(len(infos), 'clip')}" if count else "is found in no clip"
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count > 1)}"
+    return f"is blanked in {count:,} of {plural(len(infos), 'clip')}" if count else "is found in no clip"

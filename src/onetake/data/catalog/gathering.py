@@ -22,8 +22,8 @@ from onetake.data.names import file_of, stem_of
 from onetake.data.wording import about_clips, counted
 from onetake.errors import DataError
 from onetake.media import Skipped, Source
-from onetake.media.discovery import Peek, survey
-from onetake.media.selection import Selection
+from onetake.media.finding.discovery import Peek, survey
+from onetake.media.finding.selection import Selection
 from onetake.system.ownership import is_run
 
 AS_RELEASED = "data.use_layout is off, as in the first release"

@@ -1,4 +1,4 @@
-"""Tell masks, stills and volumes from the cines that they lie beside. Content alone never decides."""
+"""Tell masks, stills and volumes from the cines that they lie beside. Pixels alone never rule a file out."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -10,8 +10,7 @@ from onetake.data.names import file_of, folder_of, is_called_mask, stem_of, with
 from onetake.errors import DataError
 from onetake.media import ClipInfo, Source, probe, read_frames
 from onetake.media.clip import MaskLike, Volume
-from onetake.media.readers import module_of_clip
-from onetake.media.sequences import counts_time
+from onetake.media.finding.sequences import counts_time
 
 MASK = "masks are not trained on (--include overrules this)"
 STILL = "stills beside cines are not trained on (--include overrules this)"
@@ -31,7 +30,7 @@ def not_clips(
     """The reason to leave each of them out, by name. `listed` are the files that a label table names."""
     reasons = dict.fromkeys(_masks(infos, sources, listed), MASK)
     rest = {name: info for name, info in infos.items() if name not in reasons}
-    formats = {name: module_of_clip((sources[name].files or [sources[name].path.name])[0]) for name in rest}
+    formats = {name: sources[name].format for name in rest}
     for reason, names in {VOLUME: _volumes(rest, formats), STILL: _stills(rest, formats)}.items():
         reasons |= {name: reason for name in names if name not in listed and file_of(name) not in listed}
     return reasons
@@ -79,7 +78,7 @@ def _masks(
         if not is_called_so and (name in listed or file_of(name) in listed):
             continue
         has_twin = any((stem, info.height, info.width) in stems for stem in _stems_it_extends(name))
-        # The less the pixels prove, the more the company must.
+        # Weak evidence from the pixels needs both a mask's name and a clip of the same size.
         if {
             MaskLike.FEW_LEVELS: is_called_so and (info.height, info.width) in sizes,
             MaskLike.REGIONS: is_called_so or has_twin,
@@ -118,5 +117,5 @@ def _stills(infos: Mapping[str, ClipInfo], formats: Mapping[str, str]) -> Iterat
 
 
 def _place(name: str, kind: str) -> tuple[str, str]:
-    """Where a clip's company is. An export of DICOM gives each series of an examination its own folder."""
+    """Files of one place lie beside each other. DICOM ignores folders, since each series has its own."""
     return kind, "" if kind == "dicom" else folder_of(name)

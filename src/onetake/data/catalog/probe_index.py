@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 from onetake.media import ClipInfo
 from onetake.media.clip import Box
-from onetake.media.discovery import peek_header
 from onetake.media.failures import reading
+from onetake.media.finding.discovery import peek_header
 from onetake.media.readers import Contents
 from onetake.system.storage import atomic_file, stamp
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from onetake.config.schema import DataSettings
 from onetake.data.catalog.probe_index import Probed, ProbeIndex
 from onetake.media import Skipped, Source, probe
-from onetake.media.blanking import text_in
 from onetake.media.clip import UnreadableError
 from onetake.media.failures import reading
-from onetake.media.scan_region import cut_to_scan
-from onetake.media.spread import HeldFrames
+from onetake.media.text.blanking import text_in
+from onetake.media.text.sampled_frames import HeldFrames
+from onetake.media.text.scan_region import cut_to_scan
 from onetake.system.processors import cores
-from onetake.system.storage import stamp
+from onetake.system.storage import file_digest, stamp
 
 _MAX_THREADS = 16
 _DIGITS = re.compile(r"\d+")
@@ -111,16 +111,11 @@ def _digest(source: Source) -> str:
     content = hashlib.sha256(str(source.plane or "" if source.files else source.index).encode())
     for path in source.paths:
         is_shared = source.plane or (source.index is not None and not source.files)
-        content.update(_shared_digest(path, stamp([path])) if is_shared else _file_digest(path))
+        content.update(_shared_digest(path, stamp([path])) if is_shared else file_digest(path))
     return content.hexdigest()[:32]
-
-
-def _file_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 @lru_cache(maxsize=4096)
 def _shared_digest(path: Path, _stamp: str) -> bytes:
     """Remembered, since every slice of a large file asks for it."""
-    return _file_digest(path)
+    return file_digest(path)

@@ -19,7 +19,7 @@ _MAX_BYTES = 2**13
 _WORD = re.compile(r"[^\W\d_]{2}")  # a file of numbers, such as boxes or times, is no caption
 _FIELD_MARK = re.compile("[:=]")
 
-# Ways to a caption that a stored run may not have taken.
+# Rules that release 0.1.0 lacked. A stored run names the clips whose captions they change.
 _WITH_COLON = "its caption is a text with a colon"
 _BY_LINE = "its caption is a line of a list"
 FIRST_OF_LIST = "its caption is the first of a list"
@@ -38,14 +38,11 @@ def read_captions(root: Path, clips: Sequence[str], texts: Sequence[str]) -> Cap
     """`texts` are the files that hold no labels."""
     found, foreign = Captions(), defaultdict(list)
     files = {name.lower(): name for name in texts if name.lower().endswith(".txt")}
-    beside = {
-        clip: name
-        for clip in clips
-        if (
-            name := files.get(f"{without_extension(clip).lower()}.txt")
-            or files.get(f"{file_of(clip).lower()}.txt")
-        )
-    }
+    beside = {}
+    for clip in clips:
+        found_names = (files.get(f"{stem}.txt".lower()) for stem in (without_extension(clip), file_of(clip)))
+        if name := next(filter(None, found_names), None):
+            beside[clip] = name
     for clip, name in beside.items():
         lines, encoding = _lines(root / name, _MAX_BYTES)
         if _WORD.search(text := " ".join(" ".join(lines).split())):
@@ -85,9 +82,8 @@ def _add_lists(found: Captions, clips: Sequence[str], files: dict[str, list[str]
         if not (alike := by_size.get((folder_of(name), len(lines)))):
             continue
         matches = [indexes[folder_of(name)].file(line) for line in lines]
-        if 2 * sum(map(bool, matches)) <= len(lines) or not (
-            others := [each for each in alike if each != name]
-        ):
+        others = [each for each in alike if each != name]
+        if 2 * sum(map(bool, matches)) <= len(lines) or not others:
             continue
         # As in train_videos.txt and train_prompts.txt.
         shared = [len(set(words_of(stem_of(name))) & set(words_of(stem_of(each)))) for each in others]
@@ -95,9 +91,8 @@ def _add_lists(found: Captions, clips: Sequence[str], files: dict[str, list[str]
             continue
         used.append(partner := others[shared.index(max(shared))])
         for match, text in zip(matches, files[partner], strict=True):
-            for clip in (
-                match.candidates[match.meant()[0]] if match and text and len(match.meant()) == 1 else ()
-            ):
+            is_certain = match and text and len(match.meant()) == 1
+            for clip in match.candidates[match.meant()[0]] if match and is_certain else ():
                 if clips[clip] not in found.texts:
                     found.texts[clips[clip]], found.rules[clips[clip]] = " ".join(text.split()), _BY_LINE
         found.files |= {name, partner}

@@ -15,7 +15,7 @@ SHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NU
 _NUMBER = re.compile(r"([+-]?)([0-9.,][0-9.,' ]*?)([eE][+-]?[0-9]+)? ?%?")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NUMBER_SIGNS = _FULL_WIDTH | str.maketrans("\u2212\u2013\u2019", "--'")
-# As 110 ml, 110ml, 55-60% or >70 are. One digit and letters is sooner a name, such as 4CH.
+# As 110 ml, 110ml, 55-60% or >70 are. One digit and letters is more likely a name, such as 4CH.
 MEASUREMENT = re.compile(r"(?![0-9][^\W\d]+$)[<>=~\u2264\u2265 ]*[+-]?[0-9][0-9.,]*(?:[^0-9].*)?")
 _CODE = re.compile(r"-1|-?(?:9+|9+[678]|77+|88+|666+)(?:\.9+)?")
 _DIGITS_BY_DECIMAL_MARK = {
@@ -25,7 +25,7 @@ _DIGITS_BY_DECIMAL_MARK = {
 
 
 def group_key(text: str) -> str:
-    """Taking P1 and p1, or 007, 7 and 7.0, for one patient is the mistake that cannot leak."""
+    """P1 and p1, or 007, 7 and 7.0, are one patient: merging two by mistake cannot leak, dividing can."""
     return re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", text.casefold())
 
 

@@ -35,11 +35,11 @@ class Sheet:
     rows: dict[int, list[Row]]  # for each clip that has any
     rank: tuple[int, ...] = ()  # where sheets disagree the lowest wins, and equal ones are in conflict
     hidden: frozenset[int] = frozenset()  # columns that are not shown as labels
-    joined_by: int | None = None  # a column that another sheet has too, and speaks for
+    groups: dict[int, str] = field(default_factory=dict)  # the folder or patient that a clip's row names
     optional: bool = False  # nobody named this table, so `inspect` only notes its faults
+    joined_by: int | None = None  # the key column, whose values are taken from the other sheet
     is_text: bool = False  # even digits are categories
     places: Sequence[str] = ()  # by row number, if the rows are no lines of a file
-    groups: dict[int, str] = field(default_factory=dict)  # the folder or patient that a clip's row names
 
     def find(self, name: str) -> int | None:
         for key in (str, str.casefold, header_key):
@@ -156,10 +156,8 @@ class Columns:
         is_settled = "" in self._unknown or f"{header_key(name)}=" in map(header_key, self._unknown)
         if is_settled or not (codes := missing_codes(numbers)):
             return
-        rest, shown = (
-            [number for number in numbers if number not in codes],
-            [f"{code:.10g}" for code in codes],
-        )
+        rest = [number for number in numbers if number not in codes]
+        shown = [f"{code:.10g}" for code in codes]
         self._complain(
             f"The column '{name}' holds {listed(shown)} beside values from {min(rest):g} to {max(rest):g}. "
             f"If that means a missing value, give {' '.join(f'--unknown {code}' for code in shown)}. "

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from onetake.data.labels.cells import filled_cells
-from onetake.data.labels.rows import ClipIndex, Match
+from onetake.data.labels.rows import ClipIndex, RowMatch
 from onetake.data.labels.tables import Row, Table, header_key
 from onetake.data.names import is_called_mask, is_patient_column
 from onetake.errors import DataError
@@ -35,7 +35,7 @@ def with_file_column(table: Table, index: ClipIndex, asked: str | None) -> Table
 
 def _by_cells(table: Table, index: ClipIndex) -> int | None:
     first_named = next((at for at, name in enumerate(table.columns) if name), 0)
-    matches: dict[int, dict[str, Match]] = {}
+    matches: dict[int, dict[str, RowMatch]] = {}
     for at, name in enumerate(table.columns):
         cells = set(filled_cells(table, at))
         # Scores and ages fit numbered files by chance.

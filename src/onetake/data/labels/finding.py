@@ -24,7 +24,7 @@ class Link:
 
     table: Table
     name: str  # its path relative to DATA, or else its file name
-    folder: str = ""  # it speaks of the clips below this
+    folder: str = ""  # it describes the clips below this
     optional: bool = False  # it was only found, so it is left out, with a note, if it does not fit
     mask_column: int | None = None  # its cells are by now the masks' paths relative to DATA
 
@@ -38,7 +38,7 @@ class Tables:
 
 
 def read_given(paths: Sequence[Path], known: Sequence[str]) -> Tables:
-    """Wherever they lie, their rows speak of all clips."""
+    """Wherever they lie, their rows may name any clip."""
     return Tables([Link(read_table(path, known), path.name) for path in paths])
 
 
@@ -120,7 +120,7 @@ def link_tables(
             repeating.append(link.name)
             linked.links += _split_alone(replace(link, table=table), column)
             continue
-        # In a table that was only found, bare numbers are sooner a frame's number than a picture's name.
+        # In a table that was only found, bare numbers more likely count frames than name pictures.
         own = _files(index, [cell for cell in cells_of_files if not (link.optional and cell.isdigit())])
         linked.listed.update(own.values())
         linked.links.append(_with_masks(replace(link, table=table), index, set(own.values()), linked.masks))
@@ -137,7 +137,7 @@ def _is_ambiguous(index: ClipIndex, cells: list[str]) -> bool:
 
 
 def _repeats_clips(cells: list[str]) -> bool:
-    """As tracings and measurements do. A few repeated rows are only slips."""
+    """Whether most clips have several rows, as in a table of tracings."""
     return len(cells) >= 1.5 * len(set(cells)) > 0
 
 

@@ -113,12 +113,7 @@ def _add_tables(
         table, column = link.table, link.table.file_column or 0
         try:
             matching = match_rows(
-                table,
-                column,
-                indexes[link.folder],
-                files_only=not use_layout,
-                strict=strict,
-                skipped=indexes.skipped,
+                table, column, indexes[link.folder], indexes.skipped, files_only=not use_layout, strict=strict
             )
         except DataError as error:
             if not link.optional:
@@ -129,15 +124,7 @@ def _add_tables(
             unfit.append(link.name)
             continue
         hidden = frozenset({column} if link.mask_column is None else {column, link.mask_column})
-        sheet = Sheet(
-            table,
-            link.name,
-            matching.rows,
-            _rank(link),
-            hidden,
-            groups=matching.groups,
-            optional=link.optional,
-        )
+        sheet = Sheet(table, link.name, matching.rows, _rank(link), hidden, matching.groups, link.optional)
         joined.sheets.append(sheet)
         joined.notes += [*table.notes, *matching.notes]
         if link.mask_column is not None:

@@ -17,8 +17,9 @@ class PathPattern:
     def __init__(self, text: str) -> None:
         self.columns: list[str] = []
         plain = plain_text(text).replace("\\", "/")
+        relative = plain.removeprefix("./").strip("/")
         try:
-            pieces = list(Formatter().parse(plain.removeprefix("./").strip("/")))
+            pieces = list(Formatter().parse(relative))
         except ValueError:
             raise ConfigError(
                 f"--from-path '{text}' has an unpaired brace. Write a pattern {_EXAMPLE}."
@@ -40,10 +41,7 @@ class PathPattern:
         if not self.columns:
             raise ConfigError(f"--from-path '{text}' names no column. Put one in braces, {_EXAMPLE}.")
         self._pattern = re.compile(expression, re.IGNORECASE)
-        self._parts, self._from_top = (
-            plain.removeprefix("./").strip("/").count("/") + 1,
-            plain.startswith(("/", "./")),
-        )
+        self._parts, self._from_top = relative.count("/") + 1, plain.startswith(("/", "./"))
 
     def cells(self, name: str) -> list[str] | None:
         paths = [plain_text(path).split("/") for path in (without_extension(name), file_of(name))]

@@ -23,7 +23,7 @@ from onetake.errors import DataError
 _WORD_END = re.compile(r"(?<=[^-_. ])[-_. ]")
 
 
-class Match(NamedTuple):
+class RowMatch(NamedTuple):
     kind: Literal["file", "folder", "patient"]
     length: int  # how many parts of the path match
     loose_ends: int  # how many of the two paths go on beyond those
@@ -53,11 +53,11 @@ class _Endings:
             found = self._tails if start else self._whole
             found.setdefault(parts[start:], {}).setdefault(meant, []).append(clip)
 
-    def longest(self, parts: tuple[str, ...]) -> Match | None:
+    def longest(self, parts: tuple[str, ...]) -> RowMatch | None:
         for start in range(len(parts)):
             for clip_goes_on, found in enumerate((self._whole, self._tails)):
                 if parts[start:] in found:
-                    return Match(
+                    return RowMatch(
                         self._kind, len(parts) - start, bool(start) + clip_goes_on, found[parts[start:]]
                     )
         return None
@@ -86,10 +86,10 @@ class ClipIndex:
                 if parts[depth - 1].startswith("0"):
                     self._padded.add((group_key(parts[depth - 1]),), meant, clip)
 
-    def file(self, text: str) -> Match | None:
+    def file(self, text: str) -> RowMatch | None:
         return self._files.longest(path_parts(text.lower()))
 
-    def file_or_folder(self, text: str) -> Match | None:
+    def file_or_folder(self, text: str) -> RowMatch | None:
         parts = path_parts(text.lower())
         file, folder = self._files.longest(parts), self._folders.longest(parts)
         if folder is None or folder.loose_ends == 2:
@@ -97,16 +97,16 @@ class ClipIndex:
             return file or (self._padded.longest(parts) if len(parts) == 1 else None)
         if file is None:
             return folder
-        # "1" is the folder 1 sooner than the file 2/1.mp4.
+        # "1" means the folder 1 rather than the file 2/1.mp4.
         ranks = [(match.length, -match.loose_ends) for match in (folder, file)]
         is_wider = ranks[0] >= ranks[1] and not folder.clips <= file.clips
         return folder if is_wider or (ranks[0] > ranks[1] and len(file.candidates) > 1) else file
 
-    def patient(self, text: str) -> Match | None:
+    def patient(self, text: str) -> RowMatch | None:
         """The clips whose names start with this word, hold this patient's number, or whose headers do."""
         for found in self._by_patient:
             if clips := found.get(group_key(text)):
-                return Match("patient", 0, 0, {self.clips[clips[0]]: clips})
+                return RowMatch("patient", 0, 0, {self.clips[clips[0]]: clips})
         return None
 
     @cached_property
@@ -123,7 +123,7 @@ class ClipIndex:
                     numbers[key].append(clip)
         return [in_headers, starts, numbers]
 
-    def matches(self, cells: set[str], *, files_only: bool = False) -> dict[str, Match]:
+    def matches(self, cells: set[str], *, files_only: bool = False) -> dict[str, RowMatch]:
         """The cells of one column. They name patients only if none of them names a file or a folder."""
         for find in [self.file] if files_only else [self.file_or_folder, self.patient]:
             if found := {text: match for text in cells if (match := find(text))}:
@@ -133,21 +133,13 @@ class ClipIndex:
 
 @dataclass
 class Matching:
-    rows: dict[int, list[Row]] = field(
-        default_factory=dict
-    )  # for each clip that has any, those that fit best
+    rows: dict[int, list[Row]] = field(default_factory=dict)  # by clip, those that fit it best
     groups: dict[int, str] = field(default_factory=dict)  # the folder or patient that a clip's row names
     notes: list[str] = field(default_factory=list)
 
 
 def match_rows(
-    table: Table,
-    column: int,
-    index: ClipIndex,
-    *,
-    files_only: bool,
-    strict: bool,
-    skipped: ClipIndex | None = None,
+    table: Table, column: int, index: ClipIndex, skipped: ClipIndex | None, *, files_only: bool, strict: bool
 ) -> Matching:
     """Unless `strict`, a row that could mean several files is passed over. So is one of a `skipped` file."""
     matches = index.matches({row.cells[column] for row in table.rows}, files_only=files_only)
@@ -188,7 +180,7 @@ def match_rows(
     return found
 
 
-def _only_candidate(table: Table, row: Row, text: str, match: Match, strict: bool) -> list[int]:
+def _only_candidate(table: Table, row: Row, text: str, match: RowMatch, strict: bool) -> list[int]:
     candidates = {name: match.candidates[name] for name in match.meant()}
     if len(candidates) == 1:
         return next(iter(candidates.values()))
@@ -222,7 +214,7 @@ class Indexes:
                 self.below.setdefault("/".join(parts[:depth]), {})[clip] = name
 
     def __getitem__(self, folder: str) -> ClipIndex:
-        """A table in a folder without clips, such as annotations/, speaks of the clips around that folder."""
+        """A table in a folder without clips, such as annotations/, describes the clips around that folder."""
         while folder and folder not in self.below:
             folder = folder.rpartition("/")[0]
         if folder not in self._made:

@@ -54,10 +54,9 @@ def _label_keys(tables: Sequence[Table], files: int) -> set[str]:
     """A caption may have a colon too. A label has a short name, and a number or a few words in most files."""
     values = defaultdict(list)
     for table in tables:
-        is_prose = 2 * sum(len(cell.split()) > _FEW_WORDS for cell in table.rows[0].cells) > len(
-            table.columns
-        )
-        for key, cell in zip(table.columns, table.rows[0].cells, strict=True):
+        row = table.rows[0].cells
+        is_prose = 2 * sum(len(cell.split()) > _FEW_WORDS for cell in row) > len(row)
+        for key, cell in zip(table.columns, row, strict=True):
             if all(map(_KEY.fullmatch, table.columns)):
                 values[header_key(key)].append(None if is_prose else cell)
     return {
@@ -78,13 +77,9 @@ def _pairs(path: Path) -> dict[str, str]:
             record = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
             if not isinstance(record, dict) or _HEADER_COPY in record:
                 return {}
-            lists = {
-                key: value
-                for key, value in record.items()
-                if "caption" in key.lower() and isinstance(value, list)
-            }
             plain = {key: str(value) for key, value in record.items() if isinstance(value, str | bool)}
-            return plain | {key: json.dumps(value) for key, value in lists.items()}
+            lists = (key for key, value in record.items() if isinstance(value, list))
+            return plain | {key: json.dumps(record[key]) for key in lists if "caption" in key.lower()}
     except (OSError, ValueError, RecursionError):
         return {}
     lines = [line.rstrip() for line in text.splitlines()]  # an indented line is nested, and does not fit

@@ -1,4 +1,4 @@
-"""Read each pair of a clip and its mask, and judge the masks together. `inspect` and training share this."""
+"""Read each pair of a clip and its mask, and check the masks together. `inspect` and training share this."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -15,11 +15,11 @@ from onetake.data.windows import WindowedClip
 from onetake.data.wording import about_clips, counted, listed
 from onetake.errors import DataError
 from onetake.media import read_frames
+from onetake.media.finding.sequences import natural_key
 from onetake.media.masks import CODEC_BLUR, IGNORED, fit_masks, read_outlined, to_classes
 from onetake.media.masks.alignment import better_turn
 from onetake.media.masks.classes import GREY, IGNORE_VALUES, SMALL, WHITE, colours_of, distances, numbers_of
 from onetake.media.masks.placing import ELSEWHERE
-from onetake.media.sequences import natural_key
 
 MOST_CLASSES = 32
 MOST_FRAMES = 32  # of one clip
@@ -32,7 +32,7 @@ _OWNS_BORDER = 0.8  # the share of a mask's border that shows which value is its
 _TOO_MANY = "Give each class one value, and not one to each object."
 
 
-class Facts(BaseModel):
+class MaskFacts(BaseModel):
     """What the checks need to know of one mask."""
 
     frames: list[int]  # those of the clip that are used
@@ -49,7 +49,7 @@ class Facts(BaseModel):
         return to_classes(np.array(self.codes), values, name, self.is_blurred, IGNORED)
 
 
-def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[Facts, np.ndarray]:
+def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[MaskFacts, np.ndarray]:
     """The outlined frames at the training size, uint8 (N, H, W), as places in the facts' codes."""
     entry = clip.entry
     assert entry.mask_file is not None
@@ -66,7 +66,7 @@ def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[Facts, np.ndarray
     if len(codes) > _MOST_CODES:
         raise DataError(f"The mask {entry.mask} holds over {MOST_CLASSES} values. {_TOO_MANY}")
     edges = np.array([np.r_[each[0], each[-1], each[:, 0], each[:, -1]] for each in whole])
-    facts = Facts(
+    facts = MaskFacts(
         frames=frames,
         codes=codes.tolist(),
         areas=areas.tolist(),
@@ -89,7 +89,7 @@ def _turn(entry: Entry, frame: int, mask: np.ndarray) -> str:
 
 
 @dataclass
-class Verdict:
+class MaskReview:
     values: list[int] = field(default_factory=list)  # what is stored for each class, the background first
     usable: list[WindowedClip] = field(default_factory=list)
     readings: list[str] = field(default_factory=list)
@@ -97,12 +97,14 @@ class Verdict:
     faults: list[str] = field(default_factory=list)  # each stops a new run
 
 
-def judge(
-    clips: Sequence[WindowedClip], pairs: Mapping[str, Facts | str], values: Sequence[int] = ()
-) -> Verdict:
+def review_masks(
+    clips: Sequence[WindowedClip], pairs: Mapping[str, MaskFacts | str], values: Sequence[int] = ()
+) -> MaskReview:
     """`pairs` has each clip's facts, or why it has none. `values` are those of a model that exists."""
-    found = Verdict(list(values), faults=list(dict.fromkeys(p for p in pairs.values() if isinstance(p, str))))
-    read = {clip.entry.name: pair for clip in clips if isinstance(pair := pairs[clip.entry.name], Facts)}
+    found = MaskReview(
+        list(values), faults=list(dict.fromkeys(p for p in pairs.values() if isinstance(p, str)))
+    )
+    read = {clip.entry.name: pair for clip in clips if isinstance(pair := pairs[clip.entry.name], MaskFacts)}
     names = {clip.entry.name: str(clip.entry.mask) for clip in clips}
     facts = {name: each for name, each in read.items() if each.frames}
     if blank := [names[name] for name in read if name not in facts]:
@@ -159,7 +161,7 @@ def shown(values: Sequence[int]) -> list[str]:
     return [f"#{value:06x}" if max(values) > 255 else str(value) for value in values]
 
 
-def _find_values(masks: Mapping[str, Facts], names: Mapping[str, str]) -> list[int]:
+def _find_values(masks: Mapping[str, MaskFacts], names: Mapping[str, str]) -> list[int]:
     if not masks:
         raise DataError(
             "No training clip has a mask with anything drawn in it. Store small class numbers as mkv, PNG or "
@@ -174,12 +176,8 @@ def _find_values(masks: Mapping[str, Facts], names: Mapping[str, str]) -> list[i
     small = [value for value in values if value not in IGNORE_VALUES]
     borders = _borders(masks.values(), values)
     around = int(borders.argmax()) if borders.max() > borders.sum() / 2 else 0
-    if (
-        len(small) < len(values)
-        and any(small)
-        and max(small) < SMALL
-        and (0 in small or values[around] in small)
-    ):
+    has_ignored = len(small) < len(values) and any(small) and max(small) < SMALL
+    if has_ignored and (0 in small or values[around] in small):
         _check_one_code({names[name]: each for name, each in masks.items()}, small)
         values = small
     elif values[around] in (255, WHITE) or values[0]:
@@ -195,7 +193,7 @@ def _find_values(masks: Mapping[str, Facts], names: Mapping[str, str]) -> list[i
     return values
 
 
-def _distinct_codes(masks: Collection[Facts]) -> np.ndarray:
+def _distinct_codes(masks: Collection[MaskFacts]) -> np.ndarray:
     """Blurred shades that lie near a sharp one, or near a commoner one, are that one."""
     codes = sorted({code for each in masks if not each.is_blurred for code in each.codes})
     blurred = Counter[int]()
@@ -218,7 +216,7 @@ def _gaps(codes: Sequence[int], others: Sequence[int]) -> np.ndarray:
     return distances(colours_of(np.array(codes, np.int64)), colours_of(np.array(others, np.int64)))
 
 
-def _borders(masks: Collection[Facts], values: Sequence[int]) -> np.ndarray:
+def _borders(masks: Collection[MaskFacts], values: Sequence[int]) -> np.ndarray:
     """For each value, the pixels that it has along the masks' edges."""
     total = np.zeros(IGNORED + 1)
     for each in masks if 1 < len(values) <= MOST_CLASSES + 1 else ():
@@ -226,7 +224,7 @@ def _borders(masks: Collection[Facts], values: Sequence[int]) -> np.ndarray:
     return total[: max(1, len(values))]
 
 
-def _check_one_code(masks: Mapping[str, Facts], small: Sequence[int]) -> None:
+def _check_one_code(masks: Mapping[str, MaskFacts], small: Sequence[int]) -> None:
     """255 marks what to ignore only where it lies beside classes. In other masks it is a class."""
     held = {name: set(numbers_of(np.array(each.codes)).tolist()) - {0} for name, each in masks.items()}
     if not any(own - set(small) and own & set(small) for own in held.values()):
@@ -237,13 +235,13 @@ def _check_one_code(masks: Mapping[str, Facts], small: Sequence[int]) -> None:
         )
 
 
-def _border_shares(facts: Facts, classes: np.ndarray) -> np.ndarray:
+def _border_shares(facts: MaskFacts, classes: np.ndarray) -> np.ndarray:
     """Each class's share of the pixels along the mask's edges that are not ignored."""
     counts = np.bincount(classes, facts.borders, IGNORED + 1)[:IGNORED]
     return counts / max(1, counts.sum())
 
 
-def _note_turns(found: Verdict, used: Mapping[str, Facts], names: Mapping[str, str]) -> None:
+def _note_turns(found: MaskReview, used: Mapping[str, MaskFacts], names: Mapping[str, str]) -> None:
     """Edges are weak evidence, so they only stop a run where no header proves how the masks lie."""
     if not (turned := {name: each.turn for name, each in used.items() if each.turn}):
         return

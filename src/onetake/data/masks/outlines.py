@@ -34,7 +34,7 @@ def read_outlines(path: Path, clips: Sequence[str]) -> tuple[dict[str, list[Outl
     frame, kind, shape = (
         next((keys.index(k) for k in each if k in keys), None) for each in (_FRAME, _CLASS, _SHAPE)
     )
-    matching = match_rows(table, table.file_column, index, files_only=False, strict=True)
+    matching = match_rows(table, table.file_column, index, None, files_only=False, strict=True)
     columns = [keys.index(name) for name in names] + ([] if frame is None else [frame])
     numbers = dict(zip((row.number for row in table.rows), _numbers(table, columns), strict=True))
     kinds = sorted({_cell(row, kind) for row in table.rows})

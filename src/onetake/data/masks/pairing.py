@@ -19,11 +19,11 @@ from onetake.data.wording import about_clips, counted
 from onetake.errors import DataError
 from onetake.media import ClipInfo, Skipped, Source
 from onetake.media.clip import SEGMENTATION
+from onetake.media.finding.selection import Selection
+from onetake.media.finding.sequences import natural_key
 from onetake.media.masks import MaskFile, Outline, Part
 from onetake.media.masks.files import segment_names
-from onetake.media.readers import format_by_name, module_of_clip
-from onetake.media.selection import Selection
-from onetake.media.sequences import natural_key
+from onetake.media.readers import format_by_name
 from onetake.system.storage import stamp
 
 _DIGITS = re.compile(r"[0-9]+")
@@ -61,7 +61,7 @@ class Pairing:
     @cached_property
     def listing(self) -> Listing:
         # DICOM's headers order a series, so it is one mask. Any other folder is a mask for each file.
-        series = {name for name, source in self.sources.items() if source.files and _is_dicom(source)}
+        series = {name for name, source in self.sources.items() if source.files and source.format == "dicom"}
         loose = [frame for name, frames in self.frames.items() if name not in series for frame in frames]
         whole = [name for name, frames in self.frames.items() if name in series or not frames]
         files = [*whole, *loose, *(file.path for file in self.skipped)]
@@ -100,10 +100,8 @@ class Pairing:
                 by_instance[uid].append(name)
         for clip, source in self.sources.items():
             with suppress(DataError):  # the probe gives the reason
-                uids = {
-                    each.header.get("SOPInstanceUID")
-                    for each in (frames_of(source) if _is_dicom(source) else ())
-                }
+                frames = frames_of(source) if source.format == "dicom" else ()
+                uids = {each.header.get("SOPInstanceUID") for each in frames}
                 if own := sorted({name for uid in uids for name in by_instance.get(uid, ())}):
                     found[clip] = Named(own[0], dict.fromkeys(own))
         if spare := sorted(set(files) - {name for named in found.values() for name in named.files}):
@@ -165,7 +163,7 @@ class Pairing:
 
     def _has_names(self, clip: str) -> bool:
         """Whether the names of its files count its frames."""
-        return bool(self.frames[clip]) and not _is_dicom(self.sources[clip])
+        return bool(self.frames[clip]) and self.sources[clip].format != "dicom"
 
     def _outlines(self, clip: str, info: ClipInfo, first: int) -> tuple[Outline, ...]:
         own = self.outlines.get(clip, ())
@@ -174,11 +172,9 @@ class Pairing:
         return tuple(each._replace(frame=0 if each.frame == -1 else each.frame - first) for each in own)
 
     def _parts(self, clip: str, named: Named, info: ClipInfo, first: int) -> tuple[Part, ...]:
-        files = (
-            self._frames_in_folder(clip, list(named.files), info, first)
-            if named.kind == "folder"
-            else named.files
-        )
+        files = named.files
+        if named.kind == "folder":
+            files = self._frames_in_folder(clip, list(files), info, first)
         for file, frame in files.items():
             if isinstance(frame, int) and not 0 <= frame < info.frames:
                 raise DataError(f"{file} is of frame {frame}, from 0, and the clip has {info.frames}")
@@ -189,9 +185,8 @@ class Pairing:
         if file in self.sources:
             return [self.sources[file]]
         slices = takewhile(self.sources.__contains__, (f"{file}#{index}" for index in count()))
-        return [self.sources[name] for name in slices if _is_dicom(self.sources[name])] or [
-            Source(self.root / file)
-        ]
+        dicom = [self.sources[name] for name in slices if self.sources[name].format == "dicom"]
+        return dicom or [Source(self.root / file)]
 
     def _frames_in_folder(
         self, clip: str, files: list[str], info: ClipInfo, first: int
@@ -211,10 +206,6 @@ class Pairing:
         if not numbers or self._has_names(clip):
             raise DataError("the names of its files do not tell their frames; number them as the clip's are")
         return {file: number - first for file, number in zip(files, numbers, strict=True)}
-
-
-def _is_dicom(source: Source) -> bool:
-    return module_of_clip(source.paths[0].name) == "dicom"
 
 
 def _counters(names: Iterable[str]) -> list[int]:

@@ -18,8 +18,8 @@ from onetake.evaluation.patients import across_patients, held_out_clips, patient
 from onetake.evaluation.readers.files import Origin
 from onetake.evaluation.real_clips import RealClips
 from onetake.media import probe
-from onetake.media.blanking import text_in
 from onetake.media.masks import fit_masks
+from onetake.media.text.blanking import text_in
 from onetake.pipeline import VideoPipeline
 
 DEFAULT_COUNT = 100

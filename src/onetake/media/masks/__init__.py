@@ -5,17 +5,3 @@ from onetake.media.masks.files import MaskFile, Outline, Part, is_lossy
 from onetake.media.masks.fitting import fit_masks
 from onetake.media.masks.reading import read_mask, read_outlined
 from onetake.media.masks.values import CODEC_BLUR
-
-__all__ = [
-    "CODEC_BLUR",
-    "IGNORED",
-    "MaskFile",
-    "Outline",
-    "Part",
-    "coded",
-    "fit_masks",
-    "is_lossy",
-    "read_mask",
-    "read_outlined",
-    "to_classes",
-]

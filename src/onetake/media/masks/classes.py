@@ -55,7 +55,7 @@ def to_classes(
     if blurred:
         shades = known * GREY if known.max() < 256 else known
         return distances(colours_of(held), shades).argmin(1).astype(np.uint8)[inverse]
-    # In a mask that is given to a model, 255 alone is sooner another way to store a class.
+    # In a mask that is given to a model, 255 alone more likely is a class than a pixel to ignore.
     may_ignore = known[1:].max() < SMALL and (ignored > 0 or np.isin(numbers, known[1:]).any())
     is_ignored = (np.isin(numbers, IGNORE_VALUES) & ~np.isin(numbers, known) & may_ignore) | (numbers < 0)
     readings = [(colours_of(held), known), (colours_of(held, as_grey=True), known), (numbers, known)]

@@ -24,7 +24,7 @@ _TOLERANCE = 0.51  # voxels
 
 
 @dataclass
-class Target:
+class ClipGeometry:
     """A clip as a mask is placed on it. x and y are its stored axes, before it is turned upright."""
 
     frames: int
@@ -44,10 +44,13 @@ class Target:
         return self.grid.shown(pixels) if self.grid else pixels.swapaxes(0, 1)
 
 
-def target_of(source: Source, info: ClipInfo) -> Target:
+def geometry_of(source: Source, info: ClipInfo) -> ClipGeometry:
     width, height = info.within[2:] if info.within else (info.width, info.height)
     index = source.plane[1] if source.plane else source.index or 0
-    target, path = Target(info.frames, (width, height), width, index, bool(source.plane)), source.paths[0]
+    target, path = (
+        ClipGeometry(info.frames, (width, height), width, index, bool(source.plane)),
+        source.paths[0],
+    )
     target.files = list(source.files)
     with reading(source.path):
         reader, decoder = reader_for(path), _decoder(source)
@@ -60,9 +63,8 @@ def target_of(source: Source, info: ClipInfo) -> Target:
             add_dicom(target, reader.frames_of(source))
             target.is_ordered = not source.files or bool(source.plane)
         elif decoder is stack:
-            with reader.open_stack(
-                path, source.plane[0] if source.plane else 0 if source.files else index
-            ) as one:
+            clip = source.plane[0] if source.plane else 0 if source.files else index
+            with reader.open_stack(path, clip) as one:
                 target.shape = (one.width, one.height)
         elif not info.orientation:
             with container._open(path) as (_, stream):
@@ -71,11 +73,11 @@ def target_of(source: Source, info: ClipInfo) -> Target:
 
 
 def is_volume_without_place(source: Source, info: ClipInfo) -> bool:
-    target = target_of(source, info)
+    target = geometry_of(source, info)
     return bool(target.grid) and (target.affine is None or _is_placeholder(target.affine))
 
 
-def add_dicom(target: Target, frames: list[Any]) -> None:
+def add_dicom(target: ClipGeometry, frames: list[Any]) -> None:
     first, last = frames[0].affine(), frames[-1].affine()
     target.headers, target.affine = frames, first
     target.shape = (frames[0].header.Columns, frames[0].header.Rows)
@@ -103,7 +105,7 @@ class Placement(NamedTuple):
                 yield frame, plane[self.x][:, self.y] * is_inside[..., None]
 
 
-def place(shape: tuple[int, ...], affine: np.ndarray | None, target: Target, frames: int) -> Placement:
+def place(shape: tuple[int, ...], affine: np.ndarray | None, target: ClipGeometry, frames: int) -> Placement:
     """`shape` is the mask's (x, y, z, t). It covers `frames` of the clip: all, or one."""
     rule: str | None = None
     if affine is not None and target.affine is not None:
@@ -123,7 +125,7 @@ def place(shape: tuple[int, ...], affine: np.ndarray | None, target: Target, fra
     return Placement((0, 1, 2), np.arange(shape[0]), np.arange(shape[1]), z, rule)
 
 
-def misfit(found: tuple[int, ...], target: Target, voxels: tuple[int, ...] = ()) -> DataError:
+def misfit(found: tuple[int, ...], target: ClipGeometry, voxels: tuple[int, ...] = ()) -> DataError:
     own, clip = ("x".join(map(str, each)) for each in (found, (target.frames, *target.shape[::-1])))
     slices = f" in {voxels[2]} slices" if voxels and min(voxels[2:]) > 1 else ""
     return DataError(
@@ -132,7 +134,7 @@ def misfit(found: tuple[int, ...], target: Target, voxels: tuple[int, ...] = ())
     )
 
 
-def _slices_on_grid(shape: tuple[int, ...], target: Target, frames: int) -> np.ndarray | None:
+def _slices_on_grid(shape: tuple[int, ...], target: ClipGeometry, frames: int) -> np.ndarray | None:
     depth, length = shape[2:]
     if length == frames and (depth == target.slices or (target.slices is None and target.index < depth)):
         return np.full(frames, target.index)
@@ -141,7 +143,9 @@ def _slices_on_grid(shape: tuple[int, ...], target: Target, frames: int) -> np.n
     return None
 
 
-def _by_geometry(shape: tuple[int, ...], affine: np.ndarray, target: Target, frames: int) -> Placement | None:
+def _by_geometry(
+    shape: tuple[int, ...], affine: np.ndarray, target: ClipGeometry, frames: int
+) -> Placement | None:
     """None unless the two grids are parallel, and one lies within the other."""
     assert target.affine is not None
     own, clip = _square(affine), _square(target.affine)
@@ -172,16 +176,14 @@ def _by_geometry(shape: tuple[int, ...], affine: np.ndarray, target: Target, fra
     elif length == frames:
         is_inside = 0 <= z < depth
         if depth == target.slices:  # as many slices must be the same ones
-            is_inside = _along(to_mask[2, 3], to_mask[2, 2], depth, depth, True) is not None or is_inside & (
-                depth == 1
-            )
+            are_same = _along(to_mask[2, 3], to_mask[2, 2], depth, depth, True) is not None
+            is_inside = are_same or (is_inside and depth == 1)
         if not is_inside and (target.slices in (1, depth) or _is_placeholder(affine)):
             return None
         depths = np.full(frames, z if is_inside else -1)
     elif length == 1 and depth == frames and target.slices in (None, 1) and z in (0, frames - 1):
-        depths = np.arange(frames)[
-            :: -1 if z else 1
-        ]  # its third axis is time, and starts at the clip's plane
+        # Its third axis is time, and starts at the clip's plane.
+        depths = np.arange(frames)[:: -1 if z else 1]
     else:
         return None
     x, y = indices[:2]

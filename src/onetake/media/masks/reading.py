@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 
 from onetake.errors import DataError
 from onetake.media.clip import ClipInfo, Source
-from onetake.media.discovery import peek_header
 from onetake.media.failures import reading
+from onetake.media.finding.discovery import peek_header
 from onetake.media.limits import check_memory
 from onetake.media.masks.classes import coded, numbers_of
 from onetake.media.masks.files import MaskFile, Outline, Part, Stored, segment_names, stored_frames
@@ -21,11 +21,11 @@ from onetake.media.masks.placing import (
     BY_HEADERS,
     ON_GRID,
     UNORDERED,
-    Target,
+    ClipGeometry,
     add_dicom,
+    geometry_of,
     misfit,
     place,
-    target_of,
 )
 from onetake.media.masks.values import drawn, is_blank
 from onetake.media.readers import format_by_name, module_of_clip, reader_for
@@ -74,7 +74,7 @@ def read_outlined(
     """`choose` picks among the outlined frames. A clip's blank frame is not outlined, but a still's is."""
     if mask.fault:
         raise DataError(mask.fault)
-    target, found = target_of(clip, info), Outlined()
+    target, found = geometry_of(clip, info), Outlined()
 
     def layers() -> Frames:
         yield from _filled(mask.outlines, target)
@@ -112,7 +112,7 @@ def _renumbered(codes: np.ndarray, pairs: Sequence[tuple[int, int]]) -> np.ndarr
     return coded(np.select([numbers == old for old, _ in pairs], [new for _, new in pairs], numbers))
 
 
-def _filled(outlines: Sequence[Outline], target: Target) -> Frames:
+def _filled(outlines: Sequence[Outline], target: ClipGeometry) -> Frames:
     size = target.shown(np.empty(target.shape, bool)).shape[::-1]
     for frame, own in groupby(sorted(outlines, key=lambda each: each.frame), lambda each: each.frame):
         segments = []
@@ -126,7 +126,7 @@ def _filled(outlines: Sequence[Outline], target: Target) -> Frames:
         yield frame, Stored(merged(segments))
 
 
-def _placed(part: Part, target: Target, found: Outlined) -> Frames:
+def _placed(part: Part, target: ClipGeometry, found: Outlined) -> Frames:
     path, frame = part.source.paths[0], part.frame
     frame = target.files.index(frame) if isinstance(frame, str) else frame
     if frame is not None and target.z is None:  # one picture of a volume that is played as a clip
@@ -151,7 +151,7 @@ def _placed(part: Part, target: Target, found: Outlined) -> Frames:
     yield from ((at + (frame or 0), stored) for at, stored in frames)
 
 
-def _of_volume(path: Path, target: Target, count: int, found: Outlined) -> Frames:
+def _of_volume(path: Path, target: ClipGeometry, count: int, found: Outlined) -> Frames:
     with reading(path):
         grid, voxels = _volume(path, path.stat().st_ctime_ns)
     affine = grid.affine
@@ -175,12 +175,12 @@ def _volume(path: Path, _changed: int) -> tuple[Grid, np.ndarray]:
     return grid, load().reshape(*shape, -1)
 
 
-def _of_dicom(part: Part, target: Target, count: int, found: Outlined) -> Frames:
+def _of_dicom(part: Part, target: ClipGeometry, count: int, found: Outlined) -> Frames:
     """Plain pictures of class numbers. Each slice of the mask is asked whether it lies on the clip."""
     source = part.source
     with reading(source.path):
         headers = reader_for(source.paths[0]).frames_of(source)
-    add_dicom(own := Target(len(headers), (0, 0), 0), headers)
+    add_dicom(own := ClipGeometry(len(headers), (0, 0), 0), headers)
     if own.affine is None or target.affine is None:
         if source.index in (None, target.index):
             yield from _of_pictures(part, target, count, found)
@@ -196,7 +196,7 @@ def _of_dicom(part: Part, target: Target, count: int, found: Outlined) -> Frames
             yield at, Stored(target.shown(pixels))
 
 
-def _of_pictures(part: Part, target: Target, count: int, found: Outlined) -> Frames:
+def _of_pictures(part: Part, target: ClipGeometry, count: int, found: Outlined) -> Frames:
     source, known = part.source, format_by_name(part.source.path.name)
     may_hold_several = source.index is None and not source.files and (known is None or known.peeks)
     if may_hold_several and (clips := peek_header(source.path).clips) > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from onetake.errors import DataError
-from onetake.media.masks.placing import Target, place
+from onetake.media.masks.placing import ClipGeometry, place
 from onetake.media.readers.dicom_headers import Frame, frame_total, read_header, without_quotes
 from onetake.media.readers.volumes import merged
 
@@ -22,7 +22,7 @@ def referenced(path: Path) -> set[str]:
         return {uid for at in range(frame_total(header)) for uid, _ in Frame(header, at).sources()}
 
 
-def segmented_frames(path: Path, target: Target) -> Iterator[tuple[int, np.ndarray]]:
+def segmented_frames(path: Path, target: ClipGeometry) -> Iterator[tuple[int, np.ndarray]]:
     """The clip's frames that have segments, each as their numbers (H, W)."""
     import highdicom  # it takes over a second to load
 

@@ -58,11 +58,8 @@ def _flattened(pixels: np.ndarray) -> np.ndarray:
         if alpha.min() < alpha.max():
             opaque = pixels[(alpha == alpha.max())[..., 0]]
             # Black ink would vanish on black, and a picture that is cut out has its mask in alpha alone.
-            is_paint = (
-                opaque.any(1).all() and (opaque[1:] == opaque[:-1]).all(1).mean() > 0.5
-                if len(opaque) > 1
-                else True
-            )
+            repeats = (opaque[1:] == opaque[:-1]).all(1)
+            is_paint = len(opaque) < 2 or (opaque.any(1).all() and repeats.mean() > 0.5)
             pixels = ((pixels if is_paint else 255) * (alpha / alpha.max())).round().astype(np.uint8)
     is_grey = all(np.array_equal(pixels[..., 0], other) for other in np.moveaxis(pixels, 2, 0)[1:])
     return pixels[..., :1] if is_grey else pixels

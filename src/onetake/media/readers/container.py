@@ -184,12 +184,14 @@ def read_video(
         with _open(video) as (container, stream):
             for frame in _select(container, stream, info, indices[done:], may_seek):
                 done += 1
-                yield treated(frame, info, scaler)
+                yield with_decoding_rules(frame, info, scaler)
         if done == len(indices):
             return
 
 
-def treated(frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter) -> VideoFrame | np.ndarray:
+def with_decoding_rules(
+    frame: VideoFrame, info: ClipInfo, scaler: VideoReformatter
+) -> VideoFrame | np.ndarray:
     if info.window:
         pixels = _deep_pixels(frame, scaler)
     elif _TONE_MAPPED in info.decoding_rules:

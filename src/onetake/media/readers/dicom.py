@@ -16,6 +16,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from onetake.errors import DataError
 from onetake.media.clip import SEGMENTATION, Source, Volume
+from onetake.media.finding.series import divide, in_time, is_sweep
 from onetake.media.readers import Contents, dicom_jpeg, dicom_video
 from onetake.media.readers.dicom_headers import (
     Frame,
@@ -29,7 +30,6 @@ from onetake.media.readers.dicom_headers import (
     without_quotes,
 )
 from onetake.media.readers.stack import Stack, in_millimetres, inverted, positive
-from onetake.media.series import divide, in_time, is_sweep
 
 dicom_jpeg.register()
 

@@ -90,17 +90,21 @@ def stated_rate(header: pydicom.Dataset) -> float | None:
     return positive(header.get("CineRate")) or positive(header.get("RecommendedDisplayFrameRate"))
 
 
-def scan_region(header: pydicom.Dataset) -> Box | None:
-    """The box around an ultrasound picture's two-dimensional regions. Their bounds are inclusive."""
+def region_corners(header: pydicom.Dataset, *, scans_only: bool) -> tuple[int, int, int, int] | None:
+    """Left, top, right and bottom, inclusive, around the ultrasound regions, or the two-dimensional ones."""
     names = [f"RegionLocation{bound}" for bound in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
     bounds = [
         [region.get(name) for name in names]
         for region in header.get("SequenceOfUltrasoundRegions") or ()
-        if region.get("RegionSpatialFormat") == _TWO_DIMENSIONAL
+        if not scans_only or region.get("RegionSpatialFormat") == _TWO_DIMENSIONAL
     ]
     if not (bounds := [each for each in bounds if None not in each]):
         return None
-    (x, y), (right, bottom) = np.min(bounds, axis=0)[:2].tolist(), np.max(bounds, axis=0)[2:].tolist()
+    return (*np.min(bounds, axis=0)[:2].tolist(), *np.max(bounds, axis=0)[2:].tolist())
+
+
+def scan_region(header: pydicom.Dataset) -> Box | None:
+    x, y, right, bottom = region_corners(header, scans_only=True) or (0, 0, 0, 0)
     # Bounds far outside the frame were not updated when the picture was scaled down.
     if right > header.Columns or bottom > header.Rows or x >= right or y >= bottom:
         return None

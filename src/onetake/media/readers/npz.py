@@ -44,13 +44,13 @@ def _shapes(archive: ZipFile) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _tables(shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+def _with_two_axes(shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
     return {name: shape for name, shape in shapes.items() if len(shape) > 1}
 
 
 def peek(path: Path) -> Contents:
     with ZipFile(path) as archive:
-        return Contents(clips=len(clip_names(_tables(_shapes(archive)))))
+        return Contents(clips=len(clip_names(_with_two_axes(_shapes(archive)))))
 
 
 @contextmanager
@@ -59,4 +59,4 @@ def open_stack(path: Path, index: int) -> Iterator[Stack]:
         shapes = _shapes(archive)
         rates = [name for name in shapes if name.lower() in RATE_NAMES and shapes[name] in ((), (1,))]
         fps = positive(_load(archive, rates[0]).item()) if rates else None
-        yield replace(named_stack(_tables(shapes), index, partial(_load, archive)), fps=fps)
+        yield replace(named_stack(_with_two_axes(shapes), index, partial(_load, archive)), fps=fps)

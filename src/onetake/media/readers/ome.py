@@ -11,7 +11,7 @@ from onetake.media.readers.stack import in_millimetres, positive
 from onetake.media.timeline import seconds_in
 
 
-class Position(NamedTuple):
+class OmeImage(NamedTuple):
     """One OME image."""
 
     pages: dict[tuple[int, int, int], int]  # by time, slice and channel
@@ -21,7 +21,7 @@ class Position(NamedTuple):
     pixel: tuple[float | None, ...]  # its width and height in millimetres
 
 
-def positions(description: str, file_name: str, page_count: int) -> list[Position]:
+def positions(description: str, file_name: str, page_count: int) -> list[OmeImage]:
     """The images with pages in this file. A description may cover a set of files, which are not opened."""
     try:
         root = ElementTree.fromstring(description)
@@ -35,7 +35,7 @@ def positions(description: str, file_name: str, page_count: int) -> list[Positio
         sides = [(pixels.get(f"PhysicalSize{x}"), pixels.get(f"PhysicalSize{x}Unit", "um")) for x in "XY"]
         if pages:
             interval, pixel = step * unit if step and unit else None, tuple(starmap(in_millimetres, sides))
-            found.append(Position(pages, order, interval, _times(pixels), pixel))
+            found.append(OmeImage(pages, order, interval, _times(pixels), pixel))
     return found
 
 

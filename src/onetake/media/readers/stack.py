@@ -16,18 +16,8 @@ from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers import reader_for
 from onetake.media.timeline import measure_rate
 
-_MILLIMETRES = {
-    "meter": 1000,
-    "m": 1000,
-    "cm": 10,
-    "mm": 1,
-    "micron": 1e-3,
-    "microns": 1e-3,
-    "um": 1e-3,
-    "\u00b5m": 1e-3,
-    "\u03bcm": 1e-3,
-    "nm": 1e-6,
-}
+_UNITS = {1000: "meter m", 10: "cm", 1: "mm", 1e-3: "micron microns um \u00b5m \u03bcm", 1e-6: "nm"}
+_MILLIMETRES = {name: length for length, names in _UNITS.items() for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -107,10 +97,6 @@ def _single_frame(path: Path, first: Stack, plane: tuple[int, int] | None) -> np
         raise DataError(f"{path.name}: {error}") from error
 
 
-def _frames(stack: Stack, indices: Sequence[int]) -> Iterator[np.ndarray]:
-    return map(_grey_or_rgb, stack.read(indices))
-
-
 def _grey_or_rgb(frame: np.ndarray) -> np.ndarray:
     """(H, W, 1 or 3), without alpha."""
     if frame.dtype.kind not in "buif":
@@ -136,7 +122,7 @@ def probe(source: Source) -> ClipInfo:
         if window.is_empty:
             raise DataError("it holds no frame with finite values")
         if deep and not grey_only:  # levels of colour have a meaning only once the window is known
-            frames = _frames(stack, range(count))
+            frames = map(_grey_or_rgb, stack.read(range(count)))
             colour = any(has_colour(to_8_bits(frame, window.limits)) for frame in frames)
         timed = len(stack.times) == count and bool((np.diff(stack.times) > 0).all())
         fps, times = measure_rate(stack.times if timed else (), stack.fps)
@@ -167,4 +153,4 @@ def stretched(box: Box, across: float) -> Box:
 
 def read(source: Source, info: ClipInfo, indices: Sequence[int]) -> Iterator[np.ndarray]:
     with open_source(source) as stack:
-        yield from _frames(stack, indices)
+        yield from map(_grey_or_rgb, stack.read(indices))

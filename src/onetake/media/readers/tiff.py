@@ -123,7 +123,7 @@ def _of_series(series: Any) -> list[_Part]:
     return [_Part(series, row, axis, rearranged=axis != "T" and at > 0) for row in rows.tolist()]
 
 
-def _of_position(tiff: tifffile.TiffFile, position: ome.Position) -> Iterator[_Part]:
+def _of_position(tiff: tifffile.TiffFile, position: ome.OmeImage) -> Iterator[_Part]:
     lengths = {axis: len({key["TZC".index(axis)] for key in position.pages}) for axis in position.order}
     axis = _time_axis(lengths) or "T"
     clips = defaultdict(list)

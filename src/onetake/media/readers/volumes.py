@@ -41,11 +41,8 @@ class Grid:
     times: Sequence[float] = ()  # in seconds, if each frame has its own
 
     def __post_init__(self) -> None:
-        if (
-            len(self.shape) < 2
-            or any(side != 1 for side in self.shape[4:])
-            or not 0 < self.slices <= _MAX_SLICES
-        ):
+        has_clip_axes = len(self.shape) >= 2 and all(side == 1 for side in self.shape[4:])
+        if not (has_clip_axes and 0 < self.slices <= _MAX_SLICES):
             raise DataError(f"a volume of shape {self.shape} is no clip; save (x, y, t) or (x, y, z, t)")
         if self.slices * self.frames > _MAX_PICTURES:
             raise DataError(

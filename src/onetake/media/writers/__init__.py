@@ -9,7 +9,7 @@ from typing import NamedTuple
 SUFFIXES = ("nii", "dcm", "tif")
 
 
-class Facts(NamedTuple):
+class FileHeader(NamedTuple):
     """What a header may state. What is None is left out, and not made up."""
 
     fps: float | None
@@ -29,7 +29,6 @@ def subject_of(path: Path) -> int | None:
     """Of a DICOM file that was written here, and is whole."""
     from pydicom import dcmread
 
-    study = str(dcmread(path, stop_before_pixels=True, force=True).get("StudyInstanceUID")).removeprefix(
-        "2.25."
-    )
+    header = dcmread(path, stop_before_pixels=True, force=True)
+    study = str(header.get("StudyInstanceUID")).removeprefix("2.25.")
     return int(study) if study.isdecimal() else None

@@ -8,8 +8,8 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
-from onetake.media.text_search import find_text
-from onetake.media.writers import Facts
+from onetake.media.text.search import find_text
+from onetake.media.writers import FileHeader
 
 # The standard wants these to be present, and lets them be empty.
 _UNKNOWN = (
@@ -18,7 +18,7 @@ _UNKNOWN = (
 )
 
 
-def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: FileHeader) -> None:
     header = _header(facts)
     header.BurnedInAnnotation = "YES" if find_text(frames) else "NO"  # the standard has no "unknown"
     header.NumberOfFrames, header.Rows, header.Columns, header.SamplesPerPixel = frames.shape
@@ -42,7 +42,7 @@ def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
     header.save_as(file, enforce_file_format=True)
 
 
-def _header(facts: Facts) -> Dataset:
+def _header(facts: FileHeader) -> Dataset:
     header = Dataset()
     header.file_meta = FileMetaDataset()
     header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian

@@ -7,12 +7,12 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 
-from onetake.media.writers import Facts
+from onetake.media.writers import FileHeader
 
 _RGB = np.dtype([(name, np.uint8) for name in "RGB"])
 
 
-def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: FileHeader) -> None:
     pixels = frames[..., 0] if frames.shape[3] == 1 else unstructured_to_structured(frames, _RGB)
     side = facts.pixel_size or 1.0
     # x and y point left and back, as DICOM's do, so that viewers show the clip upright.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from onetake.media.writers import Facts
+from onetake.media.writers import FileHeader
 
 
-def write(file: BytesIO, frames: np.ndarray, facts: Facts) -> None:
+def write(file: BytesIO, frames: np.ndarray, facts: FileHeader) -> None:
     is_grey = frames.shape[3] == 1
     described: dict[str, Any] = {"axes": "TYX" if is_grey else "TYXS", "Info": facts.description}
     if facts.fps:

@@ -3,7 +3,7 @@
 The tokenizers are only ever loaded, so their weights and fixed filters start as placeholders.
 """
 
-from onetake.models.retired import convnet, transformer  # noqa: F401
+from onetake.models.retired import convnet, transformer
 from onetake.models.retired.lapped import LappedVAE, SpeckledVAE
 from onetake.models.retired.matted import MattedVAE
 from onetake.models.retired.sliding import SlidingVAE

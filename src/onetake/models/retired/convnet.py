@@ -76,7 +76,7 @@ class ConvBlock(nn.Module):
         return x + self.second(silu(self.first(silu(self.norm(x, step)))))
 
 
-class AttentionBlock(nn.Module):
+class TokenBlock(nn.Module):
     """On (B, tokens, width). Normalised queries and keys bound the scores and their derivative."""
 
     def __init__(self, width: int) -> None:
@@ -154,7 +154,7 @@ class VideoConvNet(Backbone):
         half = -(-depth // 2)
         kinds: list[list[nn.Module]] = [
             [ConvBlock(wide, width) for _ in range(half)],
-            [AttentionBlock(width) for _ in range(depth)],
+            [TokenBlock(width) for _ in range(depth)],
             [ConvBlock(wide, width) for _ in range(half + 1)],
             [FrameBlock(narrow, width) for _ in range(half)],
         ]

@@ -6,16 +6,16 @@ That makes the linear code a lapped transform (Tran, Liang and Tu 2003).
 """
 
 import math
+from dataclasses import astuple
 
 import torch
 import torch.nn.functional as F
-from diffusers.configuration_utils import register_to_config
 from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.retired.speckle import REACH, FittedSpeckle, Speckle
-from onetake.models.retired.vae import PATCH, CausalVAE, History, Stage, split_cells
-from onetake.models.tokenizers.base import LatentGrid, Tokenizer
+from onetake.models.retired.vae import PATCH, CausalVAE, LastFrames, Level, split_cells
+from onetake.models.tokenizers.base import LatentGrid
 
 
 def across_edges(video: Tensor, matrix: Tensor) -> Tensor:
@@ -54,37 +54,37 @@ class OverlappingPatches(nn.Conv2d):
         return pixels[:, PATCH // 2 : -PATCH // 2, PATCH // 2 : -PATCH // 2]
 
 
-class Encoder(nn.Module):
+class LappedEncoder(nn.Module):
     def __init__(self, grid: LatentGrid, width: int, depth: int) -> None:
         super().__init__()
         features = grid.channels * grid.time_factor * grid.space_factor**2
-        self.stages = nn.ModuleList([Stage(features, width, -(-depth // 2), grid.time_factor > 1)])
+        self.stages = nn.ModuleList([Level(features, width, -(-depth // 2), grid.time_factor > 1)])
         self.out = nn.Linear(width, grid.latent_channels)
         self.linear = nn.Linear(features, grid.latent_channels)
         self.log_variance = nn.Parameter(torch.zeros(grid.latent_channels))  # unused, but stored
 
-    def forward(self, blocks: Tensor, history: History) -> Tensor:
+    def forward(self, blocks: Tensor, history: LastFrames) -> Tensor:
         residual = self.out(self.stages[0](blocks, history))
         with torch.autocast(blocks.device.type, enabled=False):
             return self.linear(blocks) + residual
 
 
-class Decoder(nn.Module):
+class LappedDecoder(nn.Module):
     def __init__(
         self, grid: LatentGrid, width: int, depth: int, fine_depth: int, speckle: type[Speckle]
     ) -> None:
         super().__init__()
         finer_levels = (grid.space_factor // PATCH).bit_length() - 1
-        self.stages = nn.ModuleList([Stage(grid.latent_channels, width, depth, grid.time_factor > 1)])
+        self.stages = nn.ModuleList([Level(grid.latent_channels, width, depth, grid.time_factor > 1)])
         for level in range(finer_levels):
             above = width >> level
-            self.stages.append(Stage(above // 4, above // 2, fine_depth, grid.time_factor > 1))
+            self.stages.append(Level(above // 4, above // 2, fine_depth, grid.time_factor > 1))
         planes = grid.channels * grid.time_factor
         self.out = OverlappingPatches(width >> finer_levels, planes)
         self.linear = nn.Linear(grid.latent_channels, planes * grid.space_factor**2)
         self.speckle = speckle(grid, width >> finer_levels)
 
-    def forward(self, latents: Tensor, history: History) -> Tensor:
+    def forward(self, latents: Tensor, history: LastFrames) -> Tensor:
         """The finest level's features."""
         x = latents
         for level, stage in enumerate(self.stages):
@@ -96,37 +96,26 @@ class LappedVAE(CausalVAE):
     SPECKLE, SPECKLE_REACH = Speckle, REACH
     SHIFT_CHANNELS = 0  # the last ones, which no network writes or reads
     edges: Tensor  # the filter, and its inverse
-    encoder: Encoder  # type: ignore[assignment]
-    decoder: Decoder  # type: ignore[assignment]
+    encoder: LappedEncoder  # type: ignore[assignment]
+    decoder: LappedDecoder  # type: ignore[assignment]
 
-    @register_to_config
-    def __init__(
-        self,
-        channels: int,
-        latent_channels: int,
-        time_factor: int,
-        space_factor: int,
-        width: int,
-        depth: int,
-        fine_depth: int,
-    ) -> None:
-        Tokenizer.__init__(self)
-        self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
+    def _add_networks(self, width: int, depth: int, fine_depth: int) -> None:
+        channels, latent_channels, time_factor, space_factor = astuple(self.grid)
         self.tile_margin = depth + fine_depth + 2 + -(-self.SPECKLE_REACH // space_factor)
         if self.SHIFT_CHANNELS:
             self.tile_margin += REACH + 4  # cells that a shift is fitted on, and crosses
         coded = LatentGrid(
             channels + self.MATTE_PLANES, latent_channels - self.SHIFT_CHANNELS, time_factor, space_factor
         )
-        self.encoder = Encoder(coded, width, depth)
-        self.decoder = Decoder(coded, width, depth, fine_depth, self.SPECKLE)
+        self.encoder = LappedEncoder(coded, width, depth)
+        self.decoder = LappedDecoder(coded, width, depth, fine_depth, self.SPECKLE)
         self.register_buffer("edges", torch.zeros(2, space_factor, space_factor))
 
     def render(self, latents: Tensor, noise: Tensor | None = None) -> Tensor:
         """The noise travels through tiles and chunks as further channels."""
         return super().render(latents if noise is None else torch.cat([latents, noise], dim=1))
 
-    def _decode_chunk(self, latents: Tensor, history: History, starts_clip: bool) -> Tensor:
+    def _decode_chunk(self, latents: Tensor, history: LastFrames, starts_clip: bool) -> Tensor:
         latents, *noise = latents.split(self.decoder.linear.in_features, dim=-1)
         features = self.decoder(latents, history)
         video = self._without_speckle(latents, features)
@@ -134,7 +123,7 @@ class LappedVAE(CausalVAE):
             video = video + self._speckle(features, noise[0], history, video)
         return video[:, :, self.grid.time_factor - 1 :] if starts_clip else video
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
+    def _speckle(self, features: Tensor, noise: Tensor, history: LastFrames, plain: Tensor) -> Tensor:
         return self.decoder.speckle(features, noise, history)
 
     def _without_speckle(self, latents: Tensor, features: Tensor) -> Tensor:
@@ -158,5 +147,5 @@ class SpeckledVAE(LappedVAE):
 
     SPECKLE = FittedSpeckle
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
+    def _speckle(self, features: Tensor, noise: Tensor, history: LastFrames, plain: Tensor) -> Tensor:
         return across_edges(super()._speckle(features, noise, history, plain), self.edges[1])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from onetake.models.retired.lapped import SpeckledVAE
 from onetake.models.retired.scene import about_centre
 from onetake.models.retired.speckle import FittedSpeckle, blurred
-from onetake.models.retired.vae import History
+from onetake.models.retired.vae import LastFrames
 
 # In the pixels' range of 2.
 HALF_HIDDEN = 0.25  # a far smaller change is light or noise, through which the scene shows
@@ -74,7 +74,7 @@ class MattedVAE(SpeckledVAE):
     def _as_planes(self, video: Tensor) -> Tensor:
         return split(video, self._behind(video))
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
+    def _speckle(self, features: Tensor, noise: Tensor, history: LastFrames, plain: Tensor) -> Tensor:
         speckle = super()._speckle(features, noise, history, plain)
         return torch.cat([speckle] * self.grid.channels + [torch.zeros_like(speckle)], dim=1)
 

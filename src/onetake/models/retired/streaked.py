@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from onetake.models.retired.lapped import SpeckledVAE, across_edges
 from onetake.models.retired.speckle import UNIT, FittedSpeckle, blurred
-from onetake.models.retired.vae import PATCH, History
+from onetake.models.retired.vae import PATCH, LastFrames
 from onetake.models.tokenizers.base import LatentGrid
 
 DIRECTIONS, WEDGE_REACH = 12, 10  # pixels
@@ -58,7 +58,7 @@ class Streaks(FittedSpeckle):
 class StreakedVAE(SpeckledVAE):
     SPECKLE, SPECKLE_REACH = Streaks, WEDGE_REACH + 8  # and half of the largest block, for its edge filter
 
-    def _speckle(self, features: Tensor, noise: Tensor, history: History, plain: Tensor) -> Tensor:
+    def _speckle(self, features: Tensor, noise: Tensor, history: LastFrames, plain: Tensor) -> Tensor:
         """What is added to the plain frames (B, C, frames, H, W)."""
         streaks = self.decoder.speckle
         assert isinstance(streaks, Streaks)

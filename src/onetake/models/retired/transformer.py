@@ -25,7 +25,7 @@ from onetake.models.retired.observed import interpolate
 from onetake.models.tangent import Linear, add_constant, attention, linear_map, multiply_add, normalise
 
 
-class Block(nn.Module):
+class PatchBlock(nn.Module):
     """Attention and a feed-forward layer, each shifted, scaled and gated by the step and the labels.
 
     First, each patch gets a projection of the mean over time at its position. Frames must agree on
@@ -65,22 +65,6 @@ class Block(nn.Module):
 def mean_over_time(frames: Tensor, frame_weights: Tensor) -> Tensor:
     """(B, T, patches, width) to (B, 1, patches, width)."""
     return linear_map(lambda each: (frame_weights @ each.flatten(2)).view_as(each[:, :1]), frames)
-
-
-def through_blocks(
-    blocks: nn.ModuleList,
-    recompute: bool,
-    x: Tensor,
-    modulation: Tensor,
-    weights: Tensor,
-    valid: Tensor | None,
-) -> Tensor:
-    valid = None if valid is None else valid.repeat_interleave(x.shape[1] // valid.shape[1], dim=1)
-    given = (modulation, weights.to(x.dtype), valid)
-    for block in blocks:
-        is_recomputed = recompute and torch.is_grad_enabled()
-        x = checkpoint(block, x, *given, use_reentrant=False) if is_recomputed else block(x, *given)
-    return x
 
 
 def to_patches(x: Tensor, patch: int) -> Tensor:
@@ -123,7 +107,7 @@ class VideoTransformer(Backbone):
         self.condition = ConditionEmbedding(categories, width)
         self.step = StepEmbedding(width)
         self.modulation = Linear(width, 6 * width)
-        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
+        self.blocks = nn.ModuleList(PatchBlock(width, heads) for _ in range(depth))
         self.out_modulation = Linear(width, 2 * width)
         self.patch_out = Linear(width, latent_channels * patch**2)
         self.trust = Linear(width, latent_channels * patch**2)  # weight of the interpolated observed frames
@@ -174,9 +158,11 @@ class VideoTransformer(Backbone):
 
         frame_weights = (z.new_ones(len(z), frames) if valid is None else valid.float())[:, None]
         frame_weights = frame_weights / frame_weights.sum(-1, keepdim=True)
-        x = through_blocks(
-            self.blocks, self.recompute_activations, x, self.modulation(step), frame_weights, valid
-        )
+        valid_tokens = None if valid is None else valid.repeat_interleave(rows * columns, dim=1)
+        given = (self.modulation(step), frame_weights.to(x.dtype), valid_tokens)
+        is_recomputed = self.recompute_activations and torch.is_grad_enabled()
+        for block in self.blocks:
+            x = checkpoint(block, x, *given, use_reentrant=False) if is_recomputed else block(x, *given)
 
         shift, scale = self.out_modulation(step)[:, None].chunk(2, dim=-1)
         x = multiply_add(shift, normalise(x), scale)

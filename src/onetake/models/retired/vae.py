@@ -4,6 +4,8 @@ Pixels enter as Haar wavelet patches, and convolutions are factorised into space
 position at a time, so chunks and tiles give the same result as the whole.
 """
 
+from dataclasses import astuple
+
 import torch
 import torch.nn.functional as F
 from diffusers.configuration_utils import register_to_config
@@ -14,11 +16,11 @@ from onetake.models.tokenizers.base import LatentGrid, Tokenizer, repeat_edges
 
 PATCH = 4  # pixels on a side at the finest level
 
-History = dict[nn.Module, Tensor]
+LastFrames = dict[nn.Module, Tensor]
 """For each block, the last frame of the chunk before: all that it sees of the past."""
 
 
-class Block(nn.Module):
+class CausalBlock(nn.Module):
     """A 3x3 convolution in space, then one over this frame and the last, on (B, T, H, W, C)."""
 
     def __init__(self, width: int, temporal: bool) -> None:
@@ -28,7 +30,7 @@ class Block(nn.Module):
         self.space = nn.Conv2d(width, width, 3, padding=1)
         self.time = nn.Linear((1 + temporal) * width, width)
 
-    def forward(self, x: Tensor, history: History) -> Tensor:
+    def forward(self, x: Tensor, history: LastFrames) -> Tensor:
         pictures = self.norm(x).flatten(0, 1).permute(0, 3, 1, 2)
         y = F.silu(self.space(pictures)).permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
         if self.temporal:
@@ -38,15 +40,15 @@ class Block(nn.Module):
         return x + self.time(y)
 
 
-class Stage(nn.Module):
+class Level(nn.Module):
     """A projection to this level's width, and its blocks."""
 
     def __init__(self, features: int, width: int, blocks: int, temporal: bool) -> None:
         super().__init__()
         self.project = nn.Linear(features, width)
-        self.blocks = nn.ModuleList(Block(width, temporal) for _ in range(blocks))
+        self.blocks = nn.ModuleList(CausalBlock(width, temporal) for _ in range(blocks))
 
-    def forward(self, x: Tensor, history: History) -> Tensor:
+    def forward(self, x: Tensor, history: LastFrames) -> Tensor:
         x = self.project(x)
         for block in self.blocks:
             x = block(x, history)
@@ -61,19 +63,19 @@ def split_cells(x: Tensor, side: int) -> Tensor:
     return rearrange(x, "b t h w (p q c) -> b t (h p) (w q) c", p=side, q=side)
 
 
-class Encoder(nn.Module):
+class HaarEncoder(nn.Module):
     def __init__(self, features: int, latents: int, widths: list[int], blocks: list[int], temporal: bool):
         super().__init__()
         self.cell = 2 ** (len(widths) - 1)  # patches on a side of a latent cell
         inputs = [features] + [4 * width for width in widths[:-1]]
         self.stages = nn.ModuleList(
-            Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
+            Level(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
         self.out = nn.Linear(widths[-1], latents)
         self.linear = nn.Linear(features * self.cell**2, latents)
         self.log_variance = nn.Parameter(torch.zeros(latents))  # unused, but stored
 
-    def forward(self, patches: Tensor, history: History) -> Tensor:
+    def forward(self, patches: Tensor, history: LastFrames) -> Tensor:
         x = patches
         for level, stage in enumerate(self.stages):
             x = stage(merge_cells(x, 2) if level else x, history)
@@ -82,19 +84,19 @@ class Encoder(nn.Module):
             return self.linear(merge_cells(patches, self.cell)) + residual
 
 
-class Decoder(nn.Module):
+class HaarDecoder(nn.Module):
     def __init__(self, features: int, latents: int, widths: list[int], blocks: list[int], temporal: bool):
         super().__init__()
         self.cell = 2 ** (len(widths) - 1)
         widths, blocks = widths[::-1], blocks[::-1]
         inputs = [latents] + [width // 4 for width in widths[:-1]]
         self.stages = nn.ModuleList(
-            Stage(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
+            Level(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
         self.out = nn.Linear(widths[-1], features)
         self.linear = nn.Linear(latents, features * self.cell**2)
 
-    def forward(self, latents: Tensor, history: History) -> Tensor:
+    def forward(self, latents: Tensor, history: LastFrames) -> Tensor:
         x = latents
         for level, stage in enumerate(self.stages):
             x = stage(split_cells(x, 2) if level else x, history)
@@ -124,17 +126,21 @@ class CausalVAE(Tokenizer):
     ) -> None:
         super().__init__()
         self.grid = LatentGrid(channels, latent_channels, time_factor, space_factor)
+        self._add_networks(width, depth, fine_depth)
+
+    def _add_networks(self, width: int, depth: int, fine_depth: int) -> None:
+        channels, latent_channels, time_factor, space_factor = astuple(self.grid)
         finer_levels = (space_factor // PATCH).bit_length() - 1
         widths = [width >> level for level in range(finer_levels, -1, -1)]
         blocks = [fine_depth] * finer_levels + [depth]
         self.tile_margin = depth + fine_depth  # covers the receptive field, so tiles are exact
         # Without compression in time each frame is coded alone, so any frame's latent is its still's.
         shape = (channels * time_factor * PATCH**2, latent_channels, widths, blocks, time_factor > 1)
-        self.encoder, self.decoder = Encoder(*shape), Decoder(*shape)
+        self.encoder, self.decoder = HaarEncoder(*shape), HaarDecoder(*shape)
         self.register_buffer("haar", torch.eye(shape[0]))
 
     def _encode(self, video: Tensor) -> Tensor:
-        history: History = {}
+        history: LastFrames = {}
         cells = video[0, 0, 0].numel() // self.grid.space_factor**2
         pieces = [
             self.encoder(self._to_patches(video[:, :, frames], frames.start == 0), history)
@@ -143,7 +149,7 @@ class CausalVAE(Tokenizer):
         return torch.cat(pieces, dim=1).movedim(-1, 1)
 
     def _decode(self, latents: Tensor) -> Tensor:
-        history: History = {}
+        history: LastFrames = {}
         batch, _, count, rows, columns = latents.shape
         grid, side, planes = self.grid, self.grid.space_factor, self.grid.channels + self.MATTE_PLANES
         video = latents.new_empty(batch, planes, grid.pixel_frames(count), rows * side, columns * side)
@@ -175,7 +181,7 @@ class CausalVAE(Tokenizer):
         with torch.autocast(video.device.type, enabled=False):
             return patches.to(self.haar) @ self.haar.T
 
-    def _decode_chunk(self, latents: Tensor, history: History, starts_clip: bool) -> Tensor:
+    def _decode_chunk(self, latents: Tensor, history: LastFrames, starts_clip: bool) -> Tensor:
         factor, patches = self.grid.time_factor, self.decoder(latents, history)
         with torch.autocast(patches.device.type, enabled=False):
             pixels = patches @ self.haar

@@ -19,17 +19,3 @@ from onetake.models.tangent.rules import (
     with_constant_tangents,
 )
 from onetake.models.tangent.softmax_attention import attention
-
-__all__ = [
-    "Linear",
-    "add_constant",
-    "attention",
-    "convolve",
-    "dual",
-    "linear",
-    "linear_map",
-    "multiply_add",
-    "normalise",
-    "silu",
-    "with_constant_tangents",
-]

@@ -74,9 +74,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, di
     padding = (dilation * (weight.shape[2] // 2), dilation * (weight.shape[3] // 2))
 
     def apply(images: Tensor, bias: Tensor | None) -> Tensor:
-        return F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding, dilation).permute(
-            0, 2, 3, 1
-        )
+        result = F.conv2d(images.permute(0, 3, 1, 2), weight, bias, stride, padding, dilation)
+        return result.permute(0, 2, 3, 1)
 
     return dual(apply(x, None if bias is None else bias.to(x.dtype)), None if dx is None else apply(dx, None))
 

@@ -9,7 +9,7 @@ from typing import Any
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog import Catalog, build_catalog
-from onetake.data.labels.kept import Kept, KeptRow
+from onetake.data.labels.stored_copy import CopiedRow, LabelCopy
 from onetake.data.windows import WindowedClip, cache_key, plan_windows
 from onetake.data.wording import listed
 from onetake.echolvfm.latents import is_latent_folder
@@ -130,9 +130,13 @@ def present_clips(
             ) from None
         # Without its table, what the run has not trained on is held out.
         names = {clip.name for clip in (Seen.read(run) or Seen.from_record(record.clips, [], config)).clips}
-        rows = {name: KeptRow(split="train" if name in names else "val", group=name) for name in record.clips}
+        rows = {
+            name: CopiedRow(split="train" if name in names else "val", group=name) for name in record.clips
+        }
         bare = data.model_copy(update={"labels": None, "joined_labels": []})
-        entries = read_catalog(bare, cache, kept=Kept(tables=["Its table"], rows=rows), **options).entries
+        entries = read_catalog(
+            bare, cache, kept=LabelCopy(tables=["Its table"], rows=rows), **options
+        ).entries
     compared = slice(None if with_labels else 1)  # a clip's digests are of its content, then of its labels
     then, now = (
         {(n, d[compared]) for n, d in each.items()} for each in (record.clips, clip_digests(entries))

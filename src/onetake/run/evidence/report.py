@@ -17,7 +17,7 @@ from onetake.media.overlay import overlay
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
 from onetake.run.stage import Stage
-from onetake.training.history import read_metrics
+from onetake.training.metrics import read_metrics
 
 SHOWN = 6
 

@@ -13,13 +13,14 @@ from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
 from onetake.config.tree import read_tree
 from onetake.data.caches.latents import LatentClip
 from onetake.data.catalog import Entry
-from onetake.data.labels.kept import Kept
+from onetake.data.labels.stored_copy import LabelCopy
 from onetake.data.windows import cache_key
 from onetake.data.wording import listed
 from onetake.errors import DataError
 from onetake.pipeline import ModelSpec
 from onetake.pipeline.consistency import check_spec
 from onetake.pipeline.folder import read_json, validated
+from onetake.run.setup.settings import restore_or_restart
 from onetake.system.storage import check_version, write_json, write_text
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class Record(BaseModel):
     tokenizer: str | None = None
     tokenizer_revision: str | None = None  # of one from the Hub
     spec: ModelSpec | None = None
-    kept: Kept | None = None  # earlier releases kept none
+    kept: LabelCopy | None = None  # earlier releases kept none
     place: str | None = None  # the run's folder when its config was written
     made_with: list[dict[str, str]] = []  # each set of versions and hardware that has made an update
     # Only runs of format versions 1 and 2 have these.
@@ -93,7 +94,7 @@ class Record(BaseModel):
         path = folder / "record.json"
         if not path.exists():
             return cls()
-        cure = f"Restore it, or keep the weights in a new run with --init {folder} and another --out."
+        cure = restore_or_restart(folder)
         content = read_json(path, cure)
         check_version(content.get("format_version"), RUN_FORMAT_VERSION, str(path))
         spec = current_spec(content.get("spec"), content.pop("format_version"))
@@ -118,7 +119,7 @@ class Record(BaseModel):
 
     def notice_clips(self, found: Sequence[Entry | LatentClip], folder: Path) -> None:
         """Name what changed since the last command. Other data altogether is refused."""
-        before, treated = self.clips, self.decoding_rules
+        before, rules_before = self.clips, self.decoding_rules
         clips = self.clips = clip_digests(found)
         self.decoding_rules = decoding_rules_of(found)
         is_older, self.reading_rules = self.reading_rules < READING_RULES, READING_RULES
@@ -141,14 +142,12 @@ class Record(BaseModel):
             "relabelled or in another split": [name for name in kept if clips[name][1] != before[name][1]],
         }
         for name in kept:
-            if clips[name][0] == before[name][0] and (now := self.decoding_rules.get(name)) != treated.get(
-                name
-            ):
-                changes.setdefault(f"read by another rule: {now or 'as stored'}", []).append(name)
+            rules = self.decoding_rules.get(name)
+            if clips[name][0] == before[name][0] and rules != rules_before.get(name):
+                changes.setdefault(f"read by another rule: {rules or 'as stored'}", []).append(name)
         cause = "The data changed under this run"
         if is_older:
             cause = "This version of Onetake reads the data differently, or it changed under this run"
         for change, names in changes.items():
             if names:
-                named = ", ".join(names[:NAMED]) + ", ..." * (len(names) > NAMED)
-                logger.warning("%s: %d %s (%s).", cause, len(names), change, named)
+                logger.warning("%s: %d %s (%s).", cause, len(names), change, listed(names, NAMED))

@@ -50,7 +50,7 @@ class Seen(BaseModel):
         cls, recorded: Mapping[str, tuple[str, str]], clips: Sequence[Entry | LatentClip], config: RunConfig
     ) -> "Seen":
         """For a run without the file. Any clip of its last command counts, unless it is known as held out."""
-        # Under either name, since the table may give another split by now.
+        # As val or as test, since the table may have moved a clip from one to the other.
         held_out = {(c.digest, cache_key(c.labels, split)) for c in clips for split in ("val", "test")}
         seen = [
             SeenClip(name=name, digest=digests[0])
@@ -72,7 +72,7 @@ class Seen(BaseModel):
         return self.model_copy(update={"clips": clips})
 
     def applied_to(self, real: RealClips) -> RealClips:
-        """Clips that were trained on become training clips again, and their groups are no longer held out."""
+        """Correct the split: a clip that was ever trained on is not held out, and nor is its group."""
         digests = {clip.digest for clip in self.clips}
         names = {clip.name for clip in self.clips if clip.cache is None}
         trained = [clip.entry for clip in real.clips if clip.entry.digest in digests]

@@ -17,7 +17,7 @@ def seen_after_update(run: Run, products: Products) -> Seen:
 
 
 def note_update(run: Run, products: Products) -> None:
-    """Beforehand, so that no kill leaves weights that have seen more than the run knows."""
+    """Record the training clips before the first update, so that a kill cannot leave one unlisted."""
     if products.latents:
         seen_after_update(run, products).write(run.folder)
     used = environment(run.devices.device) | {"precision": run.config.precision}

@@ -9,7 +9,7 @@ from onetake.echolvfm.latents import LatentFolder
 from onetake.errors import ConfigError
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.observed import ObservedLayout
-from onetake.models.outline import count_parameters
+from onetake.models.parameter_count import count_parameters
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.detail import Detail
 from onetake.run.setup.opening import Run

@@ -13,7 +13,6 @@ import psutil
 import torch
 
 from onetake.data.batches import spread_evenly
-from onetake.data.catalog import Catalog
 from onetake.data.windows import WindowedClip
 from onetake.run.setup.opening import SECONDS_FOR_REPORT, Run
 from onetake.run.stage import Products, Stage, seconds_of_later
@@ -21,8 +20,8 @@ from onetake.system.scratch import temporary_folder
 from onetake.system.storage import size_of
 from onetake.training.budget import Clock
 from onetake.training.checkpoints import Position, positions
-from onetake.training.history import History
 from onetake.training.loop import Trial
+from onetake.training.metrics import MetricsLog
 
 TRAINING_CLIPS, HELD_OUT_CLIPS = 8, 64
 
@@ -45,7 +44,7 @@ def forecast(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage], n
             folder=scratch,
             config=run.config.model_copy(update={"cache": None}),
             clock=Clock(),
-            history=History(scratch, []),
+            metrics=MetricsLog(scratch, []),
             record=run.record.model_copy(deep=True),
             initial=(lambda: None) if run.record.spec else run.initial,
             keeps_model=False,
@@ -57,9 +56,7 @@ def forecast(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage], n
             started = time.monotonic()
             stage.run(trial_run, products)
             took[stage.name] = (started, time.monotonic())
-            memory = max(
-                memory, psutil.Process().memory_info().rss
-            )  # freed memory is kept, so this is its peak
+            memory = max(memory, psutil.Process().memory_info().rss)  # a peak, since freed memory is kept
         whole, cache, saved = (size_of(scratch / name) for name in ("", "cache", "checkpoints"))
 
     cached = run.frames.keys()
@@ -96,8 +93,7 @@ def _updates(trial: Trial, steps: float, seconds: float, is_new: bool) -> tuple[
 
 def _few_clips(run: Run, clips: Sequence[WindowedClip]) -> list[WindowedClip]:
     """With enough held out to cost what the run's validations do, and with every kind of label."""
-    unread = run.data.unread if isinstance(run.data, Catalog) else ()
-    read = [clip for clip in clips if clip.entry.name not in unread] or clips[:1]
+    read = [clip for clip in clips if clip.entry.name not in run.data.unread] or clips[:1]
     usable = [clip for clip in read if clip.entry.split == "train"] or read
     first: dict[int, WindowedClip] = {}
     for clip in reversed(usable):
@@ -118,7 +114,7 @@ def _length(clip: WindowedClip) -> int:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """What the stages say of a few clips is untrue of the run."""
+    """Hide the stages' messages, which would describe the trial's few clips and not the run."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -1,4 +1,4 @@
-"""Weights that have learned a name draw it again, however clean the new clips are."""
+"""Refuse initial weights that draw burned-in text: they would go on drawing it after fine-tuning."""
 
 import numpy as np
 from torch import Tensor

@@ -39,14 +39,15 @@ from onetake.run.folder.record import Record, began_earlier, cache_folder, keep_
 from onetake.run.folder.seen import Seen
 from onetake.run.setup import settings
 from onetake.run.setup.relabelling import check_labels
+from onetake.system.extras import require
 from onetake.system.hardware import is_out_of_memory
 from onetake.system.storage import surviving_folder
 from onetake.training.budget import Budget, Clock
 from onetake.training.checkpoints import Position, has_checkpoint, positions, seconds_trained
 from onetake.training.devices import Devices
-from onetake.training.history import History, check_trackers
-from onetake.training.learner import check_schedules
 from onetake.training.loop import RunContext
+from onetake.training.metrics import MetricsLog
+from onetake.training.schedules import check_schedules
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +116,8 @@ def open_run(
     if config := stored:
         config = settings.continued(config, flags if recipe else layers.given, folder, bool(record.spec))
         layers.facts = config.model_dump()
-    check_trackers(layers["trackers"])
+    for tracker in layers["trackers"]:
+        require(tracker)
     initial = cache(lambda: _open_initial(layers) if generator and layers["init"] else None)
 
     devices = Devices(layers["device"], layers["precision"])
@@ -191,14 +193,14 @@ def open_run(
                 (folder / "metrics.jsonl").unlink(missing_ok=True)
 
         devices.on_first(take_note)
-        has_history = devices.is_first and not dry
-        history = stack.enter_context(closing(History(folder, config.trackers))) if has_history else None
+        logs_metrics = devices.is_first and not dry
+        metrics = stack.enter_context(closing(MetricsLog(folder, config.trackers))) if logs_metrics else None
         yield Run(
             folder,
             config,
             devices,
             clock,
-            history,
+            metrics,
             record,
             found,
             initial,

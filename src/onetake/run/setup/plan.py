@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from onetake.data.caches.latents import LatentClip
-from onetake.data.catalog import Catalog, Entry
+from onetake.data.catalog import Entry
 from onetake.data.labels import Label
 from onetake.data.labels.splits import strata
 from onetake.data.windows import WindowedClip
-from onetake.data.wording import listed
+from onetake.data.wording import listed, plural
 from onetake.echolvfm.latents import LatentFolder
-from onetake.media.sequences import natural_key
+from onetake.media.finding.sequences import natural_key
 from onetake.pipeline.output import describe_label
 from onetake.run.setup.opening import Run
 from onetake.run.stage import Stage
@@ -29,13 +29,11 @@ def describe_plan(
 ) -> str:
     config, devices, data = run.config, run.devices, run.config.data
     latents = run.data.clips if isinstance(run.data, LatentFolder) else []
-    splits = Counter([clip.entry.split for clip in videos] + [clip.split for clip in latents])
+    splits = Counter(clip.split for clip in run.data.clips)
     sizes = Counter([clip.size for clip in videos] + [clip.cells for clip in latents])
     kind = "latents" if latents else "grey (1 channel)" if data.channels == 1 else "colour (3 channels)"
     rate = f"at {data.fps:.4g} fps" if data.fps else "at their own rates"
-    clips = run.data.clips if isinstance(run.data, LatentFolder) else run.data.entries
-    tests = sum(clip.split == "test" for clip in clips)
-    for_testing = f", {tests:,} kept for testing" * bool(tests)
+    for_testing = f", {splits['test']:,} kept for testing" * bool(splits["test"])
     rows = {
         "Data": f"{splits['train']:,} clips to train on, {splits['val']:,} held out{for_testing}; {kind}",
         "Shapes": ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common())
@@ -43,31 +41,23 @@ def describe_plan(
     }
 
     rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}
-    where = (
-        f"{cores()} CPU core{'s' * (cores() > 1)}" if devices.device.type == "cpu" else devices.device.type
-    )
+    where = plural(cores(), "CPU core") if devices.device.type == "cpu" else devices.device.type
     processes = f", {devices.count} processes ({config.parallel})" * (devices.count > 1)
-    rows["Hardware"] = (
-        f"{where}{processes}, {str(devices.dtype).removeprefix('torch.')}; preset {config.preset}"
-    )
+    precision = str(devices.dtype).removeprefix("torch.")
+    rows["Hardware"] = f"{where}{processes}, {precision}; preset {config.preset}"
     if config.minutes:
         left = max(60 * config.minutes - run.clock(), 0)
         rows["Time"] = f"{duration(left)} from now, of a budget of {config.minutes:g} minutes"
     else:
         rows["Time"] = f"{steps:,} steps"
-    readings = [] if isinstance(run.data, LatentFolder) else run.data.readings
-    return printable("\n".join([*readings, *(f"{title:<10} {text}" for title, text in rows.items())]))
+    return printable(
+        "\n".join([*run.data.readings, *(f"{title:<10} {text}" for title, text in rows.items())])
+    )
 
 
 def split_rows(run: Run) -> list[list[str]]:
     """For all clips and for each class: the clips in each split, and in brackets their patients."""
-    found = run.data
-    clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
-    groups = (
-        [e.group for e in found.entries]
-        if isinstance(found, Catalog)
-        else [found.patients[c.name] for c in clips]
-    )
+    clips: Sequence[Entry | LatentClip] = run.data.clips
     rows = [[f"Clips ({run.config.data.group or 'groups'})", *SPLITS]]
     for name in (None, *run.config.data.condition):
         classes: dict[Label, list[int]] = defaultdict(list)
@@ -75,7 +65,7 @@ def split_rows(run: Run) -> list[list[str]]:
             classes[value].append(at)
         shown = sorted(classes, key=lambda value: -len(classes[value]))[:MOST_CLASSES]
         for value in sorted(shown, key=lambda value: natural_key(describe_label(value))):
-            sides = ([groups[at] for at in classes[value] if clips[at].split == split] for split in SPLITS)
+            sides = ([clips[i].group for i in classes[value] if clips[i].split == split] for split in SPLITS)
             title = f"{name} {describe_label(value)}" if name else "all"
             rows.append([title, *(f"{len(side):,} ({len(set(side)):,})" for side in sides)])
         rows += [[f"{name}: {len(classes) - len(shown):,} more", "", "", ""]] * (len(classes) > len(shown))
@@ -83,10 +73,9 @@ def split_rows(run: Run) -> list[list[str]]:
 
 
 def warn_of_classes(run: Run) -> None:
-    clips = run.data.entries if isinstance(run.data, Catalog) else run.data.clips
     for name in run.config.data.condition:
         sides: dict[str, set[bool]] = defaultdict(set)
-        for clip in clips:
+        for clip in run.data.clips:
             if isinstance(value := clip.labels.get(name), str):
                 sides[value].add(clip.split == "train")
         for side, sentence in (

@@ -1,4 +1,4 @@
-"""A run's scales of labels never change, so labels that no longer fit them are refused."""
+"""Refuse a label table that no longer fits the normalisation with which a run began."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -9,9 +9,9 @@ from statistics import median
 import torch
 
 from onetake.config.layers import Layers, with_tokenizer_budget
+from onetake.config.migration import current_config
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
-from onetake.config.stored import checked_whole, naming_damage
-from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree
+from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree, value_at
 from onetake.data.buckets import size_that_gives
 from onetake.data.catalog import Entry
 from onetake.data.windows import common_rate
@@ -39,6 +39,10 @@ ADJUSTABLE = {
 }
 ADJUSTABLE_IN_TRAINING = ("steps", "accumulate", "validations", "previews")
 _BUDGETS = ("minutes", "steps")
+_ALWAYS_STORED = (  # the last setting of each section in format version 1
+    *("data.latent_scale", "tokenizer.train.previews", "model.recompute_activations"),
+    *("flow.noise_std", "observe.loss", "train.previews"),
+)
 
 
 def pick_preset(device: torch.device, clips: int) -> str:
@@ -104,10 +108,20 @@ def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Seque
 
 
 def read_stored(path: Path) -> RunConfig:
-    with naming_damage(path):
+    """A run's `config.yaml`, of any release. Training writes every setting, so one that lacks some is cut."""
+    try:
         tree = read_tree(path)
         check_version(tree.get("format_version"), RUN_FORMAT_VERSION, str(path))
-        return checked_whole(tree)
+        last = {1: (), 2: ("finishing.train.previews",)}.get(tree["format_version"], ("text.share",))
+        if missing := next((key for key in (*_ALWAYS_STORED, *last) if value_at(tree, key) is None), None):
+            raise ConfigError(f"It is cut off, or lacks the setting '{missing}'.")
+        return checked(current_config(tree))
+    except ConfigError as error:
+        raise ConfigError(f"{path} is damaged. {error}\n{restore_or_restart(path.parent)}") from None
+
+
+def restore_or_restart(run: Path) -> str:
+    return f"Restore it, or keep the weights in a new run with --init {run} and another --out."
 
 
 def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: bool) -> RunConfig:
@@ -140,7 +154,7 @@ def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: boo
 def with_true_budget(
     config: RunConfig, stored: RunConfig, last: Position, seconds: float, is_finished: bool
 ) -> tuple[RunConfig, bool]:
-    """No budget below what has run is stored. Also says whether that leaves a finished run as it is."""
+    """Raise a budget that is below what has run. The flag says that there is nothing left to train."""
     asked, had = (
         (f"--minutes {config.minutes:g}", f"{seconds / 60:.3g} minutes")
         if config.minutes

@@ -13,7 +13,6 @@ import numpy as np
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, DataError
 from onetake.media import fit_frames
-from onetake.media.blanking import blanked, text_in
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, ClipInfo, Source, Stream
 from onetake.media.limits import check_memory
 from onetake.media.masks import (
@@ -30,7 +29,8 @@ from onetake.media.masks.classes import colours_of, numbers_of
 from onetake.media.masks.placing import is_volume_without_place
 from onetake.media.masks.reading import Outlined
 from onetake.media.reading import find_clip, read_frames, stream_frames
-from onetake.media.scan_region import cut_to_scan
+from onetake.media.text.blanking import blanked, text_in
+from onetake.media.text.scan_region import cut_to_scan
 from onetake.pipeline import ModelSpec, VideoPipeline
 from onetake.pipeline.given_masks import masks_taken
 from onetake.pipeline.regions import Region

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from onetake.data.catalog import Catalog
 from onetake.data.catalog.contact_sheet import write_contact_sheet
 from onetake.data.catalog.describing import text_found
 from onetake.data.wording import cached_or_made
@@ -25,7 +24,6 @@ def decode_clips(run: Run, products: Products) -> None:
 
 
 def _write_sheet(run: Run, is_stale: bool) -> None:
-    assert isinstance(run.data, Catalog)
     entries, crop = [entry for entry in run.data.entries if entry.info.blanked], run.config.data.crop
     if crop:
         entries = [replace(entry, info=entry.info.cropped(crop)) for entry in entries]
@@ -36,9 +34,8 @@ def _write_sheet(run: Run, is_stale: bool) -> None:
 
 
 def describe_text(run: Run) -> str:
-    if not isinstance(run.data, Catalog):
+    if not (infos := [entry.info for entry in run.data.entries]):
         return ""
-    infos = [entry.info for entry in run.data.entries]
     sheet = f"; {run.folder / SHEET} shows where" * any(info.blanked for info in infos)
     return f"burned-in text {text_found(infos, run.config.data)}{sheet}"
 

@@ -13,8 +13,7 @@ from onetake.conditioning.condition import find_condition
 from onetake.conditioning.labels import LabelSchema
 from onetake.conditioning.observed import ObservedFrames
 from onetake.data.caches.latents import LatentClip, plan_latents
-from onetake.data.catalog.pixel_size import typical_pixel_size
-from onetake.data.windows import WindowedClip, playback_rate
+from onetake.data.windows import WindowedClip, playback_rate, typical_pixel_size
 from onetake.data.wording import cached_or_made
 from onetake.echolvfm.imported import inherited_labels
 from onetake.echolvfm.latents import LatentFolder, read_statistics
@@ -137,9 +136,7 @@ def _labels(run: Run, clips: Sequence[LatentClip], earlier: LabelSchema | None) 
             "the clips of each value. What is handed on leaves the values out.",
             name,
         )
-    found = run.data
-    patients = found.patients if isinstance(found, LatentFolder) else {e.name: e.group for e in found.entries}
-    return schema.pooled([clip.labels for clip in clips], [patients[clip.name] for clip in clips])
+    return schema.pooled([clip.labels for clip in clips], [clip.group for clip in clips])
 
 
 def _latent_scales(

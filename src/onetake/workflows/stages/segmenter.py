@@ -1,6 +1,6 @@
 """The stages that read the masks, and learn to draw them from the frames that have one.
 
-The segmenter then outlines every frame of every clip, so that all teach the generator to fit a given mask.
+The segmenter then labels every frame of every clip, and the generator is conditioned on those masks.
 """
 
 import logging
@@ -18,9 +18,8 @@ from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.caches.latents import LatentClip, augmented_frames
 from onetake.data.caches.mask_pairs import MaskPairs
-from onetake.data.catalog import Catalog
 from onetake.data.masks.augment import augmented_pair
-from onetake.data.masks.checks import Facts, judge, shown
+from onetake.data.masks.checks import MaskFacts, review_masks, shown
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.errors import DataError
@@ -133,28 +132,28 @@ def read_masks(run: Run, products: Products) -> None:
         )
         return
     pairs = run.devices.on_first(lambda: _pairs(run).fill(clips, config.data))
-    verdict = judge(clips, pairs, masks.values if masks else ())
-    training = [clip for clip in verdict.usable if clip.entry.split == "train"]
+    review = review_masks(clips, pairs, masks.values if masks else ())
+    training = [clip for clip in review.usable if clip.entry.split == "train"]
     # A run that has begun goes on without the masks that it can no longer use.
-    if not training or (verdict.faults and not masks):
-        more = f" `onetake inspect` lists {len(verdict.faults) - 1:,} more." * (len(verdict.faults) > 1)
-        raise DataError([*verdict.faults, "No training clip has a mask that can be used."][0] + more)
-    for line in verdict.readings:
+    if not training or (review.faults and not masks):
+        more = f" `onetake inspect` lists {len(review.faults) - 1:,} more." * (len(review.faults) > 1)
+        raise DataError([*review.faults, "No training clip has a mask that can be used."][0] + more)
+    for line in review.readings:
         say(line)
-    for line in [*verdict.faults[:NAMED_SKIPS], *verdict.notes]:
+    for line in [*review.faults[:NAMED_SKIPS], *review.notes]:
         logger.warning("%s", line)
-    facts = {c.entry.name: each for c in verdict.usable if isinstance(each := pairs[c.entry.name], Facts)}
+    facts = {c.entry.name: each for c in review.usable if isinstance(each := pairs[c.entry.name], MaskFacts)}
     run.record.notice_masks({name: ", ".join(each.rules) for name, each in facts.items() if each.rules})
     share = config.masks.share if find_backbone(config.model).TAKES_MASKS else 0
     is_turned = any(ON_GRID in each.rules for each in facts.values())
-    masks = masks or Masks(values=verdict.values, share=share, turned_with_clips=is_turned)
+    masks = masks or Masks(values=review.values, share=share, turned_with_clips=is_turned)
     stored = f" (stored as {', '.join(shown(masks.values))})" * (masks.numbers != masks.values)
     frames = sum(len(facts[clip.entry.name].frames) for clip in training)
     say(
         f"Learning the classes {', '.join(map(str, masks.numbers))}{stored} from {frames:,} outlined frames "
         f"of {len(training):,} clips."
     )
-    products.masks, products.outlined = masks, verdict.usable
+    products.masks, products.outlined = masks, review.usable
 
 
 def _pairs(run: Run) -> MaskPairs:
@@ -215,8 +214,7 @@ def _outline_all(run: Run, products: Products, segmenter: Segmenter) -> list[Lat
 
 
 def _plan(run: Run) -> str:
-    entries = run.data.entries if isinstance(run.data, Catalog) else []
-    if not (count := sum(bool(entry.mask_file) for entry in entries if entry.split == "train")):
+    if not (count := sum(bool(entry.mask_file) for entry in run.data.entries if entry.split == "train")):
         return ""
     if not run.config.masks.time_share:
         return "off, so the masks are not used"

@@ -1,4 +1,4 @@
-"""The stages that embed the captions, and choose the numbers by which the generator is told them."""
+"""The stages that embed the captions, and fit the projection from text to the generator's condition."""
 
 import logging
 from dataclasses import replace
@@ -10,7 +10,6 @@ from onetake.conditioning.text_projection import TextProjection, fit_projection,
 from onetake.config.schema import TextSettings
 from onetake.data.batches import spread_evenly
 from onetake.data.caches.store import Cache
-from onetake.data.catalog import Catalog
 from onetake.data.randomness import rng_at
 from onetake.data.windows import cache_key
 from onetake.errors import DataError, ModelError
@@ -61,14 +60,14 @@ def embed_captions(run: Run, products: Products) -> None:
 
 
 def _inherited(run: Run) -> Text | None:
-    """The initial model's weights fit its reading alone."""
+    """The initial model's text projection, which is the only one that its weights fit."""
     text = (initial := run.initial()) and initial.spec.text
     is_same = text and text.encoder == run.config.text.encoder
     return text.model_copy(update={"share": run.config.text.share}) if text and is_same else None
 
 
 def _pinned(run: Run) -> Text | None:
-    """Without a reading yet. Text files that merely lie beside the clips must not stop an offline run."""
+    """Pin the encoder's revision. Offline, a run that did not ask for captions goes on without."""
     settings = run.config.text
     try:
         encoder = open_encoder(settings.encoder, None)
@@ -111,8 +110,7 @@ def read_captions(run: Run, products: Products) -> None:
 
 
 def _plan(run: Run) -> str:
-    entries = run.data.entries if isinstance(run.data, Catalog) else []
-    if not (count := sum(bool(entry.caption) for entry in entries)):
+    if not (count := sum(bool(entry.caption) for entry in run.data.entries)):
         return ""
     settings = run.config.text
     return f"of {count:,} clips, read by {settings.encoder}" if settings.share else "not used"

@@ -6,7 +6,7 @@ import numpy as np
 
 from onetake.media.clip import Box, ClipInfo, Source
 from onetake.media.levels import has_colour
-from onetake.media.spread import spread_frames
+from onetake.media.text.sampled_frames import spread_frames
 
 BY_HEADER, BY_PIXELS = "cut to the scan region in the header", "cut to the scan that the pixels show"
 

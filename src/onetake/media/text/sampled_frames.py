@@ -6,7 +6,7 @@ from av.video.reformatter import VideoReformatter
 
 from onetake.media.clip import ClipInfo, Source
 from onetake.media.fitting import Fitter
-from onetake.media.readers.container import treated
+from onetake.media.readers.container import with_decoding_rules
 from onetake.media.reading import read_frames
 
 _HELD, _LARGEST_HELD = 32, 1920 * 1088  # frames, and the pixels of each
@@ -39,4 +39,4 @@ def spread_frames(
     if not decoded:
         return read_frames(source, info, indices, fps=None, size=size, channels=info.channels)
     fit, scaler = Fitter(info, size, info.channels, None), VideoReformatter()
-    return np.stack([fit(treated(decoded[index], info, scaler)) for index in indices])
+    return np.stack([fit(with_decoding_rules(decoded[index], info, scaler)) for index in indices])

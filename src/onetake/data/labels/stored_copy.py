@@ -13,7 +13,7 @@ from onetake.data.labels.tables import Row, Table
 COPY = "the run's own copy"
 
 
-class KeptRow(BaseModel):
+class CopiedRow(BaseModel):
     split: Split
     group: str
     labels: dict[str, Label] = {}  # only the conditions
@@ -22,9 +22,9 @@ class KeptRow(BaseModel):
     mask: str | None = None
 
 
-class Kept(BaseModel):
+class LabelCopy(BaseModel):
     tables: list[str] = []  # relative to DATA, or else the file's name
-    rows: dict[str, KeptRow] = {}  # by clip
+    rows: dict[str, CopiedRow] = {}  # by clip
 
     def lost(self, root: Path, given: Sequence[Path]) -> list[str]:
         """The run's tables that are gone. A missing table of another name is a slip, and not among them."""

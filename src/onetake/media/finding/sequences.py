@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median_low
 
 from onetake.media.clip import Source
+from onetake.media.finding.series import join_series
 from onetake.media.readers import NUMBERED, Contents
-from onetake.media.series import join_series
 
 _DIGITS = re.compile(r"([0-9]+)")
 _LAST_WORD = re.compile(r"([a-z]*)[-_ .=]*$")

@@ -8,9 +8,9 @@ import numpy as np
 
 from onetake.media.clip import AROUND_SCAN, BURNED_IN, Box, ClipInfo, Source
 from onetake.media.failures import reading
-from onetake.media.scan_region import NOISE, find_scan
-from onetake.media.spread import HeldFrames, spread_frames
-from onetake.media.text_search import SEARCHED_FRAMES, find_text
+from onetake.media.text.sampled_frames import HeldFrames, spread_frames
+from onetake.media.text.scan_region import NOISE, find_scan
+from onetake.media.text.search import SEARCHED_FRAMES, find_text
 
 BLANKED = "burned-in text is blanked"
 _LARGEST_SIDE = 1920  # larger frames are searched at this size
@@ -50,14 +50,11 @@ def blanked(info: ClipInfo, boxes: Sequence[Box], crop: Box | None = None) -> Cl
 
 def _ultrasound_regions(source: Source, info: ClipInfo) -> Box:
     """The box around all of them, since a Doppler spectrum or an M-mode strip is data too."""
-    from onetake.media.readers.dicom_headers import read_header
+    from onetake.media.readers.dicom_headers import read_header, region_corners
 
     with reading(source.path):
         header = read_header(source.paths[0])
-    names = [f"RegionLocation{bound}" for bound in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
-    bounds = [[each.get(name) for name in names] for each in header.get("SequenceOfUltrasoundRegions") or ()]
-    corners = np.array([each for each in bounds if None not in each])
-    (x, y), (right, bottom) = corners[:, :2].min(axis=0).tolist(), corners[:, 2:].max(axis=0).tolist()
+    x, y, right, bottom = region_corners(header, scans_only=False) or (0, 0, 0, 0)
     return _scaled((x, y, right + 1 - x, bottom + 1 - y), info.width / header.Columns, 1)
 
 

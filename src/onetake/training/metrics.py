@@ -5,25 +5,15 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from onetake.errors import ConfigError
 from onetake.system.storage import read_lines, write_text
 
 METRICS_FORMAT_VERSION = 1
-
-
-def check_trackers(names: Sequence[str]) -> None:
-    for name in names:
-        if find_spec(name) is None:
-            raise ConfigError(
-                f'The tracker {name} is not installed. In the checkout, run: pip install ".[{name}]"'
-            )
 
 
 class _Row(BaseModel, extra="allow", strict=True, allow_inf_nan=False):
@@ -42,7 +32,7 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
-class History:
+class MetricsLog:
     """Only the first process has one."""
 
     def __init__(self, run: Path, trackers: Sequence[str]) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from onetake.errors import DataError
 from onetake.media.clip import Skipped, Source, UnreadableError
 from onetake.media.failures import reading
+from onetake.media.finding.selection import Selection
+from onetake.media.finding.sequences import clips_of_files, natural_key
 from onetake.media.readers import NUMBERED, Contents, format_by_name, reader_for
-from onetake.media.selection import Selection
-from onetake.media.sequences import clips_of_files, natural_key
 from onetake.system.ownership import RUN_MARKER, SAMPLES_MARKER
 
 _JUNK = {"thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "__macosx", "$recycle.bin", "@eadir"}

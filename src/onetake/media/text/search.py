@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from onetake.media.clip import Box
-from onetake.media.ocr import legible_characters, text_probability
+from onetake.media.text.ocr import legible_characters, text_probability
 
 SEARCHED_FRAMES = 16
 _CELL = 8  # edges are kept track of in squares of this many pixels
@@ -80,7 +80,7 @@ def _unpacked(span: slice, kept: np.ndarray, zoom: float) -> list[slice]:
 
 
 def _lines(picture: np.ndarray) -> Iterator[tuple[_Area, float]]:
-    """Each line's core and its thickness. A line is then wiped, so that it vouches for nothing near it."""
+    """Each line's core and thickness. A found line is erased, so that it cannot confirm its neighbours."""
     from scipy import ndimage
 
     probability = text_probability(picture)

@@ -1,0 +1,1 @@
+"""Find the clips in a folder, and which files make one together."""

@@ -1,0 +1,1 @@
+"""Burned-in text: find it, blank it, or crop the clip to its scan."""
