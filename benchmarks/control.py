@@ -8,7 +8,7 @@ from harness import print_table
 
 import onetake
 from onetake.data.phantom import EF_RANGE, draw_clip, measure
-from onetake.evaluation.fidelity import psnr
+from onetake.evaluation.realism.fidelity import psnr
 from onetake.media import tile, write_picture
 from onetake.models.pixels import from_pictures, to_pictures
 

@@ -21,7 +21,7 @@ from onetake.data import phantom
 from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog import build_catalog
 from onetake.data.windows import plan_windows
-from onetake.evaluation.copies import CopyScreen
+from onetake.evaluation.copies.screen import CopyScreen
 from onetake.evaluation.real_clips import RealClips
 from onetake.media import read_video, write_video
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onetake.evaluation.completion import score_completion
+from onetake.evaluation.realism.completion import score_completion
 
 
 def test_only_hidden_frames_count_and_baselines_match_their_closed_forms():
@@ -15,7 +15,7 @@ def test_only_hidden_frames_count_and_baselines_match_their_closed_forms():
     def decibels(*errors):
         return pytest.approx(10 * np.log10(255**2 / np.mean(np.square(errors))), abs=1e-3)
 
-    first, every = score_completion([ramp, ramp[:1]], five_levels_off)
+    first, every = score_completion([ramp, ramp[:1]], five_levels_off, "ab")
     assert (first.keep, first.clips, every.keep) == ("first", 1, "every:4")
     assert first.model.psnr == decibels(5) == every.model.psnr
     assert first.repeat.psnr == decibels(*range(10, 90, 10))

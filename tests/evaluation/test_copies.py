@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from onetake.evaluation import copies
-from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
-from onetake.evaluation.copy_findings import screen_caveats
+from onetake.evaluation.copies import screen as copies
+from onetake.evaluation.copies.filter import ATTEMPT_STRIDE, CopyFilter
+from onetake.evaluation.copies.findings import screen_caveats
+from onetake.evaluation.copies.screen import CopyScreen
 from onetake.media import read_video, write_video
 from onetake.pipeline import VideoOutput
 
@@ -104,7 +104,7 @@ def test_one_more_clip_is_searched_at_the_same_threshold(screen, phantoms):
 
 
 def test_without_held_out_clips_none_is_matched_with_itself(training):
-    screen = CopyScreen(training[:30], training[:30], own=range(30))
+    screen = CopyScreen(training[:30], training[:30], [[index] for index in range(30)])
     assert screen.threshold < 0.97
     assert flagged(screen, training[:30]) == 1
 

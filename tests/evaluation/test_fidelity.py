@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from onetake.errors import DataError
-from onetake.evaluation.fidelity import psnr, ssim
+from onetake.evaluation.realism.fidelity import psnr, ssim
 
 
 def noisy_pair(*shape):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from onetake.evaluation.intervals import Bootstrap, percentile_interval, proportion
+from onetake.evaluation.intervals import Bootstrap, proportion
 
 
 def mean_interval(values, patients, seed=0):
-    bootstrap = Bootstrap.of_patients(patients, np.random.default_rng(seed))
-    return percentile_interval(bootstrap.mean(values), bootstrap.units)
+    bootstrap = Bootstrap(patients, seed)
+    return bootstrap.interval(bootstrap.mean(values))
 
 
 def test_repeating_a_patients_clips_does_not_narrow_the_interval():

@@ -20,10 +20,9 @@ from onetake.cli import main
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, ModelError
-from onetake.evaluation.copy_findings import Copies
-from onetake.evaluation.headline import after_evaluation
+from onetake.evaluation.copies.findings import Copies
+from onetake.evaluation.report.verdict import after_evaluation, summarise
 from onetake.evaluation.results import Evaluation, model_digest
-from onetake.evaluation.summary import summarise
 from onetake.media import write_video
 from onetake.models.pixels import from_pictures
 from onetake.pipeline.gate import show_text
@@ -160,7 +159,7 @@ def judged(run, folder, **copies):
     found.copies = Copies(**screen, **copies) if copies else None
     found.summary = summarise(found)
     write_json(run / "evaluation.json", found.model_dump(mode="json"))
-    return run, after_evaluation(found, []).verdict
+    return run, after_evaluation(found).verdict
 
 
 @pytest.mark.parametrize("way", WAYS)

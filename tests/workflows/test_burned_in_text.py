@@ -11,7 +11,7 @@ import onetake
 from onetake.config.options import DataOptions
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import DataError, ModelError
-from onetake.evaluation.readers.clips import choose_clips
+from onetake.evaluation.reader_study.clips import choose_clips
 from onetake.media import read_video, write_video
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.workflows.inspect import inspect

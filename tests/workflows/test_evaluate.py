@@ -15,12 +15,9 @@ from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
 from onetake.data.windows import playback_rate
 from onetake.errors import ConfigError, DataError, RunError
-from onetake.evaluation.copy_findings import Copies
 from onetake.evaluation.generating import reconstruct
-from onetake.evaluation.headline import Alarm, after_evaluation
-from onetake.evaluation.intervals import Estimate
-from onetake.evaluation.results import Evaluation, Likeness
-from onetake.media import tile, write_video
+from onetake.evaluation.report.verdict import after_evaluation
+from onetake.media import write_video
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.run.evidence.report import report_run
@@ -28,10 +25,6 @@ from onetake.workflows.sample import sample
 from onetake.workflows.train import STAGES
 
 MARKUP = "<img src=x onerror=window.ran=1>"
-CUT_OFF = """[...document.querySelectorAll("body *")].filter(each =>
-    each.getBoundingClientRect().right > innerWidth
-    || each.clientWidth && each.scrollWidth > each.clientWidth + 1
-).map(each => each.tagName)"""
 QUICK = {"preset": "tiny", "device": "cpu", "steps": 2}
 SETTINGS = {"precision": "fp32", "train.previews": 0, "tokenizer.train.previews": 0}
 
@@ -94,108 +87,101 @@ def test_measures_everything_on_the_test_split(evaluated):
     ]
     assert found.adherence[2].real.error == pytest.approx(2)  # 50 against 47, 50 and 53
     assert sorted(seen[3:]) == sorted(seen[:3] * 2)  # generated clips have the real ones' shapes
-    assert len(found.usefulness) == 2
     studies = [
         (each.label, each.metric, each.test_patients, each.synthetic_clips)
         for each in found.usefulness_studies
     ]
-    assert studies == [("ef", "R²", 3, 7), ("<b>view", "AUC", 3, 7)]
-    assert [(each.clips, each.generator_saw_more) for each in found.usefulness_studies[0].amounts] == [
-        (4, True),
-        (7, False),
-    ]
-    assert [(each.label, each.observed) for each in found.effects] == [
-        ("ef", False),
-        ("<b>view", False),
-        ("ef", True),
-        ("<b>view", True),
-    ]
-    assert {name: len(sets) for name, sets in found.ratios.items()} == {"seam": 3, "flicker": 3, "travel": 3}
+    assert studies == [("ef", "R²", 3, 24), ("<b>view", "AUC", 3, 24)]
+    assert [each.label for each in found.effects] == ["ef", "<b>view"]
+    assert list(found.ratios) == ["seam", "stutter", "flicker", "travel"]
     assert found.trained_against == []
     assert [(each.keep, each.clips) for each in found.completion] == [("first", 2), ("every:4", 2)]
-    assert (found.copies.searched_clips, found.copies.calibration_clips) == (7, 5)
+    assert (found.copies.searched_clips, found.copies.calibration_clips) == (7, 5 + 7)
     assert [each.steps for each in found.steps] == [1, 2, 4, 16]
     assert found.steps[0].kernel != found.steps[3].kernel
 
     stored = json.loads((run / "evaluation.json").read_text(encoding="utf-8"))
-    assert (stored["format_version"], stored["summary"]) == (1, found.summary)
+    assert (stored["format_version"], stored["summary"]) == (2, found.summary)
     summary = " ".join(found.summary)
-    for words in ("differ from real ones", "are rough", "threshold is loose", "will come to copy"):
+    for words in ("told from real ones", "threshold is loose", "will come to copy"):
         assert words in summary
     assert not any(private in summary for private in (".npy", "/", "dinov2"))
 
 
-def test_the_report_plays_and_keeps_names_as_text(evaluated, browser_page, tmp_path):
-    run, found, _ = evaluated
-    alone, requests = shutil.copy(run / "report.html", tmp_path / "report.html"), []
+@pytest.fixture
+def report(evaluated, browser_page, tmp_path):
+    """Open in a browser, alone in a folder of its own."""
+    (folder := tmp_path / "my runs" / "echo").mkdir(parents=True)
+    alone, requests, errors = shutil.copy(evaluated[0] / "report.html", folder / "report.html"), [], []
     browser_page.on("request", lambda request: requests.append(request.url))
+    browser_page.on("pageerror", lambda error: errors.append(error))
     browser_page.goto(alone.as_uri())
-    assert browser_page.locator("#summary li").all_inner_texts()[: len(found.summary)] == found.summary
-    assert browser_page.locator(".pair").count() == 6
-    videos = browser_page.locator("video").all()
-    assert len(videos) == 8
-    for video in videos:
-        video.scroll_into_view_if_needed()  # Chromium starts a muted video when it comes into view
-        browser_page.wait_for_function("v => v.videoWidth && v.played.length", arg=video.element_handle())
-    assert browser_page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 13
-    assert MARKUP in browser_page.locator(".pair figcaption").first.inner_text()
-    assert f"<b>view: {MARKUP}" in browser_page.inner_text("body")
-    assert browser_page.evaluate("window.ran") is None
+    yield browser_page
+    assert errors == []
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
 
-    assert browser_page.inner_text("h2") == after_evaluation(found, []).verdict  # the first heading
-    explained = browser_page.locator(".terms dt").all_inner_texts()
-    assert {"kernel distance.", "coverage.", "R².", "AUC.", "PSNR (dB).", "SSIM."} <= set(explained)
-    captions = browser_page.locator(".curve figcaption").all_inner_texts()
-    assert "in decibels" in captions[1]
-    assert "memorising" in captions[2]
-    browser_page.click("summary")
-    for width in (320, 850):  # a phone, and the narrowest window that shows tables as tables
-        browser_page.set_viewport_size({"width": width, "height": 700})
-        assert browser_page.evaluate(CUT_OFF) == []
+
+def test_the_first_screen_has_the_verdict_clips_and_four_lines(evaluated, report):
+    run, found, _ = evaluated
+    assert report.title() == f"Onetake report: {run.parent.name}/run"
+    assert report.inner_text("h2") == after_evaluation(found).verdict
+    assert report.locator("#lines dt").all_inner_texts() == ["Realism", "Labels", "Copies", "Usefulness"]
+    assert set(report.locator("#lines dd").all_inner_texts()) == set(found.summary[:4])
+    assert report.locator("#first span").all_inner_texts()[:2] == ["real, held-out", "generated"]
+    assert report.locator("details[open]").count() == 0
+    for width, height in ((1280, 800), (390, 844)):
+        report.set_viewport_size({"width": width, "height": height})
+        lines = report.locator("#lines").bounding_box()
+        assert lines["y"] + lines["height"] <= height
+        assert report.evaluate("document.documentElement.scrollHeight") < 2 * height
+        assert report.locator("video").first.bounding_box()["width"] > 170
 
 
-def test_the_verdict_follows_the_gravest_finding():
-    def near(value):
-        return Estimate(value=value, low=value - 0.01, high=value + 0.01)
+def test_the_reports_clips_pause_and_slow_down_and_its_terms_lead_to_their_meaning(report):
+    video = report.locator("video").first
+    report.wait_for_function("v => v.videoWidth && v.played.length", arg=video.element_handle())
+    report.click("#slow")
+    report.click("#pause")
+    assert video.evaluate("v => [v.paused, v.playbackRate]") == [True, 0.25]
+    video.click()
+    assert not video.evaluate("v => v.paused")
+    report.click("#first a")
+    assert report.inner_text(":target") == "held-out"
+    assert report.is_visible(":target + dd")
 
-    def headline(distance=0.0, alarms=(), kind="independent", **screen):
-        alike = {"frechet": near(1), "density": 1, "coverage": 1, "spread": 1, "spread_interval": near(1)}
-        sets = {name: Likeness(kernel=near(d), **alike) for name, d in (("generated", distance), ("real", 0))}
-        sure = {"calibration_clips": 200, "calibrated_on_held_out": True, "searched_clips": 900}
-        copies = Copies(**{"share": 0.04, "threshold": 0.9, "closest": []} | sure | screen)
-        counts = {"real_clips": 200, "generated_clips": 200}
-        found = Evaluation(seed=0, device="cpu", realism={kind: sets}, copies=copies, **counts)
-        return after_evaluation(found, alarms)
-
-    for found, tone, words in [
-        (headline(), "good", "No fault was found"),
-        (headline(kind="texture"), "open", "too thin"),
-        (headline(0.05), "caution", "weaknesses"),
-        (headline(alarms=[Alarm("rose")]), "caution", "signs of memorising"),
-        (headline(0.5), "bad", "not yet a stand-in"),
-        (headline(unsearched=["gone"]), "caution", "is unknown"),
-        (headline(share=0.5), "bad", "Do not share"),
-    ]:
-        assert (found.tone, words in found.verdict) == (tone, True), found
-    assert [grade for _, grade in headline(0.5, share=0.5).checks.values()] == ["too many", "clear faults"]
+    report.evaluate("for (const each of document.querySelectorAll('details')) each.open = true")
+    links = set(report.eval_on_selector_all("a", "all => all.map(each => each.getAttribute('href'))"))
+    assert links <= set(report.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)"))
+    assert {"#term-feature", "#term-completion", "#term-seam", "#term-auc", "#term-flagged"} <= links
+    assert report.locator(".pair").count() == 6
+    assert "flagged by chance" in report.inner_text("#copie")
+    assert all(report.evaluate("[...document.images].map(each => each.naturalWidth > 0)"))
+    assert MARKUP in report.locator(".pair figcaption").first.inner_text()
+    assert f"<b>view: {MARKUP}" in report.inner_text("body")
+    assert report.evaluate("window.ran") is None
+    report.set_viewport_size({"width": 320, "height": 700})
+    assert report.evaluate("document.documentElement.scrollWidth") == 320
 
 
-def test_the_report_shows_speckle_and_leads_with_memorising(evaluated, tmp_path):
+def test_before_an_evaluation_copies_alone_raise_the_alarm(evaluated, browser_page, tmp_path):
     run = shutil.copytree(evaluated[0], tmp_path / "run")
     pipe, config = onetake.load(run, device="cpu"), read_run_config(run, "")
     real = clips_of_run(run, config, pipe)
     clip = max(real.split("val"), key=lambda each: each.frames)
-    with (run / "metrics.jsonl").open("a") as metrics:
-        for step, error in ((100, 0.001), (200, 9)):
-            row = {"format_version": 1, "stage": "generator", "step": step, "val_loss": error}
-            print(json.dumps(row), file=metrics)
     (run / "evaluation.json").unlink()
 
-    report_run(run, config, STAGES, [clip], real.cache, pipe.tokenizer, pipe)
-    top = (run / "report.html").read_text(encoding="utf-8").split("</section>")[0]
-    for words in ("<h2>Training showed signs of memorising", "lowest at step 100", "has not been evaluated"):
-        assert words in top
+    def verdict(*validations):
+        rows = ({"format_version": 1, "stage": "generator", "step": 1} | each for each in validations)
+        (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        report_run(run, config, STAGES, [clip], real.cache, pipe.tokenizer, pipe)
+        browser_page.goto((run / "report.html").as_uri())
+        return browser_page.inner_text("#verdict")
+
+    rising = verdict(*({"val_loss": error, "val_copies": 0.04} for error in (1, 0.001, 9)))
+    assert "no sign of trouble" in rising
+    assert f"onetake evaluate {run} " in rising
+    assert "looked like copies" in verdict({"val_loss": 1, "val_copies": 0.4})
+    assert "went badly" in verdict({"val_loss": 1}, {"val_loss": 1.5})
 
     report_run(run, config, STAGES[:1], [clip], real.cache, pipe.tokenizer, None)
     page = (run / "report.html").read_text(encoding="utf-8")
@@ -204,7 +190,7 @@ def test_the_report_shows_speckle_and_leads_with_memorising(evaluated, tmp_path)
     (speckled,) = reconstruct(pipe.tokenizer, [pictures], config.seed)
     smooth = pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(pictures)[None]), clip.frames)
     assert not np.array_equal(speckled, to_pictures(smooth[0]))
-    write_video(tmp_path / "wanted.mp4", tile([pictures, speckled], 2), playback_rate(config.data, [clip]))
+    write_video(tmp_path / "wanted.mp4", speckled, playback_rate(config.data, [clip]))
     assert base64.b64encode((tmp_path / "wanted.mp4").read_bytes()).decode() in page
 
 
@@ -228,8 +214,7 @@ def test_unlabelled_stills_with_none_held_out_and_no_feature_model(tmp_path, cap
     assert (found["reference"], list(found["realism"])) == ("train", ["texture"])
     assert not found["copies"]["calibrated_on_held_out"]
     assert any("were trained on, which flatters" in sentence for sentence in found["summary"])
-    for words in ("Cannot load the feature model", "takes no labels", "are stills", "Completion is not"):
-        assert words in printed.err
+    assert "Cannot load the feature model" in printed.err
     with pytest.raises(ConfigError, match="no labels for `measure`"):
         onetake.evaluate(run, measure=len, features=None)
 
@@ -254,7 +239,7 @@ def test_a_run_on_latents_is_only_timed(tmp_path, capsys):
     run = train(data, tmp_path / "run")
     printed = command(capsys, "evaluate", run, "--count", 2, "--features", "none")
     assert "trained on latents" in printed.err
-    assert "Realism and diversity were not measured" in printed.out
+    assert "told from real ones was not measured" in printed.out
     assert "seconds a clip" in printed.out
     with pytest.raises(ConfigError, match="trained on latents"):
         sample(run, tmp_path / "out", SampleOptions(no_copies=True))
@@ -268,10 +253,30 @@ def test_compares_two_folders(tmp_path, capsys):
     found = json.loads(command(capsys, *arguments, "--json").out)
     pair = found["copies"]["closest"][0]
     assert (pair["generated"], pair["real"], pair["shift"], pair["mirrored"]) == ("3.npy", "5.npy", 2, True)
-    assert found["realism"]["motion"]["generated"]["kernel"]["value"] < 0.2  # lengths do not tell them apart
+    assert found["realism"]["motion"]["generated"]["kernel"]["low"] < 0  # lengths do not tell them apart
     assert found["ratios"]["flicker"]["generated"]["value"] == pytest.approx(1, abs=0.2)
-    assert "4 generated clips against 8 reference clips" in command(capsys, *arguments).out
+    assert "4 generated clips against 6 reference clips" in command(capsys, *arguments).out
     assert len(list(made.iterdir())) == 4
+
+
+@pytest.mark.parametrize("kind", ["the central 60%", "the scan cut from a wide screen"])
+def test_copies_that_are_cut_otherwise_are_never_cleared(kind):
+    scans = np.stack([draw_clip(np.random.default_rng(index), 50, 5) for index in range(30)])
+    real, copies = scans, scans[:10, :, 13:51, 13:51]
+    if "screen" in kind:
+        real, copies = np.pad(scans, [(0, 0), (0, 0), (4, 4), (32, 32), (0, 0)]), scans[:10]
+    assert onetake.evaluate(copies, against=real, features=None).copies.verdict in ("too many", "unknown")
+
+
+def test_new_clips_are_cleared_and_copies_are_not_hidden_by_a_patients_other_clips(tmp_path):
+    scans = [draw_clip(np.random.default_rng(index), 50, 8) for index in range(60)]
+    (real := tmp_path / "real").mkdir()
+    for index, scan in enumerate(scans[:30]):
+        for take in range(2):
+            np.save(real / f"patient{index}_{take}.npy", scan[take:])
+    assert onetake.evaluate(scans[30:], against=real, features=None).copies.verdict == "few"
+    noisy = np.clip(scans[:8] + np.random.default_rng(0).normal(0, 12, (8, 8, 64, 64, 1)), 0, 255)
+    assert onetake.evaluate(noisy.astype(np.uint8), against=real, features=None).copies.share == 1
 
 
 def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
@@ -284,6 +289,9 @@ def test_mistakes_name_their_cure(evaluated, clips, tmp_path):
         ({"run": clips, "against": clips / "00.mp4"}, DataError, "one clip"),
         ({"run": clips, "against": clips, "measure": len}, ConfigError, "Leave it out"),
         ({"run": clips, "against": clips, "checkpoint": "best"}, ConfigError, "--checkpoint needs a model"),
+        ({"run": run, "augment": "B"}, ConfigError, "COLUMN=VALUE"),
+        ({"run": run, "augment": "<b>view=C"}, onetake.OnetakeError, "B"),
+        ({"run": clips, "against": clips, "augment": "a=b"}, ConfigError, "--augment needs a model"),
         ({"run": [run, run]}, ConfigError, "named twice"),
         ({"run": []}, ConfigError, "Give a run"),
         ({"run": run, "checkpoint": [None, 12345]}, onetake.OnetakeError, "12345"),

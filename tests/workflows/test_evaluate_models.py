@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,11 +16,10 @@ from onetake.cli import main
 from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
 from onetake.errors import DataError
-from onetake.evaluation import network_features
 from onetake.evaluation.generating import reconstruct
+from onetake.evaluation.report.table import as_text
+from onetake.evaluation.report.tables import tables
 from onetake.evaluation.results import current_evaluation
-from onetake.evaluation.showing.table import as_text
-from onetake.evaluation.showing.tables import tables
 from onetake.models.pixels import from_pictures, to_pictures
 from tests.models.weights import shake
 from tests.training.harness import saved_steps
@@ -49,17 +49,14 @@ def test_another_checkpoint_never_passes_as_the_published_model(run, tmp_path):
     assert current_evaluation(run, onetake.load(run, device="cpu", checkpoint=earlier)) == found
 
     names = {path.name for path in (tmp_path / "paper").iterdir()}
-    for table in (
-        "copies",
-        "realism",
-        "seam-and-motion",
-        "label-effects",
-        "adherence",
-        "usefulness",
-        "steps",
-    ):
+    for table in ("copies", "realism", "seam-and-motion", "adherence", "usefulness", "steps"):
         assert {f"{table}.csv", f"{table}.tex"} <= names
-    assert {"realism-motion.pdf", "seam.png", "usefulness-1.pdf", "summary.txt", "evaluation.json"} <= names
+    assert {"usefulness.pdf", "usefulness.png", "summary.txt", "evaluation.json"} <= names
+    methods, sources = ((tmp_path / "paper" / x).read_text() for x in ("methods.tex", "references.bib"))
+    for words in ("12 training clips and 4 validation clips", "32x32", "PyTorch 2", "conditioned on ef and"):
+        assert words in methods
+    assert set(re.findall(r"cite\{(\w+)", methods)) == set(re.findall(r"@\w+\{(\w+)", sources))
+    assert str(tmp_path) not in methods
     row, kernel = rows_of(tmp_path / "paper" / "realism.csv")[0], found.realism["texture"]["generated"].kernel
     assert [float(row[f"kernel distance{end}"]) for end in ("", " low", " high")] == list(
         vars(kernel).values()
@@ -110,26 +107,35 @@ def test_an_evaluation_of_the_first_release_still_shows(tmp_path):
         (old / "run" / "report.html").read_text(encoding="utf-8"),
     )
     kernel = found.realism["texture"]["generated"].kernel
-    for shown in ("Label adherence", "trained on synthetic", f"{kernel.value:.2f} [{kernel.low:.2f}, "):
+    for shown in ("Label adherence", f"{kernel.value:.2f} [{kernel.low:.2f}, "):
         assert shown in text
         assert shown in page
 
 
-def test_a_finished_model_is_also_judged_and_studied_by_an_independent_network(run, tmp_path, monkeypatch):
+def test_a_network_that_an_earlier_release_trained_against_gives_no_good_verdict(tmp_path):
+    old = shutil.copytree(STORED / "v2", tmp_path / "v2")
     dinov2 = transformers.Dinov2Config(
         hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=4
     )
     transformers.Dinov2Model(dinov2).save_pretrained(tmp_path / "copy")
-    resnet = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
-    transformers.ResNetModel(resnet).save_pretrained(tmp_path / "resnet")
-    monkeypatch.setattr(network_features, "INDEPENDENT_NETWORK", str(tmp_path / "resnet"))
-    record = json.loads((run / "record.json").read_bytes()) | {"finishing_network": "under/another-name"}
-    (run / "record.json").write_text(json.dumps(record))
-    found = onetake.evaluate(run, **QUICK | {"features": tmp_path / "copy"})
-    assert list(found.realism) == ["appearance", "independent", "texture", "motion"]
-    assert found.trained_against == ["appearance"]
-    assert found.usefulness_studies[0].predictor.endswith("(independent, texture, motion, layout)")
-    assert "appearance (trained against)" in (run / "report.html").read_text(encoding="utf-8")
+    found = onetake.evaluate(old / "run", **QUICK | {"features": tmp_path / "copy"})
+    assert (found.trained_against, found.has_fair_network) == (["appearance"], False)
+    assert "Give --features a ResNet" in (old / "run" / "report.html").read_text(encoding="utf-8")
+
+
+def test_folds_are_pooled_so_that_each_patient_is_tested_once(clips, tmp_path, caplog):
+    options = {"condition": "view", "preset": "tiny", "steps": 2, "device": "cpu"}
+    runs = [onetake.train(clips, tmp_path / f"{k}", fold=f"{k}/2", **options) for k in (1, 2)]
+    *each, pooled = onetake.evaluate(runs, out=tmp_path / "paper", **QUICK)
+    assert [(found.reference, found.folds) for found in (*each, pooled)] == [("test", 0)] * 2 + [("test", 2)]
+    assert sorted(found.usefulness_studies[0].test_clips for found in (*each, pooled)) == [7, 8, 15]
+    right = [x.adherence[0].real.accuracy * x.adherence[0].real.clips for x in (*each, pooled)]
+    assert right[2] == pytest.approx(right[0] + right[1])
+    assert "dealt into 2 folds" in (tmp_path / "paper" / "methods.tex").read_text()
+
+    again = shutil.copytree(runs[0], tmp_path / "again")
+    assert [found.folds for found in onetake.evaluate([runs[0], again], **QUICK)] == [0, 0]
+    assert "share test patients" in caplog.text
 
 
 def test_reconstructions_have_the_speckle_that_generated_clips_have(tiny_run):
@@ -166,9 +172,13 @@ def test_the_study_tests_on_patients_who_were_never_trained_on(tmp_path):
         return lambda clip: 1
 
     (study,) = onetake.evaluate(run, predictor=predictor, **QUICK).usefulness_studies
-    assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 4, 12, 8, 16])
+    assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 16, 24])
     assert study.synthetic["weighted kappa"].value == pytest.approx(0)
     assert study.synthetic["mean absolute error"].value == pytest.approx(2 / 3)
+
+    sizes.clear()
+    (study,) = onetake.evaluate(run, predictor=predictor, augment="grade=2", **QUICK).usefulness_studies
+    assert (list(study.scores), study.metric, sizes) == (["real", "repeated", "both"], "F1 of 2", [8, 10, 10])
 
     write_table(data / "labels.csv", [row | {"grade": "mild"} for row in rows])
     with pytest.raises(DataError, match="'grade' now holds words, such as 'mild'"):

@@ -11,7 +11,8 @@ from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.data.phantom import draw_clip
 from onetake.errors import RunError
-from onetake.evaluation.copy_findings import copy_sentences
+from onetake.evaluation.copies.findings import copy_sentences
+from onetake.evaluation.copies.searching import find_copies
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.workflows.sample import sample
 
@@ -61,7 +62,7 @@ def test_clips_that_were_removed_are_still_searched(parent):
     matches = onetake.screen(parent, [clip(3), clip(12), clip(21)])
     assert [(each.name, each.is_copy) for each in matches[:2]] == [("3.npy", True), ("12.npy", True)]
     assert not matches[2].is_copy
-    found = real_clips(parent).find_copies([clip(number) for number in range(1, 6)])
+    found = find_copies(real_clips(parent), [clip(number) for number in range(1, 6)])
     assert (found.share, found.searched_clips, found.verdict) == (1, 12, "too many")
 
 
@@ -91,7 +92,7 @@ def test_an_initial_runs_clips_count_and_never_set_the_threshold(parent, tmp_pat
 def test_an_initial_exports_clips_are_unknown(parent, tmp_path):
     exported = onetake.export(parent, tmp_path / "export")
     child = train(fill(tmp_path / "data", range(30, 34), range(40, 44)), tmp_path / "run", 2, init=exported)
-    assert real_clips(child).find_copies([clip(40)]).verdict == "unknown"
+    assert find_copies(real_clips(child), [clip(40)]).verdict == "unknown"
     with pytest.raises(RunError, match="started from another"):
         onetake.load(child)(no_copies=True)
 
@@ -111,7 +112,7 @@ def test_a_run_of_the_first_release_says_that_it_may_have_seen_more(tmp_path, ca
     stored = shutil.copytree(STORED, tmp_path / "stored")
     data, run = stored / "clips", stored / "run"
     onetake.train(data, run)  # tells it where its clips are now
-    found = real_clips(run).find_copies([np.zeros((3, 8, 8, 1), np.uint8)])
+    found = find_copies(real_clips(run), [np.zeros((3, 8, 8, 1), np.uint8)])
     assert found.verdict == "unknown"
     assert "before runs kept a list of every clip" in " ".join(copy_sentences(found, False))
     sample(run, tmp_path / "out", SampleOptions(no_copies=True))

@@ -12,8 +12,8 @@ from onetake.conditioning.masks import HIDDEN, Masks
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, DataError, ModelError
-from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE, CopyFilter
+from onetake.evaluation.copies.filter import ATTEMPT_STRIDE, CopyFilter
+from onetake.evaluation.copies.screen import CopyScreen
 from onetake.media import write_video
 from onetake.media.masks import IGNORED
 from onetake.models.segmenter import dice, segmentation_loss

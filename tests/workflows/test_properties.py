@@ -20,7 +20,7 @@ from onetake.config.options import DataOptions
 from onetake.config.presets import preset
 from onetake.config.sample_options import SampleOptions
 from onetake.config.tree import checked, leaves
-from onetake.evaluation.readers.files import Answers, Key, Origin
+from onetake.evaluation.reader_study.files import Answers, Key, Origin
 from onetake.evaluation.results import Evaluation, model_digest
 from onetake.system.storage import write_json
 from onetake.workflows.inspect import inspect

@@ -14,12 +14,11 @@ from onetake.conditioning.labels import LabelSchema
 from onetake.config.sample_options import SampleOptions
 from onetake.data.labels.tables import write_table
 from onetake.errors import ConfigError, RunError
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
-from onetake.evaluation.effect import label_effects
+from onetake.evaluation.copies.filter import ATTEMPT_STRIDE
+from onetake.evaluation.labels.effect import label_effects
 from onetake.evaluation.results import model_digest
 from onetake.workflows.sample import sample
 from onetake.workflows.sampling.given import Recording
-from onetake.workflows.stages.generator import GENERATOR
 
 
 def rows_of(folder):
@@ -160,16 +159,6 @@ def test_the_group_and_free_text_are_not_published_unasked(clips, tmp_path, capl
     np.testing.assert_array_equal(onetake.load(exported)(2).frames, onetake.load(run)(2).frames)
     card = card_of(onetake.export(run, tmp_path / "asked", publish="comment"))
     assert ("Remark" in card, "Subject" in card) == (True, False)
-
-
-@pytest.mark.parametrize(
-    ("errors", "step"),
-    [([9, 5, 4, 3.9, 3.91, 3.92, 3.93], "300"), ([9, 4, 5], "100"), ([9, 5, 4, 4.01], None)],
-)
-def test_the_report_says_when_learning_turned_into_memorising(errors, step):
-    text = " ".join(GENERATOR.summary([{"step": 100 * i, "val_loss": e} for i, e in enumerate(errors)]))
-    assert ("memorising" in text) == bool(step)
-    assert not step or (f"lowest at step {step}" in text and "more clips" in text)
 
 
 def test_an_observed_clip_is_cut_to_its_scan_as_in_training(tiny_run, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 import onetake
 from onetake.config.sample_options import SampleOptions
 from onetake.data.catalog import build_catalog
-from onetake.evaluation.showing.figures import find_fonts, new_figure
+from onetake.evaluation.report.figures import find_fonts, new_figure
 from onetake.media import write_video
 from onetake.workflows.sample import sample
 from onetake.workflows.sampling import given

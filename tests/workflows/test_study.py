@@ -10,7 +10,7 @@ import pytest
 import onetake
 from onetake.cli import main
 from onetake.errors import OnetakeError
-from onetake.evaluation.readers.page import study_page
+from onetake.evaluation.reader_study.page import study_page
 from onetake.workflows.study import study
 
 MARKUP = "<b>Dr. Å & co"
@@ -37,7 +37,12 @@ def command(capsys, *arguments):
 def videos_and_rest(page):
     text = page.read_text(encoding="utf-8")
     listed = re.search(r'<script id="videos"[^>]*>(.*?)</script>', text)[1]
-    return [base64.b64decode(each) for each in json.loads(listed)], text.replace(listed, "")
+    return [base64.b64decode(each.split(",")[1]) for each in json.loads(listed)], text.replace(listed, "")
+
+
+def give_name(tab, name):
+    tab.get_by_label("Your name or code").fill(name)
+    tab.keyboard.press("Enter")
 
 
 def save_answers(path, key, **changes):
@@ -52,13 +57,12 @@ def test_the_key_is_true_and_the_clips_are_held_out_and_alike(written, run, clip
     real = [clip["source"] for clip in key["clips"] if clip["truth"] == "real"]
     assert (sorted(real), len(key["clips"])) == (["02.mp4", "06.mp4", "10.mp4", "14.mp4"], 8)
     assert "The study has 8 clips" in key["notes"][0]
-    videos, _ = videos_and_rest(page)
-    assert len({len(video) for video in videos}) == 1
-    shown = []
-    for video in videos:
-        (tmp_path / "clip.mp4").write_bytes(video)
-        shown.append(onetake.read_video(tmp_path / "clip.mp4"))
-    assert {(clip.frames.shape, clip.fps) for clip in shown} == {((9, 32, 32, 1), 16)}
+    (video,), rest = videos_and_rest(page)  # one for all, so that no clip has a size in bytes
+    (tmp_path / "clips.mp4").write_bytes(video)
+    tiles = onetake.read_video(tmp_path / "clips.mp4")
+    corners = json.loads(re.search(r"places = (.*?);", rest)[1])
+    shown = [tiles.frames[:, y : y + 32, x : x + 32] for _, x, y in corners]
+    assert (len(tiles.frames), tiles.fps) == (9, 16)
 
     originals = {
         name: onetake.read_video(clips / name).frames[:9].reshape(9, 32, 2, 32, 2, 1).mean((2, 4))
@@ -75,7 +79,7 @@ def test_the_key_is_true_and_the_clips_are_held_out_and_alike(written, run, clip
                 name: pipe(conditions=each, indices=[origin["source"]]).frames[0]
                 for name, each in labels.items()
             }
-        errors = {name: np.abs(each - clip.frames.astype(float)).mean() for name, each in candidates.items()}
+        errors = {name: np.abs(each - clip.astype(float)).mean() for name, each in candidates.items()}
         nearest = min(errors, key=errors.get)
         assert errors[nearest] < 4
         if origin["truth"] == "real":
@@ -94,8 +98,7 @@ def test_the_order_is_new_each_time_and_only_the_pictures_depend_on_it(written, 
         assert str(folder / "study.html") in printed.out
         other = json.loads((folder / "key.json").read_text(encoding="utf-8"))
         orders.add(str(other["clips"]))
-        (videos, rest), (other_videos, other_rest) = map(videos_and_rest, (page, folder / "study.html"))
-        assert sorted(videos) == sorted(other_videos)
+        (_, rest), (_, other_rest) = map(videos_and_rest, (page, folder / "study.html"))
         assert rest.replace(key["study"], "") == other_rest.replace(other["study"], "")
     assert len(orders) > 1  # three equal orders of 8 clips come once in 1.6 billion times
     assert ".mp4" not in rest
@@ -110,28 +113,31 @@ def test_a_reader_answers_in_a_browser_takes_a_break_and_is_scored(written, brow
     truths = [clip["truth"] for clip in key["clips"]]
     wrong = {"real": "generated", "generated": "real"}
 
-    def start(name):
+    def start(name, resume=False):
         browser_page.goto(alone.as_uri())
         assert "holds real clips" in browser_page.inner_text("body")
-        browser_page.get_by_label("Your name or code").fill(name)
-        browser_page.keyboard.press("Enter")
+        give_name(browser_page, name)
+        if resume:
+            browser_page.click("#resume")
 
     start(MARKUP)
-    browser_page.wait_for_function(
-        "(v = document.querySelector('video')).played.length && v.videoWidth == 32"
-    )
+    assert browser_page.inner_text("#who") == f"Reader: {MARKUP}"
     browser_page.dblclick(f"#{wrong[truths[0]]}")  # which must not answer the second clip too
     assert browser_page.inner_text("#place") == "Clip 2 of 8"
     browser_page.click(f"#{wrong[truths[1]]}")
+    assert browser_page.evaluate("document.activeElement.id") == wrong[truths[1]]
     browser_page.keyboard.press("ArrowLeft")
     assert browser_page.get_attribute(f"#{wrong[truths[1]]}", "aria-pressed") == "true"
+    browser_page.click("#forward")
+    assert browser_page.inner_text("#place") == "Clip 3 of 8"
+    browser_page.click("#back")
     browser_page.click(f"#{truths[1]}")
     start("somebody else")
     assert browser_page.inner_text("#place") == "Clip 1 of 8"
-    start(MARKUP)
+    start(MARKUP.upper(), resume=True)
     assert browser_page.inner_text("#place") == "Clip 3 of 8"
     for truth in truths[2:]:
-        browser_page.wait_for_selector("#real:enabled")
+        browser_page.wait_for_selector("#real[aria-disabled=false]")
         browser_page.keyboard.press(truth[0])
     with browser_page.expect_download() as download:
         browser_page.click("#save")
@@ -206,12 +212,31 @@ def test_mistakes_name_their_cure_and_no_study_is_replaced(written, run, tmp_pat
     assert (page.read_bytes(), out.exists()) == (before, False)
 
 
-def test_stills_in_colour_can_be_answered_too(browser_page, tmp_path):
-    stills = np.random.default_rng(0).integers(0, 256, (2, 1, 15, 21, 3), dtype=np.uint8)
+def test_no_other_tab_or_reader_overwrites_answers(browser_page, tmp_path):
+    stills = np.repeat(np.uint8([[200, 0, 0], [0, 200, 0], [0, 0, 200]]), 15 * 21, 0).reshape(3, 1, 15, 21, 3)
     (page := tmp_path / "study.html").write_text(study_page("id", list(stills), None), encoding="utf-8")
-    browser_page.goto(page.as_uri())
-    browser_page.fill("#reader", "a")
-    browser_page.keyboard.press("Enter")
-    for _ in stills:
-        browser_page.click("#real")  # which waits until the picture has loaded
-    assert browser_page.is_visible("#save")
+    context = browser_page.context.browser.new_context()
+    older, newer = context.new_page(), context.new_page()
+    for tab in (older, newer):
+        tab.goto(page.as_uri())
+        give_name(tab, "Ana")
+    for still in stills:
+        newer.wait_for_selector("#real[aria-disabled=false]")
+        drawn = newer.evaluate("[...canvas.getContext('2d').getImageData(20, 14, 1, 1).data]")
+        assert drawn[:3] == pytest.approx(still[0, 0, 0], abs=30)
+        newer.click("#generated")
+    older.bring_to_front()
+    older.wait_for_function("answers().every(Boolean)")
+    older.click("#real")  # its own first clip
+    newer.bring_to_front()
+    newer.wait_for_function("answers()[0] == 'real'")
+    with newer.expect_download() as download:
+        newer.click("#save")
+    assert json.loads(download.value.path().read_text())["answers"] == ["real", "generated", "generated"]
+
+    newer.click("#next")
+    give_name(newer, "ana")
+    assert "Ana has answered 3 of 3" in newer.inner_text("#earlier")
+    newer.click("#resume")
+    newer.click("#review", force=True)
+    assert not newer.is_visible("#question")

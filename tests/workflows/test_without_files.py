@@ -89,7 +89,7 @@ def test_real_and_synthetic_clips_with_masks_share_a_batch_and_are_written(tmp_p
 
 def test_arrays_are_evaluated_and_screened(run):
     found = onetake.evaluate(VIDEOS[:3], against=list(VIDEOS), features=None)
-    assert (found.copies.share, found.real_clips) == (1, 12)
+    assert (found.copies.share, found.copies.searched_clips) == (1, 12)
     assert onetake.screen(run, VIDEOS[11:, ..., 0])[0].name == "000011.npy"
     with pytest.raises(ConfigError, match="against="):
         onetake.evaluate(VIDEOS)

@@ -34,9 +34,9 @@ def study(
         as_json: Print JSON.
     """
     with loading_torch():
-        from onetake.evaluation.readers.files import KEY_FILE
-        from onetake.evaluation.readers.scoring import score_tables
-        from onetake.evaluation.showing.table import as_text
+        from onetake.evaluation.reader_study.files import KEY_FILE
+        from onetake.evaluation.reader_study.scoring import score_tables
+        from onetake.evaluation.report.table import as_text
         from onetake.workflows.study import study
 
     made = study(

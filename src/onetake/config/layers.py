@@ -18,6 +18,7 @@ DATA_FLAGS = {each.name: f"data.{each.name}" for each in fields(DataOptions)}
 FLAGS = {
     **DATA_FLAGS,
     "condition": "data.condition",
+    "fold": "data.fold",
     "size": "data.size",
     "frames": "data.frames",
     "fps": "data.fps",

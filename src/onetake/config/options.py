@@ -45,6 +45,8 @@ class DataOptions:
 class TrainOptions(DataOptions):
     condition: list[str] = field(default_factory=list)
     """A column that steers the generator. Repeat it for several."""
+    fold: str | None = None
+    """K/N, such as 2/5: test on the Kth of N folds of patients. `evaluate` pools the runs of several."""
     size: int | None = None
     """Side of a square of the wanted area, in pixels. Aspect ratios are kept."""
     frames: int | None = None

@@ -1,5 +1,6 @@
 """Typed settings. An unknown key or a value out of range is refused at construction."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -9,6 +10,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -67,6 +69,8 @@ class DataSettings(Settings):
     """A column, such as the patient, whose clips stay on one side of the split."""
     val_fraction: float | None = Field(default=None, ge=0, lt=1)
     """Share held out when no split is given. By default a tenth, or up to a fifth to reach 20 clips."""
+    fold: str | None = None
+    """`K/N`: patients are dealt into N folds, and the Kth is the test split. A given split is ignored."""
     size: int = Field(default=64, ge=8, le=MAX_SIDE)
     """Side of a square of the wanted area. Aspect ratios are kept."""
     buckets: str | None = None
@@ -99,6 +103,14 @@ class DataSettings(Settings):
     """Latents lose each channel's mean, and are divided by one spread or by each channel's."""
     sample_posterior: bool = False
     """For a folder of EchoLVFM latents: train on draws from the posterior, not on its mean."""
+
+    @field_validator("fold")
+    @classmethod
+    def _check_fold(cls, fold: str | None) -> str | None:
+        parts = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", fold or "", re.ASCII)
+        if fold is not None and not (parts and max(int(parts[1]), 2) <= int(parts[2])):
+            raise ValueError("a fold is K/N, such as 2/5, with K from 1 to N and N at least 2")
+        return fold
 
     @property
     def blanks_text(self) -> bool:

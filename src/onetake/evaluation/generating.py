@@ -9,6 +9,7 @@ import torch
 from onetake.data.labels import Labels
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip
+from onetake.evaluation.real_clips import ClipSet
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
@@ -21,10 +22,11 @@ def generate_like(
     seed: int,
     steps: int | None = None,
     first: int = 0,
-) -> tuple[list[np.ndarray], list[Labels]]:
+    labels: Labels | None = None,
+) -> ClipSet:
     """With the real clips' sizes and lengths, or those alone would tell the sets apart.
 
-    They are the seed's clips from number `first` on.
+    They are the seed's clips from number `first` on. Labels that are not given are drawn.
     """
     shapes = defaultdict(list)
     for index in range(count):
@@ -32,10 +34,13 @@ def generate_like(
         shapes[min(like.frames, pipe.spec.window), _nearest_size(pipe, like)].append(index)
     made: dict[int, tuple[np.ndarray, Labels]] = {}
     for (frames, size), indices in shapes.items():
-        output = pipe(frames=frames, size=size, seed=seed, steps=steps, indices=[first + i for i in indices])
+        output = pipe(
+            None, frames, labels, seed, size=size, steps=steps, indices=[first + i for i in indices]
+        )
         assert output.frames is not None
         made |= dict(zip(indices, zip(output.frames, output.conditions, strict=True), strict=True))
-    return [made[index][0] for index in range(count)], [made[index][1] for index in range(count)]
+    pictures, drawn = zip(*(made[index] for index in range(count)), strict=True)
+    return ClipSet(pictures, [None] * count, drawn)
 
 
 def reconstruct(tokenizer: Tokenizer, clips: Iterable[np.ndarray], seed: int) -> Iterator[np.ndarray]:

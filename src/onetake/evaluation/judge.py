@@ -1,202 +1,159 @@
-"""The stages of judging a run."""
+"""Judge a model against real clips, measure by measure, or one set of clips against another."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from onetake.data.batches import spread_evenly
-from onetake.data.labels import Labels
-from onetake.data.windows import cache_key
-from onetake.errors import DataError
-from onetake.evaluation.adherence import (
-    Examples,
-    Measure,
-    measured_adherence,
-    predicted_adherence,
-    usefulness,
-)
-from onetake.evaluation.completion import score_completion
-from onetake.evaluation.effect import label_effects
+from onetake.data.windows import WindowedClip, cache_key
+from onetake.evaluation.copies.searching import find_copies
 from onetake.evaluation.generating import generate_like, reconstruct
-from onetake.evaluation.network_features import NetworkFeatures
-from onetake.evaluation.patients import held_out_clips, patients_of
-from onetake.evaluation.ratios import Statistics, ratios
-from onetake.evaluation.real_clips import RealClips
-from onetake.evaluation.realism import FEWEST, Features, compare, extract, kernel_distances
+from onetake.evaluation.intervals import FEWEST_PATIENTS
+from onetake.evaluation.labels.adherence import Measure, measured
+from onetake.evaluation.labels.effect import label_effects
+from onetake.evaluation.labels.judging import LabelJudge, class_to_augment, targets_of
+from onetake.evaluation.labels.predictors import Predictor
+from onetake.evaluation.labels.segmentation import read_segmentation
+from onetake.evaluation.real_clips import ClipSet, RealClips, in_two, patients_of
+from onetake.evaluation.realism.comparison import Comparison
+from onetake.evaluation.realism.completion import score_completion
+from onetake.evaluation.realism.network_features import FeatureNetwork
 from onetake.evaluation.results import Evaluation, Steps
-from onetake.evaluation.segmentation import study_segmentation
-from onetake.evaluation.usefulness.learners import Predictor
-from onetake.evaluation.usefulness.of_run import study_usefulness
+from onetake.evaluation.scoring import Measured
+from onetake.models import retired
 from onetake.pipeline import VideoPipeline
 from onetake.system.hardware import check_fits
 from onetake.system.progress import bar
 
 STEP_COUNTS = (1, 2, 4, 16)
-PREDICTOR_CLIPS = 1024
-FEWEST_PER_STAGE = 4
+FEWEST, FEWEST_PER_STAGE = 2, 4  # clips in a set
 
 
-class RunJudge:
-    """Fills in `found`. What cannot be measured on this run becomes a note that says why."""
+@dataclass(frozen=True)
+class Judge:
+    """What cannot be measured becomes a note that says why."""
 
-    def __init__(
-        self,
-        found: Evaluation,
-        pipe: VideoPipeline,
-        real: RealClips,
-        count: int,
-        network: NetworkFeatures,
-    ) -> None:
-        self.found, self.pipe, self.real, self.count, self.network = found, pipe, real, count, network
-        self.training = real.split("train")
-        self.held_out = spread_evenly(held_out_clips(real), count)
-        if len(self.held_out) >= FEWEST:
-            found.reference = "test" if real.split("test") else "val"
-            self.reference, self.others = self.held_out, spread_evenly(self.training, count)
-        else:
-            some = spread_evenly(self.training, 2 * count)
-            found.reference, self.reference, self.others = "train", some[::2], some[1::2]
-        found.real_clips, found.generated_clips = len(self.reference), count
-        found.real_patients = len(set(patients_of(self.reference)))
-        found.reference_digest = cache_key(sorted(clip.key for clip in self.reference))
+    count: int
+    seed: int
+    device: torch.device
+    network: FeatureNetwork | None
+    measure: Measure | None = None
+    predictor: Predictor | None = None
+    augment: str | None = None
 
-    def judge(self, measure: Measure | None, predictor: Predictor | None) -> None:
-        self._check_labels()
-        self.found.notes += self.real.doubts()
-        if self.pipe.spec.observe.share == 1:
-            self._note("This model always saw a real frame in training. Only completion gives it one here.")
-        largest = max(clip.frames * clip.size[0] * clip.size[1] for clip in self.reference)
-        check_fits(3 * self.count * largest * self.real.data.channels, "That many clips", "Lower --count.")
+    def of_clips(self, made: RealClips, real: RealClips) -> Measured:
+        found, judged = self._begun(), spread_evenly(made.clips, self.count)
+        generated, (reference, others) = made.read(judged), in_two(real.clips)
+        found.reference, found.generated_clips = "folder", len(judged)
+        comparison = self._comparison(found, real, reference, others)
+        readings = comparison.fill(found, {"generated": generated})
+        names = [clip.entry.name for clip in judged]
+        found.copies = find_copies(replace(real, searches_all=True), generated.pictures, names)
+        if len(judged) < len(made.clips):
+            found.notes.append(f"{len(judged):,} of {len(made.clips):,} clips were judged. Raise --count.")
+        return Measured(found, readings, [])
+
+    def of_model(self, pipe: VideoPipeline, real: RealClips) -> Measured:
+        found, targets = self._begun(), targets_of(pipe, real)
+        augment = class_to_augment(pipe, real, self.augment) if self.augment else None
+        reference, others = real.held_out, real.split("train")
+        found.reference, found.generated_clips = "test" if real.split("test") else "val", self.count
+        if len(reference) < FEWEST:
+            found.reference, (reference, others) = "train", in_two(others)
+        reference, others = spread_evenly(reference, self.count), spread_evenly(others, 2 * self.count)
+        largest = max(clip.frames * clip.size[0] * clip.size[1] for clip in reference) * real.data.channels
+        check_fits(5 * self.count * largest, "That many clips", "Lower --count.")
+        found.notes += real.doubts()
+        # Only earlier releases trained against a vision transformer, and only they made these networks.
+        is_earlier = pipe.generator.RETIRED or isinstance(pipe.tokenizer, retired.TOKENIZERS)
+        if is_earlier and self.network and self.network.may_flatter:
+            found.trained_against = [self.network.kind]
+        if pipe.spec.observe.share == 1:
+            found.notes.append("This model always saw a real frame in training, and is given none here.")
         with bar("Evaluating") as advance:
-            advance(0, 10, "sampling")
-            made, labels = generate_like(self.pipe, self.reference, self.count, self.found.seed)
-            advance(1, 10, "labels")
-            self._labels(made, labels, measure)
-            self._effects()
-            advance(2, 10, "realism")
-            reference = extract(self.real.pictures(self.reference), self.network)
-            self._realism(made, reference)
-            advance(4, 10, "completion and copies")
-            self._completion()
-            self._copies(made)
-            advance(5, 10, "usefulness")
-            if self.pipe.spec.labels.conditions:
-                study_usefulness(self.found, self.pipe, self.real, self.network, predictor)
-            if self.pipe.segmenter:
-                advance(6, 10, "segmentation")
-                study_segmentation(self.found, self.pipe, self.real)
-            advance(8, 10, "steps")
-            self.found.steps = [self._at_steps(steps, reference) for steps in STEP_COUNTS]
-            advance(10, 10)
-
-    def _note(self, text: str) -> None:
-        self.found.notes.append(text)
-
-    def _check_labels(self) -> None:
-        for column in self.pipe.spec.labels.conditions:
-            values = (clip.entry.labels.get(column.name) for clip in self.real.clips)
-            if any(each is not None and isinstance(each, str) != bool(column.categories) for each in values):
-                raise DataError(
-                    f"'{column.name}' has changed between numbers and words since the training. "
-                    "Put the table back as it was."
+            advance(0, 10, "realism")
+            made = generate_like(pipe, reference, self.count, self.seed)
+            # Neither set holds a clip that is reconstructed, which would make the two seem too alike.
+            comparison, originals = (
+                self._comparison(found, real, reference, others[::2]),
+                real.read(others[1::2]),
+            )
+            reconstructed = replace(
+                originals, pictures=[*reconstruct(pipe.tokenizer, originals.pictures, self.seed)]
+            )
+            readings = comparison.fill(found, {"generated": made, "reconstructed": reconstructed})
+            advance(2, 10, "copies")
+            found.copies = find_copies(real, made.pictures)
+            advance(3, 10, "labels and usefulness")
+            if targets:
+                found.effects = label_effects(pipe, self.seed, noises=1)
+                readings |= LabelJudge(pipe, real, made, self.seed, self.predictor, augment).read()
+            if self.measure:
+                held_out = real.read(spread_evenly(real.held_out, self.count))
+                readings |= measured(self.measure, targets, {"real": held_out, "generated": made})
+            advance(7, 10, "masks")
+            if pipe.segmenter and (dice := read_segmentation(pipe, real, self.count, self.seed)):
+                readings["segmentation",] = dice
+            elif pipe.segmenter:
+                found.notes.append(
+                    f"The segmentation study needs masks of {FEWEST_PATIENTS} held-out patients."
                 )
+            advance(8, 10, "completion and steps")
+            self._completion(found, pipe, real)
+            found.steps = self._time_steps(pipe, reference, comparison)
+            advance(10, 10)
+        return Measured(found, readings, targets)
 
-    def _realism(self, made: Sequence[np.ndarray], reference: Features) -> None:
-        # Other clips than the reference are reconstructed: a set that held its originals would seem too near.
-        others, patients = list(self.real.pictures(self.others)), patients_of(self.others)
-        sets = {
-            "generated": (made, None),
-            "reconstructed": (list(reconstruct(self.pipe.tokenizer, others, self.found.seed)), patients),
-            "real": (others, patients),
-        }
-        features = {name: extract(clips, self.network) for name, (clips, _) in sets.items()}
-        self.found.realism = compare(features, reference, self.found.seed)
-        real = Statistics.of(self.real.pictures(self.reference), patients_of(self.reference))
-        statistics = {name: Statistics.of(*each) for name, each in sets.items()}
-        self.found.ratios = ratios(statistics, real, self.found.seed)
-        if not self.found.realism:
-            self._note("Realism and diversity need more real clips than this run has.")
-        elif "motion" not in self.found.realism:
-            self._note("Motion is not judged, since the real clips are stills.")
-
-    def _labels(self, made: Sequence[np.ndarray], labels: Sequence[Labels], measure: Measure | None) -> None:
-        schema, found = self.pipe.spec.labels, self.found
-        if not schema.conditions:
-            self._note("This model takes no labels, so adherence and usefulness are not measured.")
-            return
-        training, held_out = (
-            Examples.of(self.real.pictures(clips), [clip.entry.labels for clip in clips], patients_of(clips))
-            for clips in (spread_evenly(self.training, PREDICTOR_CLIPS), self.held_out)
+    def of_speed(self, pipe: VideoPipeline) -> Evaluation:
+        found = self._begun()
+        found.steps = self._time_steps(pipe)
+        found.notes.append(
+            "This run was trained on latents, so it has no real pictures and only its speed is measured. "
+            "Make clips with `sample --tokenizer`, and compare them with real ones by `evaluate --against`."
         )
-        sets = (training, held_out, Examples.of(made, labels))
-        for name in schema.names:
-            if adherence := predicted_adherence(name, *sets):
-                found.adherence.append(adherence)
-            else:
-                self._note(f"Too few clips have the label '{name}' for a predictor to learn it.")
-            if useful := usefulness(name, *sets):
-                found.usefulness.append(useful)
-        if measure:
-            real = zip(self.real.pictures(self.held_out), held_out.labels, strict=True)
-            generated = zip(made, labels, strict=True)
-            found.adherence += measured_adherence(measure, schema, real, generated, held_out.patients)
+        return found
 
-    def _effects(self) -> None:
-        self.found.effects = label_effects(self.pipe, self.found.seed)
-        if self.pipe.spec.observe.share and self.pipe.spec.window > 1:
-            picture = next(self.real.pictures(self.reference[:1]))[0]
-            self.found.effects += label_effects(self.pipe, self.found.seed, observed={0: picture})
+    def _begun(self) -> Evaluation:
+        return Evaluation(seed=self.seed, device=self.device.type)
 
-    def _completion(self) -> None:
-        spec = self.pipe.spec
-        usable = [clip for clip in self.held_out if clip.frames > 1 and clip.size in self.pipe.sizes]
-        if not spec.observe.share:
-            self._note("Completion is not measured, since this model was trained without observed frames.")
+    def _comparison(self, found: Evaluation, real: RealClips, *sets: Sequence[WindowedClip]) -> Comparison:
+        reference, known = (spread_evenly(each, self.count) for each in sets)
+        found.real_clips, found.real_patients = len(reference), len(set(patients_of(reference)))
+        found.reference_digest = cache_key(sorted(clip.key for clip in reference))
+        return Comparison(real.read(reference), real.read(known), self.network, self.seed)
+
+    def _completion(self, found: Evaluation, pipe: VideoPipeline, real: RealClips) -> None:
+        usable = [clip for clip in real.held_out if clip.frames > 1 and clip.size in pipe.sizes]
+        if not (pipe.spec.observe.share and usable):
             return
-        if not usable:
-            self._note("Completion is not measured: it needs held-out clips of several frames.")
-            return
-        clips = spread_evenly(usable, max(self.count // 8, FEWEST_PER_STAGE))
+        clips = real.read(spread_evenly(usable, max(self.count // 8, FEWEST_PER_STAGE)))
 
         def complete(place: int, observed: dict[int, np.ndarray]) -> np.ndarray:
-            clip = clips[place]
-            output = self.pipe(
-                frames=clip.frames,
-                conditions=spec.labels.within_range(clip.entry.labels),
-                seed=self.found.seed,
-                size=clip.size,
-                observed=observed,
-                indices=[place],
+            labels, (frames, *size, _) = (
+                pipe.spec.labels.within_range(clips.labels[place]),
+                clips.pictures[place].shape,
             )
-            assert output.frames is not None
-            return output.frames[0]
+            made = pipe(
+                1, frames, labels, self.seed, size=(size[0], size[1]), observed=observed, indices=[place]
+            )
+            assert made.frames is not None
+            return made.frames[0]
 
-        self.found.completion = score_completion(
-            list(self.real.pictures(clips)), complete, patients_of(clips)
-        )
+        found.completion = score_completion(clips.pictures, complete, clips.patients)
 
-    def _copies(self, made: Sequence[np.ndarray]) -> None:
-        self.found.copies = self.real.find_copies(made)
-        if not self.found.copies:
-            self._note("A model trained on one clip can only copy it, so copies were not screened.")
-
-    def _at_steps(self, steps: int, reference: Features) -> Steps:
-        count = min(max(self.count // 4, FEWEST_PER_STAGE), self.count)
-        started = time.perf_counter()
-        made, _ = generate_like(self.pipe, self.reference, count, self.found.seed, steps)
-        seconds = (time.perf_counter() - started) / count
-        kernel = kernel_distances(extract(made, self.network), reference, self.found.seed)
-        return Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel=kernel)
-
-
-def time_steps(pipe: VideoPipeline, seed: int, count: int) -> list[Steps]:
-    """For a model whose quality cannot be judged."""
-    pipe(seed=seed, steps=1)  # the first call is slow
-    timed = []
-    for steps in STEP_COUNTS:
-        started = time.perf_counter()
-        pipe(count, seed=seed, steps=steps)
-        seconds = (time.perf_counter() - started) / count
-        timed.append(Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel={}))
-    return timed
+    def _time_steps(
+        self, pipe: VideoPipeline, like: Sequence[WindowedClip] = (), comparison: Comparison | None = None
+    ) -> list[Steps]:
+        """With each one's kernel distances, if there are real clips."""
+        count, timed = min(max(self.count // 4 * bool(like), FEWEST_PER_STAGE), self.count), []
+        pipe(seed=self.seed, steps=1)  # the first call is slow
+        for steps in STEP_COUNTS:
+            started = time.perf_counter()
+            made = generate_like(pipe, like, count, self.seed, steps) if like else pipe(count, steps=steps)
+            seconds = (time.perf_counter() - started) / count
+            kernel = comparison.kernel_distances(made) if comparison and isinstance(made, ClipSet) else {}
+            timed.append(Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel=kernel))
+        return timed

@@ -1,23 +1,37 @@
-"""The real clips that an evaluation or the copy screen compares with."""
+"""The real clips that every measure compares with, each with its patient, its split and its crop."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import compress, count
 
 import numpy as np
 
 from onetake.config.schema import DataSettings
-from onetake.data.batches import spread_evenly
 from onetake.data.caches.frames import FrameCache
+from onetake.data.labels import Labels
 from onetake.data.windows import WindowedClip
-from onetake.evaluation.copies import MOST_CALIBRATION_CLIPS, CopyScreen
-from onetake.evaluation.copy_findings import Copies, Pair
+from onetake.evaluation.intervals import Patients, units_of
 
-CLOSEST_PAIRS = 6
 PARTIAL_HISTORY = (
     "The model was trained before runs kept a list of every clip. If its data or its split ever changed, "
     "it has seen clips that were not searched."
 )
+
+
+@dataclass(frozen=True)
+class ClipSet:
+    """Real or generated clips in memory, as uint8 (T, H, W, C)."""
+
+    pictures: Sequence[np.ndarray]
+    patients: Patients
+    labels: Sequence[Labels]
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def __getitem__(self, rows: slice) -> "ClipSet":
+        return ClipSet(self.pictures[rows], self.patients[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,11 @@ class RealClips:
 
     def doubts(self) -> Iterator[str]:
         """How the data differs from what the model was trained on."""
+        if self.searches_all:
+            yield (
+                "The model may have trained on the clips that count as held out here, which would flatter "
+                "it. Copies are searched for among the given clips alone."
+            )
         if self.changed:
             yield f"{self.changed:,} clips were added, removed or changed since the training."
         if self.no_longer_unseen:
@@ -69,53 +88,27 @@ class RealClips:
     def unsearched(self) -> list[str]:
         return [*self.unsearchable, *[PARTIAL_HISTORY] * (not self.has_whole_history)]
 
-    def screen(self, training: Sequence[WindowedClip], held_out: Sequence[WindowedClip]) -> CopyScreen | None:
-        """It searches `training` and the earlier clips. None if there is nothing to calibrate it on."""
-        names = [*(clip.entry.name for clip in training), *(clip.name for clip in self.earlier)]
-        if not names or (not held_out and (not training or len(names) < 2)):
-            return None
-        own = None if held_out else spread_evenly(range(len(training)), MOST_CALIBRATION_CLIPS)
-        unseen = (
-            [training[index] for index in own] if own else spread_evenly(held_out, MOST_CALIBRATION_CLIPS)
-        )
-        searched = chain(self.pictures(training, whole=True), (clip.pictures() for clip in self.earlier))
-        return CopyScreen(searched, self.pictures(unseen), own, names)
+    @property
+    def held_out(self) -> list[WindowedClip]:
+        """Of patients who were never trained on. The test split comes first: `val` chose the weights."""
+        return self.split("test") or self.split("val")
 
-    def whole_screen(self) -> CopyScreen | None:
-        if self.searches_all:
-            return self.screen(self.clips, [])
-        return self.screen(self.split("train"), self.split("val", "test"))
-
-    def find_copies(self, made: Sequence[np.ndarray]) -> Copies | None:
-        screen = self.whole_screen()
-        return find_copies(screen, made, range(len(made)), self.unsearched) if screen else None
+    def read(self, clips: Sequence[WindowedClip]) -> ClipSet:
+        return ClipSet(list(self.pictures(clips)), patients_of(clips), [clip.entry.labels for clip in clips])
 
 
-def find_copies(
-    screen: CopyScreen, made: Sequence[np.ndarray], names: Sequence[int | str], unsearched: Sequence[str] = ()
-) -> Copies:
-    matches = screen.nearest(made)
-    ranked = sorted(enumerate(matches), key=lambda item: -item[1].similarity)
-    closest = [
-        Pair(
-            generated=names[place],
-            frames=len(made[place]),
-            size=made[place].shape[1:3],
-            real=match.name,
-            similarity=match.similarity,
-            shift=int(np.median(np.subtract(match.frames, range(len(match.frames))))),
-            mirrored=match.mirrored,
-            how=match.how,
-            real_frames=match.frames,
-        )
-        for place, match in ranked[:CLOSEST_PAIRS]
-    ]
-    return Copies(
-        share=sum(match.is_copy for match in matches) / len(matches),
-        threshold=screen.threshold,
-        calibration_clips=screen.calibration_clips,
-        calibrated_on_held_out=screen.calibrated_on_held_out,
-        searched_clips=len(screen.names),
-        closest=closest,
-        unsearched=list(unsearched),
-    )
+def patients_of(clips: Sequence[WindowedClip]) -> list[str]:
+    """Where no patient is known, each file or table row counts as one."""
+    return [clip.entry.group for clip in clips]
+
+
+def in_two(clips: Sequence[WindowedClip]) -> tuple[list[WindowedClip], list[WindowedClip]]:
+    """Two thirds of the patients, and the rest."""
+    is_first = units_of(patients_of(clips)) % 3 < 2
+    return list(compress(clips, is_first)), list(compress(clips, ~is_first))
+
+
+def across_patients(clips: Sequence[WindowedClip], most: int) -> list[WindowedClip]:
+    """Each patient's first clip, then each one's second, and so on."""
+    turns: dict[str, Iterator[int]] = defaultdict(count)
+    return sorted(clips, key=lambda clip: next(turns[clip.entry.group]))[:most]

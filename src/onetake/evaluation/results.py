@@ -2,27 +2,26 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from onetake.data.windows import cache_key
-from onetake.evaluation.copy_findings import Copies
-from onetake.evaluation.effect import Effect
+from onetake.evaluation.copies.findings import Copies
 from onetake.evaluation.intervals import Estimate
+from onetake.evaluation.labels.effect import Effect
 from onetake.models.weights import weights_digest
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.publishing import EVALUATION_FILE
 
 CHECKPOINT_EVALUATIONS = "evaluations"  # of other weights than the published ones, named by their digest
-EVALUATION_FORMAT_VERSION = 1
+EVALUATION_FORMAT_VERSION = 2
 
 
-class Likeness(BaseModel):
+class Likeness(BaseModel, extra="allow"):
     """Of one set of clips to the real ones. `kernel` and `spread` are in units of the real spread."""
 
     kernel: Estimate
-    frechet: Estimate
     density: float
     coverage: float
     spread: float
@@ -30,14 +29,13 @@ class Likeness(BaseModel):
 
 
 class Score(BaseModel):
-    """R² and mean absolute error for a number, accuracy for a category."""
+    """R² and mean absolute error for a number, accuracy for a class."""
 
     clips: int
     r2: float | None = None
     error: float | None = None
     accuracy: float | None = None
-    majority: float | None = None  # the accuracy of always naming the commonest category
-    skill: Estimate | None = None  # 0 for a constant guess and 1 for a perfect one
+    skill: Estimate | None = None  # R², or balanced accuracy scaled so that guessing gives 0
 
 
 class Adherence(BaseModel):
@@ -47,37 +45,37 @@ class Adherence(BaseModel):
     generated: Score
 
 
-class Usefulness(BaseModel):
-    """On held-out clips, the predictor's score after training on equally many clips of each kind."""
+class UsefulnessStudy(BaseModel, extra="allow"):
+    """An arm is what the predictor was trained on: real, synthetic, both, repeated or self-training."""
 
     label: str
-    trained_on: int
-    synthetic: Score
-    real: Score
-
-
-class RealAmount(BaseModel):
-    """By metric, the scores after training on this many real patients, without and with synthetic clips."""
-
-    patients: int
-    clips: int
-    generator_saw_more: bool  # if so, `both` draws on real data that `real` lacks
-    real: dict[str, Estimate]
-    both: dict[str, Estimate]
-    gain: dict[str, Estimate]  # both - real, on the same resamples
-
-
-class UsefulnessStudy(BaseModel):
-    label: str
-    kind: str
     predictor: str
-    metric: str  # the leading one
+    metric: str  # the one that decides
     chance: float  # what guessing reaches in it
+    augmented: str = ""  # the only class of the synthetic clips
+    real_clips: int
+    synthetic_clips: int
     test_clips: int
     test_patients: int
-    synthetic_clips: int
-    synthetic: dict[str, Estimate]  # by metric, after training on synthetic clips alone
-    amounts: list[RealAmount]  # rising
+    fair: bool  # the generator saw no labelled clip that the predictor lacks
+    scores: dict[str, dict[str, Estimate]]  # by arm, then by metric
+    gains: dict[
+        str, dict[str, Estimate]
+    ]  # of `both` over each arm without a generator, on the same resamples
+
+    @property
+    def synthetic(self) -> dict[str, Estimate]:
+        return self.scores.get("synthetic", {})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        if not (isinstance(stored, dict) and stored.get("amounts")) or "scores" in stored:
+            return stored
+        whole = stored["amounts"][-1]
+        scores = {"real": whole["real"], "synthetic": stored["synthetic"], "both": whole["both"]}
+        facts = {"real_clips": whole["clips"], "fair": not whole["generator_saw_more"]}
+        return stored | facts | {"scores": scores, "gains": {"real": whole["gain"]}}
 
 
 class SegmentationStudy(BaseModel):
@@ -116,7 +114,9 @@ class Steps(BaseModel):
     kernel: dict[str, Estimate]  # by kind of features
 
 
-class Evaluation(BaseModel):
+class Evaluation(BaseModel, extra="allow"):
+    """One of format version 1 keeps the figures that are measured no more, as extra fields."""
+
     format_version: int = EVALUATION_FORMAT_VERSION
     model_digest: str | None = None
     checkpoint: str | None = None  # as it was asked for; None for the published model
@@ -130,18 +130,24 @@ class Evaluation(BaseModel):
     real_clips: int = 0
     real_patients: int | None = None
     generated_clips: int = 0
+    folds: int = 0  # how many are pooled here
     features: dict[str, str] = {}  # what each kind is
+    trained_against: list[str] = []  # the kinds of features that the model may have learned to please
+    told: dict[str, dict[str, Estimate]] = {}  # by frame or motion, then generated or reconstructed
     realism: dict[str, dict[str, Likeness]] = {}  # by kind, then generated, reconstructed or real
-    trained_against: list[str] = []  # the kinds whose network the model may have learned to please
-    ratios: dict[str, dict[str, Estimate]] = {}  # by seam, flicker or travel, then by set
+    ratios: dict[str, dict[str, Estimate]] = {}  # by seam, stutter, flicker or travel, then by set
     effects: list[Effect] = []
     adherence: list[Adherence] = []
-    usefulness: list[Usefulness] = []
     usefulness_studies: list[UsefulnessStudy] = []
     segmentation: SegmentationStudy | None = None
     completion: list[Completion] = []
     copies: Copies | None = None
     steps: list[Steps] = []
+
+    @property
+    def has_fair_network(self) -> bool:
+        """Whether a pretrained network that training never met has looked at the frames."""
+        return bool({"appearance", "video"} & self.features.keys() - {*self.trained_against})
 
 
 def model_digest(pipe: VideoPipeline) -> str:
@@ -154,7 +160,7 @@ def current_evaluation(run: Path, pipe: VideoPipeline) -> Evaluation | None:
     """The run's stored evaluation, if it can be read and describes these very weights."""
     digest = model_digest(pipe)
     for path in (run / EVALUATION_FILE, checkpoint_evaluation(run, digest)):
-        with suppress(OSError, ValidationError):
+        with suppress(OSError, ValidationError, KeyError, TypeError):
             stored = Evaluation.model_validate_json(path.read_bytes())
             if stored.format_version <= EVALUATION_FORMAT_VERSION and stored.model_digest == digest:
                 return stored

@@ -12,12 +12,15 @@ from onetake.data import phantom
 from onetake.data.labels.matching import label_clips
 from onetake.errors import ConfigError
 from onetake.media import read_video
+from onetake.run.evidence.clips import clips_of_run, read_run_config
+from onetake.run.evidence.report import report_finished
 from onetake.system.hardware import pick_device
 from onetake.system.progress import say
 from onetake.system.storage import atomic_folder
 from onetake.training.budget import Clock
+from onetake.workflows.load import load
 from onetake.workflows.sample import sample
-from onetake.workflows.train import run_training
+from onetake.workflows.train import STAGES, run_training
 
 TRAINING_CLIPS, SAMPLES = 800, 64
 SECONDS_FOR_SAMPLES = 6
@@ -87,7 +90,7 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
     labels = label_clips(names, samples / "labels.csv", columns=["ef"], group=None, val_fraction=0).labels
     made = [phantom.measure(read_video(file).frames) for file in files]
     real = [phantom.measure(read_video(file).frames) for file in sorted(clips.glob("*.mp4"))[: 2 * SAMPLES]]
-    return DemoResult(
+    result = DemoResult(
         samples=samples,
         sweep=next((sweep / "sweeps").glob("*.mp4")),
         report=run / "report.html",
@@ -95,6 +98,10 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
         measured=np.array([each.ef for each in made]),
         spread=phantom.spread_ratios(made, real),
     )
+    line = f"{SAMPLES} generated clips follow the asked ejection fraction with R² {result.r_squared:.2f}."
+    pipe = load(run, device=device)
+    report_finished(run, STAGES, pipe, clips_of_run(run, read_run_config(run, ""), pipe), [line])
+    return result
 
 
 def _unused(path: Path) -> Path:

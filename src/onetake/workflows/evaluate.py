@@ -10,39 +10,34 @@ from typing import Any, overload
 import numpy as np
 import torch
 
-from onetake.config.schema import RunConfig
-from onetake.config.tree import read_tree, value_at
-from onetake.data.batches import spread_evenly
-from onetake.data.caches.frames import FrameCache
 from onetake.data.catalog.in_memory import as_clips, as_rows, is_path, is_table, write_arrays, write_rows
-from onetake.errors import ConfigError
-from onetake.evaluation.adherence import Measure
-from onetake.evaluation.folders import compare_folders, judge_against, open_folders
-from onetake.evaluation.judge import RunJudge, time_steps
-from onetake.evaluation.network_features import NetworkFeatures
-from onetake.evaluation.ratios import Statistics, ratios
+from onetake.errors import ConfigError, ModelError
+from onetake.evaluation.folders import read_alike, read_for
+from onetake.evaluation.judge import FEWEST, Judge
+from onetake.evaluation.labels.adherence import Measure
+from onetake.evaluation.labels.predictors import Predictor
 from onetake.evaluation.real_clips import RealClips
-from onetake.evaluation.realism import FEWEST, describe_kinds
+from onetake.evaluation.realism.network_features import FeatureNetwork
+from onetake.evaluation.report.paper import write_evaluation, write_side_by_side
+from onetake.evaluation.report.verdict import summarise
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation, checkpoint_evaluation, model_digest
-from onetake.evaluation.showing.files import write_evaluations
-from onetake.evaluation.summary import summarise
-from onetake.evaluation.usefulness.learners import Predictor
+from onetake.evaluation.scoring import Measured, pooled
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import find_model
 from onetake.pipeline.limits import check_counts
 from onetake.run.evidence.clips import clips_of_run, read_run_config
-from onetake.run.evidence.report import report_run
-from onetake.run.folder.record import Record, cache_folder
+from onetake.run.evidence.report import report_finished, training_facts
 from onetake.system.hardware import pick_device
 from onetake.system.progress import say
 from onetake.system.scratch import temporary_folder
-from onetake.system.storage import check_unused, write_json
+from onetake.system.storage import check_unused, new_folder, write_json
 from onetake.workflows.load import load
 from onetake.workflows.train import STAGES
 
 logger = logging.getLogger(__name__)
 
 Checkpoint = str | int | None
+Training = dict[str, Any] | None  # what a run knows of itself, for the methods paragraph
 NOT_A_RUN = "Give a run, or give real clips as --against."
 
 
@@ -77,10 +72,12 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
     predictor: Predictor | None = None,
     out: str | Path | None = None,
     labels: Any = None,
+    augment: str | None = None,
 ) -> Evaluation | list[Evaluation]:
     """Judge a run, write its `evaluation.json` and complete its `report.html`.
 
-    A list of runs or of checkpoints gives a list: each run at each checkpoint.
+    A list of runs or of checkpoints gives a list: each run at each checkpoint. If the runs are folds of one
+    split, their pooled evaluation follows as the last item.
 
     against: real clips, as a folder or as uint8 arrays. `run` is then clips too, or any model, such as an
         export. Nothing is stored in it.
@@ -91,7 +88,8 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
     checkpoint: "best", "last" or a step. None is the published model, which alone the report describes.
     predictor: for the usefulness study. `predictor(clips, values, label)` trains a new model, and returns
         its function from one clip to a value, or to a mapping from values to probabilities.
-    out: a new or empty folder for the tables, as CSV and LaTeX, and the figures.
+    out: a new or empty folder for the tables, as CSV and LaTeX, the figures and a methods paragraph.
+    augment: "COLUMN=VALUE". The usefulness study then adds synthetic clips of that class alone.
     """
     if count < FEWEST:
         raise ConfigError(f"--count must be at least {FEWEST}, not {count}.")
@@ -103,31 +101,23 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
         raise ConfigError("Arrays and labels need real clips to be compared with. Give those as against=.")
     if folder := None if out is None else Path(out).expanduser():
         check_unused(folder)
-    own = "measure" if measure else "predictor" if predictor else None
+    needs_labels = "`measure`" if measure else "`predictor`" if predictor else augment and "--augment"
     if against is None:
-        _check_runs(models, own)
-        results = _evaluate_runs(models, measure, predictor, count, features, seed, target)
+        _check_runs(models, needs_labels)
     elif len(models) > 1:
         raise ConfigError("--against takes one folder of clips, or one model. Give only one.")
+    judge = Judge(count, seed, target, _feature_network(features, target), measure, predictor, augment)
+    if against is None:
+        results, training = _evaluate_runs(models, judge)
     else:
-        with temporary_folder() as scratch:
-            clips = None if is_path(against) else as_clips(against)
-            real = write_arrays(scratch, clips) if clips else Path(against).expanduser()
-            made = write_arrays(scratch, as_clips(run)) if is_arrays else models[0].run
-            if find_model(made):
-                table = write_rows(scratch, as_rows(labels, clips)) if is_table(labels) else labels
-                pipe = load(made, device=target, checkpoint=models[0].checkpoint)
-                network = NetworkFeatures.load(features, target, trained_against=True)
-                found = _begin(network, True, seed, target)
-                judge_against(found, pipe, real, table, scratch, count, network, measure, predictor)
-                results = [_conclude(found)]
-            elif own or labels is not None or models[0].checkpoint is not None:
-                needs = f"`{own}`" if own else "--checkpoint" if labels is None else "`labels`"
-                raise ConfigError(f"{needs} needs a model. Leave it out where clips are compared with clips.")
-            else:
-                results = [_evaluate_folder(made, real, count, features, seed, target)]
+        clips = as_clips(run) if is_arrays else None
+        results, training = (
+            [_evaluate_against(models[0], clips, against, labels, judge, needs_labels)],
+            [None],
+        )
     if folder:
-        write_evaluations(folder, {model.name: found for model, found in zip(models, results, strict=True)})
+        with new_folder(folder) as written:
+            _write(written, models, results, training)
     return results[0] if (is_arrays or is_path(run)) and isinstance(checkpoint, Checkpoint) else results
 
 
@@ -145,87 +135,76 @@ def models_asked(
     return models
 
 
-def _evaluate_folder(
-    folder: Path, against: Path, count: int, features: str | Path | None, seed: int, device: torch.device
-) -> Evaluation:
-    with open_folders(folder, against) as (made, real):
-        # Nothing says what made these clips, so it may have been trained against the feature model.
-        network = NetworkFeatures.load(features, device, trained_against=True)
-        found = _begin(network, True, seed, device)
-        compare_folders(found, made, real, count, network)
-        judged, reference = (
-            Statistics.of(each.pictures(spread_evenly(each.clips, count))) for each in (made, real)
-        )
-        found.ratios = ratios({"generated": judged}, reference, seed)
-    return _conclude(found)
-
-
-def _check_runs(models: Sequence[Model], own_function: str | None) -> None:
+def _check_runs(models: Sequence[Model], needs_labels: str | None) -> None:
     """Open every model first, so that a mistake in the last is not found after the others' minutes."""
     for model in models:
         read_run_config(model.run, NOT_A_RUN)
         pipe = load(model.run, device="cpu", checkpoint=model.checkpoint)
-        if own_function and not pipe.spec.labels.conditions:
-            raise ConfigError(f"{model.run} has no labels for `{own_function}`. Leave it out.")
+        if needs_labels and not pipe.spec.labels.conditions:
+            raise ConfigError(f"{model.run} has no labels for {needs_labels}. Leave it out.")
 
 
-def _evaluate_runs(
-    models: Sequence[Model],
-    measure: Measure | None,
-    predictor: Predictor | None,
-    count: int,
-    features: str | Path | None,
-    seed: int,
-    device: torch.device,
-) -> list[Evaluation]:
-    configs = {model.run: read_run_config(model.run, NOT_A_RUN) for model in models}
-    trained_against = {run: _may_please_a_network(run, config) for run, config in configs.items()}
-    network, results = None, []
+def _feature_network(name: str | Path | None, device: torch.device) -> FeatureNetwork | None:
+    try:
+        return None if str(name).lower() == "none" else FeatureNetwork(str(name), device)
+    except ModelError as error:
+        logger.warning("%s --features also takes a folder.", error)
+        return None
+
+
+def _evaluate_against(
+    model: Model,
+    clips: list[np.ndarray] | None,
+    against: Any,
+    labels: Any,
+    judge: Judge,
+    needs_model: str | None,
+) -> Evaluation:
+    with temporary_folder() as scratch:
+        arrays = None if is_path(against) else as_clips(against)
+        real = write_arrays(scratch, arrays) if arrays else Path(against).expanduser()
+        made = write_arrays(scratch, clips) if clips else model.run
+        if find_model(made):
+            table = write_rows(scratch, as_rows(labels, arrays)) if is_table(labels) else labels
+            pipe = load(made, device=judge.device, checkpoint=model.checkpoint)
+            return _concluded(judge.of_model(pipe, read_for(pipe, real, table, scratch)).scored())
+        if needs_model or labels is not None or model.checkpoint is not None:
+            needs = needs_model or ("--checkpoint" if labels is None else "`labels`")
+            raise ConfigError(f"{needs} needs a model. Leave it out where clips are compared with clips.")
+        return _concluded(judge.of_clips(*read_alike(made, real, scratch)).scored())
+
+
+def _evaluate_runs(models: Sequence[Model], judge: Judge) -> tuple[list[Evaluation], list[Training]]:
+    results, training, folds = [], list[Training](), list[tuple[Measured, RealClips]]()
     for model in models:
         if len(models) > 1:
             say(f"Evaluating {model.name}")
-        pipe, config = load(model.run, device=device, checkpoint=model.checkpoint), configs[model.run]
+        pipe = load(model.run, device=judge.device, checkpoint=model.checkpoint)
+        config = read_run_config(model.run, NOT_A_RUN)
         if real := clips_of_run(model.run, config, pipe):
             if real.cure:
                 logger.warning("Some clips that the model has seen cannot be searched. %s", real.cure)
-            network = network or NetworkFeatures.load(features, device, any(trained_against.values()))
-            found = _begin(network, trained_against[model.run], seed, device)
-            RunJudge(found, pipe, real, count, network).judge(measure, predictor)
-        else:
-            found = Evaluation(seed=seed, device=device.type, steps=time_steps(pipe, seed, min(count, 4)))
-            found.notes.append(
-                "This run was trained on latents, so it has no real pictures and only its speed is "
-                "measured. Make clips with `sample --tokenizer`, and compare them with real ones by "
-                "`evaluate --against`."
-            )
-        _store(found, model, config, pipe, real)
-        results.append(found)
-    return results
+            measured = judge.of_model(pipe, real)
+            folds += [(measured, real)] * bool(config.data.fold)
+        results.append(measured.scored() if real else judge.of_speed(pipe))
+        training.append(training_facts(model.run, config, pipe, real) if real else None)
+        _store(results[-1], model, pipe, real)
+    if len(folds) == len(models) > 1 and _are_of_one_split([real for _, real in folds]):
+        results.append(_concluded(pooled([measured for measured, _ in folds])))
+    return results, training
 
 
-def _may_please_a_network(run: Path, config: RunConfig) -> bool:
-    """Earlier releases had finishing and a perceptual loss. Weights from elsewhere may have had either."""
-    weights = (value_at(read_tree(path), "tokenizer.perceptual_weight") for path in run.glob("config*.yaml"))
-    own = Record.read(run).finishing_network or any(weights)
-    return bool(own or config.init or config.tokenizer.source)
+def _are_of_one_split(folds: Sequence[RealClips]) -> bool:
+    """The same clips and labels, and no patient who is tested twice."""
+    contents = [{clip.entry.digest: clip.entry.labels for clip in real.clips} for real in folds]
+    tested = [patient for real in folds for patient in {clip.entry.group for clip in real.held_out}]
+    if any(each != contents[0] for each in contents) or len(set(tested)) < len(tested):
+        logger.warning("These folds differ in their clips or labels, or share test patients. None is pooled.")
+        return False
+    return True
 
 
-def _begin(network: NetworkFeatures, trained_against: bool, seed: int, device: torch.device) -> Evaluation:
-    found = Evaluation(
-        seed=seed, device=device.type, features=describe_kinds(network), notes=list(network.notes)
-    )
-    if trained_against and network.trainable_kinds:
-        found.trained_against = network.trainable_kinds
-        found.notes.append(
-            "The generator was, or may have been, trained against a network like the feature model, which "
-            "flatters its distance in appearance. That distance can make a verdict worse, but never better."
-        )
-    return found
-
-
-def _store(
-    found: Evaluation, model: Model, config: RunConfig, pipe: VideoPipeline, real: RealClips | None
-) -> None:
+def _store(found: Evaluation, model: Model, pipe: VideoPipeline, real: RealClips | None) -> None:
     """`evaluation.json` and the report only ever describe the published weights."""
     run, digest = model.run, model_digest(pipe)
     found.model_digest, found.checkpoint = digest, None if model.checkpoint is None else str(model.checkpoint)
@@ -234,20 +213,25 @@ def _store(
             f"Checkpoint {model.checkpoint} is not the run's published model, so the run's report does "
             "not show these results."
         )
-        write_json(checkpoint_evaluation(run, digest), _conclude(found).model_dump(mode="json"))
-        return
-    write_json(run / EVALUATION_FILE, _conclude(found).model_dump(mode="json"))
-    if real:
-        real.cache.fill(shown := real.split("train", "val"), real.data)
-        report_run(run, config, STAGES, shown, real.cache, pipe.tokenizer, pipe)
+        write_json(checkpoint_evaluation(run, digest), _concluded(found).model_dump(mode="json"))
     else:
-        report_run(
-            run, config, STAGES, [], FrameCache(cache_folder(config.cache, run) / "frames"), None, pipe
-        )
+        write_json(run / EVALUATION_FILE, _concluded(found).model_dump(mode="json"))
+        report_finished(run, STAGES, pipe, real)
 
 
-def _conclude(found: Evaluation) -> Evaluation:
+def _concluded(found: Evaluation) -> Evaluation:
     found.summary = summarise(found)
     for note in found.notes:
         logger.warning("%s", note)
     return found
+
+
+def _write(
+    folder: Path, models: Sequence[Model], results: Sequence[Evaluation], training: list[Training]
+) -> None:
+    if len(models) > 1:
+        write_side_by_side(folder, {model.name: found for model, found in zip(models, results, strict=False)})
+        for number, (found, facts) in enumerate(zip(results, training, strict=False), 1):
+            write_evaluation(folder / f"model-{number}", found, facts)
+    if len(models) == 1 or results[-1].folds:
+        write_evaluation(folder, results[-1], training[0])

@@ -15,8 +15,8 @@ from onetake.data.caches.store import prefetch
 from onetake.data.labels.tables import unused_name
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, known_names
-from onetake.evaluation.copy_filter import ATTEMPT_STRIDE
-from onetake.evaluation.effect import label_effects
+from onetake.evaluation.copies.filter import ATTEMPT_STRIDE
+from onetake.evaluation.labels.effect import label_effects
 from onetake.evaluation.results import model_digest
 from onetake.media import WRITE_FORMATS
 from onetake.pipeline import VideoOutput, VideoPipeline

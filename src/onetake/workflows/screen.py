@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from onetake.data.catalog.in_memory import as_clips
-from onetake.evaluation.copies import Match
+from onetake.evaluation.copies.screen import Match
 from onetake.run.evidence.screening import RunScreen
 from onetake.workflows.load import load
 

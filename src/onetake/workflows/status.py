@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from onetake.config.tree import read_tree, value_at
 from onetake.errors import ConfigError, OnetakeError
-from onetake.evaluation.headline import after_evaluation
+from onetake.evaluation.report.verdict import after_evaluation
 from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
 from onetake.pipeline.folder import find_model
 from onetake.run.folder.ownership import LOCK
@@ -103,4 +103,4 @@ def _verdict(run: Path) -> str | None:
     if not ((run / EVALUATION_FILE).exists() and find_model(run)):
         return None
     found = current_evaluation(run, load(run, device="cpu"))
-    return after_evaluation(found, []).verdict if found else "The model has changed since it was evaluated."
+    return after_evaluation(found).verdict if found else "The model has changed since it was evaluated."

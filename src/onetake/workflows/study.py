@@ -6,12 +6,12 @@ from pathlib import Path
 
 from onetake.data.windows import playback_rate
 from onetake.errors import ConfigError
-from onetake.evaluation.readers.clips import choose_clips
-from onetake.evaluation.readers.files import KEY_FILE, PAGE_FILE, Key, read_answers, read_key
-from onetake.evaluation.readers.page import study_page
-from onetake.evaluation.readers.scoring import Scores, score, score_tables
+from onetake.evaluation.reader_study.clips import choose_clips
+from onetake.evaluation.reader_study.files import KEY_FILE, PAGE_FILE, Key, read_answers, read_key
+from onetake.evaluation.reader_study.page import study_page
+from onetake.evaluation.reader_study.scoring import Scores, score, score_tables
+from onetake.evaluation.report.paper import write_results
 from onetake.evaluation.results import model_digest
-from onetake.evaluation.showing.files import write_results
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.system.storage import check_unused, new_folder, write_json, write_text
 from onetake.workflows.load import load

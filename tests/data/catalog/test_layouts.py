@@ -1,8 +1,6 @@
 """Which files are clips, and which labels and splits a folder gives, under other names than the cases'."""
 
 import json
-import re
-import shlex
 
 import nibabel
 import numpy as np
@@ -372,26 +370,18 @@ def test_any_path_pattern_works_or_is_refused_with_an_example(text):
         assert cells is None or len(cells) == len(pattern.columns)
 
 
-def following_the_cure(folder, **options):
-    """The warning of a divided patient, and the catalog with the options that it gives."""
-    (note,) = (
-        note for note in build_catalog(folder, val_fraction=0.5, **options).notes if "both sides" in note
-    )
-    words = shlex.split(re.search(r"Give (--.*)\.$", note)[1])
-    options |= {
-        flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)
-    }
-    return note, build_catalog(folder, val_fraction=0.5, **options)
-
-
 @pytest.mark.parametrize("name", ["v/echo_Patient-{}_{}.npy", "sub-0{}/{}/a.npy", "p{}{}.npy", "{}{}.npy"])
-def test_a_patient_on_both_sides_gets_a_cure_that_works(make, name):
+def test_patients_that_names_or_a_column_show_stay_on_one_side_unasked(make, name):
     clips = {name.format(patient, view): patient for patient in range(5) for view in "abc"}
-    table = "".join(f"{clip},{patient}\n" for clip, patient in clips.items())
-    files = {"labels.csv": f"path,Subject ID\n{table}"} if name == "{}{}.npy" else {}
-    _, cured = following_the_cure(make(" ".join(clips), **files))
-    assert len({(clips[entry.name], entry.split) for entry in cured.entries}) == 5
-    assert not noted(cured, "both sides")
+    table = "".join(f"{clip},{patient},{clip[-5]}{patient % 2}\n" for clip, patient in clips.items())
+    folder = make(
+        " ".join(clips), **{"labels.csv": f"path,{'Subject ID' if name[0] == '{' else 'x'},study\n{table}"}
+    )
+    found = build_catalog(folder, val_fraction=0.5)
+    assert len({(clips[entry.name], entry.group, entry.split) for entry in found.entries}) == 5
+    assert len({entry.group for entry in found.entries}) == 5
+    assert not noted(found, "both sides")
+    assert noted(build_catalog(folder, val_fraction=0.5, group="path"), "both sides", "without --group")
 
 
 def test_patients_in_headers_are_used_and_never_written(tmp_path):
@@ -400,21 +390,25 @@ def test_patients_in_headers_are_used_and_never_written(tmp_path):
         save_dicom(
             folder / f"IM{number}", NOISE[..., 0], PatientID=f"MRN{number // 3}", PatientName="Roe^Jane"
         )
-    note, cured = following_the_cure(folder, index=tmp_path / "index.json")
+    cured = build_catalog(folder, val_fraction=0.5, index=tmp_path / "index.json")
     assert len({(int(entry.name[2:]) // 3, entry.split) for entry in cured.entries}) == 4
     (folder / "echo.csv").write_text("PatientID,ef\nMRN0,30\nMRN1,40\nMRN2,50\nMRN3,60")
     found = inspect(folder, DataOptions(group="dicom_patient"))
     assert list(values(found.catalog, "ef").values()) == np.repeat([30, 40, 50, 60], 3).tolist()
-    written = note + (tmp_path / "index.json").read_text() + found.summary() + json.dumps(found.to_json())
+    written = (
+        cured.kept.model_dump_json()
+        + (tmp_path / "index.json").read_text()
+        + found.summary()
+        + json.dumps(found.to_json())
+    )
     assert "MRN" not in written and "Roe" not in written
 
 
 def test_a_given_split_that_divides_a_patient_is_named(make):
-    assert noted(
-        build_catalog(make("train/pt1_a.npy train/pt2_a.npy test/pt1_b.npy"), val_fraction=0),
-        "test/pt1_b",
-        "mend it",
-    )
+    found = build_catalog(make("train/p1_a.npy train/p2_a.npy test/p1_b.npy"), val_fraction=0)
+    assert [entry.name for entry in found.entries if entry.split == "train"] == ["train/p2_a.npy"]
+    assert noted(found, "test/p1_b", "now held out")
+    assert noted(build_catalog(make("val/p3_a.npy")), "test/p1_b", "mend it")  # a whole split is kept
 
 
 def test_a_clip_that_resampling_would_ruin_is_named(tmp_path):

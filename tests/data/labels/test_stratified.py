@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from onetake.config.schema import DataSettings
 from onetake.data.catalog import build_catalog
-from onetake.data.labels.splits import assign_splits
+from onetake.data.labels.splits import assign_splits, with_fold
 from onetake.data.labels.tables import write_table
+from onetake.errors import ConfigError
 from onetake.run.evidence.clips import read_catalog
 from onetake.run.folder.record import Record, clip_digests
 
@@ -66,3 +67,29 @@ def test_a_run_of_an_earlier_release_keeps_the_split_by_hash(tmp_path):
     then = read_catalog(data, tmp_path / ".cache", Record(clips=clip_digests(now.entries))).entries
     assert [entry.split for entry in then] == assign_splits([e.name for e in then], [None] * 30, 0.1)
     assert [entry.split for entry in then] != [entry.split for entry in now.entries]
+
+
+def test_folds_test_each_patient_once_and_share_out_a_rare_class():
+    rng = np.random.default_rng(0)
+    groups = [f"p{patient}" for patient in range(60) for _ in range(1 + patient % 5)]
+    labels = [
+        {"kind": "rare" if int(group[1:]) % 12 == 2 else "usual", "ef": rng.random()} for group in groups
+    ]
+    is_tested = np.array([with_fold(f"{k}/5", groups, None, labels) for k in range(1, 6)]) == "test"
+    assert (is_tested.sum(0) == 1).all()
+    assert len({*zip(groups, is_tested.argmax(0), strict=True)}) == 60
+    assert abs(is_tested.sum(1) - 36).max() <= 3
+    rare = [
+        {g for g, row, x in zip(groups, labels, fold, strict=True) if x and row["kind"] == "rare"}
+        for fold in is_tested
+    ]
+    assert list(map(len, rare)) == [1] * 5
+    assert "test" not in with_fold("1/5", groups, ["train"] * len(groups), labels)  # as after --init
+    with pytest.raises(ConfigError, match="needs 61 patients, and there are 60"):
+        with_fold("1/61", groups, None, labels)
+
+
+@pytest.mark.parametrize("fold", ["0/5", "6/5", "1/1", "2", "a/b", "1/5/2", ""])
+def test_a_fold_that_there_cannot_be_is_refused(fold):
+    with pytest.raises(ValueError, match="such as 2/5"):
+        DataSettings(fold=fold)

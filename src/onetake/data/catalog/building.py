@@ -11,7 +11,6 @@ from onetake.config.schema import DataSettings
 from onetake.data.catalog import describing
 from onetake.data.catalog.gathering import AS_RELEASED, Gathered, gather, no_clip
 from onetake.data.catalog.not_clips import MASK, not_clips
-from onetake.data.catalog.patients import leak_notes
 from onetake.data.catalog.probe_index import Probed, ProbeIndex
 from onetake.data.catalog.probing import probe_clips
 from onetake.data.labels.captions import FIRST_OF_LIST, first_of_list
@@ -88,6 +87,7 @@ def build_catalog(
         columns=[] if lost else columns,
         group=None if lost else data.group,
         val_fraction=data.val_fraction,
+        fold=data.fold,
         caption=None if lost else data.caption,
         unknown=data.unknown,
     )
@@ -139,7 +139,6 @@ def build_catalog(
         of_lists
     )
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
-    notes += leak_notes(names, labelling, found.sources.patients)
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
     own = zip(entries, labelling.captions, labelling.rates, labelling.masks, strict=True)
     kept = LabelCopy(

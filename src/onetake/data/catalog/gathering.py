@@ -9,11 +9,11 @@ from pathlib import Path
 
 from onetake.config.schema import DataSettings
 from onetake.data.catalog.not_clips import are_unrelated
-from onetake.data.catalog.patients import header_patients
 from onetake.data.labels.captions import Captions, read_captions, unused_note
 from onetake.data.labels.finding import Tables, link_tables, read_given, read_tables
 from onetake.data.labels.joining import Sources
 from onetake.data.labels.matching import find_table
+from onetake.data.labels.patients import header_patients
 from onetake.data.labels.sidecars import read_sidecars
 from onetake.data.labels.splits import split_of_folder
 from onetake.data.labels.tables import TABLE_SUFFIXES

@@ -12,7 +12,8 @@ from onetake.data.labels.cells import UNKNOWN, filled_cells
 from onetake.data.labels.columns import Column, Columns
 from onetake.data.labels.finding import USUAL_NAMES, link_tables, read_given
 from onetake.data.labels.joining import Sources, join
-from onetake.data.labels.splits import SPLIT_NAMES, Split, assign_splits, divided_groups
+from onetake.data.labels.patients import by_patient, known_patients, leak_notes
+from onetake.data.labels.splits import SPLIT_NAMES, Split, assign_splits, divided_groups, with_fold
 from onetake.data.labels.tables import header_key, plain_text
 from onetake.data.names import file_of, is_patient_column
 from onetake.data.wording import counted, listed
@@ -31,12 +32,9 @@ class Labelling:
     labels: list[dict[str, Label]]
     splits: list[Split]
     groups: list[str]  # the clips of one stay on one side, unless their splits are given
-    is_given: list[bool]  # the split, by a table or a folder
-    is_grouped: bool  # by --group, or by rows that name folders or patients
     rates: list[float | None]
     masks: list[str | None]
     captions: list[str | None]
-    patient_columns: dict[str, list[str | None]]  # those that seem to name patients
     readings: list[str]  # how the sources of labels were understood
     notes: list[str]  # what the user should know, though it stops nothing
 
@@ -75,6 +73,7 @@ def label_from(
     columns: Sequence[str] | None,
     group: str | None,
     val_fraction: float | None,
+    fold: str | None = None,
     caption: str | None = None,
     unknown: Sequence[str] = (),
     strict: bool = True,
@@ -95,22 +94,37 @@ def label_from(
     groups, split_columns = _groups(found, group), _split_columns(found, sources.use_layout)
     given = found.splits(split_columns)
     conditions = labels if columns else []
-    splits = assign_splits(groups, given, val_fraction, earlier, conditions)
+    is_grouped = bool(group) or any(sheet.groups for sheet in found.sheets)
+    in_columns = _columns_where(found, is_patient_column).items()
+    patients = known_patients(
+        names, {k: _first_cells(each, len(names)) for k, each in in_columns}, sources.patients
+    )
+    drawn_by = groups
+    if not group:
+        groups, used = by_patient(groups, patients)
+        joined.readings += [f"Clips are grouped by the patients in {listed(used)}."] * bool(used)
+    if earlier is not None:  # a run of an earlier release keeps the split that it drew without them
+        drawn_by = groups
+    if fold:
+        joined.readings += ["The given split is ignored, since --fold deals the patients anew."] * any(given)
+        given, earlier = [None] * len(names), with_fold(fold, groups, earlier, conditions)
+    splits = assign_splits(drawn_by, given, val_fraction, earlier, conditions)
     origins = listed([sheet.name for sheet, _ in split_columns], 3)
-    if names and "train" not in splits:
+    if names and "train" not in splits and not fold:
         found.notes.append(f"The split in {origins} leaves no clip to train on, so it is ignored.")
         given = [None] * len(names)
-        splits = assign_splits(groups, given, val_fraction, earlier and given, conditions)
+        splits = assign_splits(drawn_by, given, val_fraction, earlier and given, conditions)
     elif any(given):
         drawn = "" if "val" in given else " Validation clips are drawn from the training ones."
         joined.readings.append(f"The split comes from {origins}.{drawn}")
-        if divided := divided_groups(groups, given):
-            found.notes.append(counted("group", "in more than one split, which flatters the scores", divided))
+        if divided := divided_groups(drawn_by, given):
+            fate = "which flatters the scores" if divided_groups(drawn_by, splits) else "and now held out"
+            found.notes.append(counted("group", f"in more than one split, {fate}", divided))
 
     # Nobody asked for these columns, so nothing that is wrong with them may stop the work.
     rates = _rates(found, _RATE_COLUMNS if sources.use_layout else ())
     masks = _first_cells(joined.masks, len(names))
-    patients = _columns_where(found, is_patient_column)
+    found.notes += leak_notes(names, patients, splits, given, is_grouped)
     for name in () if caption else _columns_where(found, lambda name: header_key(name) in _CAPTION_COLUMNS):
         if name not in (columns or ()):
             joined.readings.append(
@@ -124,12 +138,9 @@ def label_from(
         labels,
         splits,
         groups,
-        [split is not None for split in given],
-        bool(group) or any(sheet.groups for sheet in found.sheets),
         rates,
         masks,
         found.texts(found.find(caption) if caption else []),
-        {name: _first_cells(column, len(names)) for name, column in patients.items()},
         joined.readings,
         joined.unused + joined.notes + found.notes,
     )

@@ -100,11 +100,9 @@ def _stratified(
 
     scikit-learn's StratifiedGroupKFold takes one column, and may leave a class nothing to train on.
     """
-    columns = [strata([row[name] for row in labels]) for name in (labels[0] if labels else ())]
     counts: dict[Split | None, Counter[object]] = defaultdict(Counter)
     of_group: dict[str, Counter[object]] = defaultdict(Counter)
-    for clip, (group, split) in enumerate(zip(groups, splits, strict=True)):
-        cells = ["all", *((at, column[clip]) for at, column in enumerate(columns))]
+    for group, split, cells in zip(groups, splits, _cells(labels, len(groups)), strict=True):
         counts[split].update(cells)
         of_group[group].update(cells if split is None else ())
     held, total = counts["val"], counts["val"] + counts["train"] + counts[None]
@@ -128,6 +126,40 @@ def _stratified(
     if fraction and spare and not held["all"]:
         return {min(spare, key=lambda group: of_group[group]["all"])}
     return chosen
+
+
+def with_fold(
+    fold: str, groups: Sequence[str], earlier: Sequence[Split | None] | None, labels: Sequence[Labels]
+) -> list[Split | None]:
+    """`earlier`, in which the free groups of the fold `K/N` are put to the test.
+
+    The largest groups are dealt first, each to the fold that has the least of its strata so far.
+    """
+    number, count = map(int, fold.split("/"))
+    of_group: dict[str, Counter[object]] = defaultdict(Counter)
+    total: Counter[object] = Counter()
+    for group, cells in zip(groups, _cells(labels, len(groups)), strict=True):
+        of_group[group].update(cells)
+        total.update(cells)
+    if len(of_group) < count:
+        raise ConfigError(
+            f"--fold {fold} needs {count} patients, and there are {len(of_group)}. Give fewer folds."
+        )
+    folds: list[Counter[object]] = [Counter() for _ in range(count)]
+    tested = set()
+    for group in sorted(of_group, key=lambda group: (-of_group[group]["all"], _draw(group))):
+        own = of_group[group]
+        crowding = [sum(n * held[cell] / total[cell] for cell, n in own.items()) for held in folds]
+        folds[place := crowding.index(min(crowding))].update(own)
+        tested |= {group} if place == number - 1 else set()
+    kept = _with_groups(groups, earlier or [None] * len(groups))
+    return [split or ("test" if group in tested else None) for group, split in zip(groups, kept, strict=True)]
+
+
+def _cells(labels: Sequence[Labels], clips: int) -> list[list[object]]:
+    """For each clip, the strata that it counts in."""
+    columns = [strata([row[name] for row in labels]) for name in (labels[0] if labels else ())]
+    return [["all", *((at, column[clip]) for at, column in enumerate(columns))] for clip in range(clips)]
 
 
 def strata(values: Sequence[Label]) -> Sequence[Label]:

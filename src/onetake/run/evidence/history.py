@@ -9,7 +9,7 @@ from typing import Any
 from onetake.conditioning.labels import LabelSchema
 from onetake.config.schema import RunConfig
 from onetake.errors import OnetakeError
-from onetake.evaluation.headline import do_not_share
+from onetake.evaluation.report.verdict import do_not_share
 from onetake.evaluation.results import Evaluation, current_evaluation, model_digest
 from onetake.models.tokenizers.pretrained import is_hub_id
 from onetake.pipeline import VideoPipeline

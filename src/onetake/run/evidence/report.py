@@ -1,7 +1,9 @@
 """Gather what a run's report shows."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +11,18 @@ from onetake.config.schema import RunConfig
 from onetake.data.batches import spread_evenly
 from onetake.data.caches.frames import FrameCache
 from onetake.data.windows import WindowedClip, playback_rate
-from onetake.evaluation.copy_findings import Pair
+from onetake.evaluation.copies.findings import Pair
 from onetake.evaluation.generating import reconstruct
-from onetake.evaluation.report import Comparison, Findings, TrainedStage, write_report
-from onetake.evaluation.results import EVALUATION_FILE, current_evaluation
+from onetake.evaluation.real_clips import RealClips
+from onetake.evaluation.report.page import Report, ShownClip, TrainedStage
+from onetake.evaluation.results import EVALUATION_FILE, Evaluation, current_evaluation
 from onetake.media.overlay import overlay
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import VideoPipeline
+from onetake.run.evidence.clips import read_run_config
+from onetake.run.folder.record import Record, cache_folder
 from onetake.run.stage import Stage
+from onetake.training.checkpoints import positions
 from onetake.training.metrics import read_metrics
 
 SHOWN = 6
@@ -30,34 +36,90 @@ def report_run(
     cache: FrameCache,
     tokenizer: Tokenizer | None,
     pipe: VideoPipeline | None,
+    results: Sequence[str] = (),
 ) -> None:
-    held_out = [clip for clip in clips if clip.entry.split == "val"]
-    shown = spread_evenly(held_out or clips, SHOWN)
-    comparisons = _comparisons(shown, cache, tokenizer, pipe, config.seed) if shown else []
-    fps = playback_rate(config.data, clips)
-    metrics, findings = read_metrics(run / "metrics.jsonl"), _findings(run, clips, cache, pipe)
-    trained = []
+    shown = spread_evenly([clip for clip in clips if clip.entry.split == "val"] or clips, SHOWN)
+    found = current_evaluation(run, pipe) if pipe else None
+    Report(
+        config,
+        list(_trained(run, config, stages)),
+        list(_shown(shown, cache, tokenizer, pipe, config.seed)) if tokenizer else [],
+        playback_rate(config.data, clips),
+        has_generator=bool(pipe),
+        results=results,
+        found=found,
+        pairs=list(_closest_pairs(found, clips, cache, pipe)) if found and pipe else [],
+        outdated=not found and (run / EVALUATION_FILE).exists(),
+    ).write(run / "report.html")
+
+
+def report_finished(
+    run: Path,
+    stages: Sequence[Stage],
+    pipe: VideoPipeline,
+    real: RealClips | None,
+    results: Sequence[str] = (),
+) -> None:
+    config = read_run_config(run, "")
+    clips, cache = (
+        real.split("train", "val") if real else [],
+        FrameCache(cache_folder(config.cache, run) / "frames"),
+    )
+    cache.fill(clips, config.data)
+    report_run(run, config, stages, clips, cache, pipe.tokenizer, pipe, results)
+
+
+def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: RealClips) -> dict[str, Any]:
+    """For a paper's methods."""
+    reached, patients = positions(run / "checkpoints"), defaultdict(list)
+    for split, name in (("train", "training"), ("val", "validation"), ("test", "test")):
+        for clip in real.split(split):
+            patients[name].append(clip.entry.group)
+    return {
+        "config": config,
+        "counts": {name: (len(each), len(set(each))) for name, each in patients.items()},
+        "has_patients": config.data.group or any(len(set(each)) < len(each) for each in patients.values()),
+        "sizes": [f"{height}x{width}" for height, width in pipe.sizes],
+        "parameters": sum(weight.numel() for weight in pipe.generator.parameters()),
+        "updates": [f"{each.step:,} for the {stage}" for stage, each in reached.items()],
+        "minutes": max((each.seconds for each in reached.values()), default=0) / 60,
+        "made_with": Record.read(run).made_with,
+    }
+
+
+def _trained(run: Path, config: RunConfig, stages: Sequence[Stage]) -> Iterator[TrainedStage]:
+    metrics, reached = read_metrics(run / "metrics.jsonl"), positions(run / "checkpoints")
     for stage in stages:
-        if rows := [row for row in metrics if row["stage"] == stage.name]:
-            summary = [f"The {stage.name} stage trained for {rows[-1]['step']:,} steps."]
-            validated = [row for row in rows if "val_loss" in row]
-            summary += stage.summary(validated) if validated and stage.summary else []
-            trained.append(TrainedStage(stage.name, summary, stage.curves, rows))
-    write_report(run / "report.html", config, trained, comparisons, bool(held_out), fps, findings)
+        if not (stage.curves and (rows := [row for row in metrics if row["stage"] == stage.name])):
+            continue
+        summary = [f"The {stage.name} stage trained for {rows[-1]['step']:,} steps."]
+        validated = [row for row in rows if "val_loss" in row]
+        errors = [row["val_loss"] for row in validated]
+        keep = getattr(config.trainings.get(f"{stage.name}.train"), "keep", None)
+        keeps_best = keep == "best" or any("val_score" in row for row in validated)
+        best = reached[stage.name].best_step if keeps_best and stage.name in reached else None
+        if best and best < rows[-1]["step"]:  # the figures must be those of the weights that were kept
+            summary.append(f"Its weights are those of step {best:,}.")
+            validated = [row for row in validated if row["step"] <= best]
+        summary += stage.summary(validated) if validated and stage.summary else []
+        has_stalled = len(errors) > 1 and min(errors[1:]) >= errors[0]
+        curves = [curve for curve in stage.curves if any(curve.lines.keys() & row for row in rows)]
+        yield TrainedStage(stage.name, summary, curves, rows, has_stalled)
 
 
-def _comparisons(
+def _shown(
     clips: Sequence[WindowedClip],
     cache: FrameCache,
-    tokenizer: Tokenizer | None,
+    tokenizer: Tokenizer,
     pipe: VideoPipeline | None,
     seed: int,
-) -> list[Comparison]:
+) -> Iterator[ShownClip]:
     real = [cache.window(clip).movedim(0, -1).numpy() for clip in clips]
-    reconstructed = reconstruct(tokenizer, real, seed) if tokenizer else iter(())
-    comparisons = []
-    for index, clip in enumerate(clips):
-        videos = {"real": real[index], "reconstructed": next(reconstructed)}
+    for index, (clip, reconstructed) in enumerate(
+        zip(clips, reconstruct(tokenizer, real, seed), strict=True)
+    ):
+        title = "real, trained on" if clip.entry.split == "train" else "real, held-out"
+        videos = {title: real[index], "reconstructed": reconstructed}
         if pipe:
             size = clip.size if clip.size in pipe.sizes else None
             labels = pipe.spec.labels.within_range(clip.entry.labels)
@@ -68,31 +130,18 @@ def _comparisons(
             videos["generated"] = made.frames[0]
             if made.masks is not None:
                 videos["its masks"] = overlay(made.frames[0], made.masks[0])
-        comparisons.append(Comparison(clip.entry.name, clip.entry.labels, videos))
-    return comparisons
+        yield ShownClip(clip.entry.name, clip.entry.labels, videos)
 
 
-def _findings(
-    run: Path, clips: Sequence[WindowedClip], cache: FrameCache, pipe: VideoPipeline | None
-) -> Findings | None:
-    """The stored evaluation, unless training has changed the model since. None without a generator."""
-    if pipe is None:
-        return None
-    if (found := current_evaluation(run, pipe)) is None:
-        return Findings(outdated=(run / EVALUATION_FILE).exists())
-    by_name, pairs = {clip.entry.name: clip for clip in clips}, []
+def _closest_pairs(
+    found: Evaluation, clips: Sequence[WindowedClip], cache: FrameCache, pipe: VideoPipeline
+) -> Iterator[tuple[Pair, list[np.ndarray]]]:
+    """With the frames that matched, so that the two play in step."""
+    by_name = {clip.entry.name: clip for clip in clips}
     for pair in found.copies.closest if found.copies else []:
         if pair.real in by_name:
             made = pipe(frames=pair.frames, size=pair.size, seed=found.seed, indices=[int(pair.generated)])
             assert made.frames is not None
             real = cache.read(by_name[pair.real]).movedim(0, -1).numpy()
-            pairs.append((pair, _aligned(made.frames[0], real, pair)))
-    return Findings(found, pairs)
-
-
-def _aligned(made: np.ndarray, real: np.ndarray, pair: Pair) -> list[np.ndarray]:
-    """The frames that matched, so that the two play in step."""
-    if pair.real_frames:
-        return [made, (real[:, :, ::-1] if pair.mirrored else real)[pair.real_frames]]
-    made, real = made[max(-pair.shift, 0) :], real[max(pair.shift, 0) :]
-    return [made[: len(real)], (real[:, :, ::-1] if pair.mirrored else real)[: len(made)]]
+            frames = np.clip(pair.real_frames or pair.shift + np.arange(pair.frames), 0, len(real) - 1)
+            yield pair, [made.frames[0], (real[:, :, ::-1] if pair.mirrored else real)[frames]]

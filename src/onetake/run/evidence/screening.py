@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from onetake.errors import ConfigError, RunError
-from onetake.evaluation.copies import CopyScreen
-from onetake.evaluation.copy_filter import SOURCE, CopyFilter
-from onetake.evaluation.copy_findings import MEANINGLESS_THRESHOLD, screen_caveats
+from onetake.evaluation.copies.filter import SOURCE, CopyFilter
+from onetake.evaluation.copies.findings import MEANINGLESS_THRESHOLD, screen_caveats
+from onetake.evaluation.copies.screen import CopyScreen
+from onetake.evaluation.copies.searching import open_screen
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.output import Make
 from onetake.run.evidence.clips import clips_of_run, read_run_config
@@ -30,7 +31,7 @@ class RunScreen:
                 f"{real.cure or 'Leave --no-copies out.'} `onetake evaluate SAMPLES --against CLIPS` "
                 "searches the clips that you have."
             )
-        if (screen := real.whole_screen()) is None:
+        if (screen := open_screen(real)) is None:
             raise ConfigError(f"{run} has one clip, and --no-copies needs others to set its threshold.")
         if screen.threshold > MEANINGLESS_THRESHOLD:
             raise RunError(

@@ -62,6 +62,7 @@ _FOR_VIDEOS = (
     "masks",
     "caption",
     "auto_crop",
+    "fold",
 )
 
 Data = Catalog | LatentFolder

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,9 @@ from onetake.data.buckets import Shape
 from onetake.data.caches.latents import LatentClip
 from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.randomness import rng_at
-from onetake.evaluation.headline import Alarm
+from onetake.evaluation.copies.validator import COPY_CURVES, SampleValidator, copy_summary
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
-from onetake.evaluation.watch import WATCH_CURVES, Watch, watch_summary
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
 from onetake.media import tile
@@ -56,7 +55,6 @@ PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
 FITTED_WINDOWS, FITTED_NUMBERS = 2048, 2**25  # for the Gaussian
 JUMPS_FROM = 0.4  # of the budget
-RISES = 3  # so many in a row are a trend, however small
 
 
 class GeneratorTask:
@@ -66,16 +64,16 @@ class GeneratorTask:
         "a run with a lower train.batch_size, --size, --frames or model.width."
     )
 
-    def __init__(self, run: Run, products: Products, watch: Watch | None) -> None:
+    def __init__(self, run: Run, products: Products, validator: SampleValidator | None) -> None:
         assert products.spec is not None
         config, spec, clips = run.config, products.spec, products.latents
         self.config, self.spec, self.tokenizer = config, spec, products.tokenizer
-        # Without the watch only the held-out error could choose, which is lowest before clips look best.
-        self.settings = config.train if watch else config.train.model_copy(update={"keep": "last"})
+        # Without the validator only the held-out error could choose, which is lowest before clips look best.
+        self.settings = config.train if validator else config.train.model_copy(update={"keep": "last"})
         self.examples = Examples(spec, run.latents, config.data.sample_posterior)
         self.run, self.devices = run, run.devices
         self.segmenter, self.probe = products.segmenter, products.probe
-        self.flow, self.watch = build_flow(spec.flow), watch
+        self.flow, self.validator = build_flow(spec.flow), validator
         # Such a jump takes three more passes, which serve many rows as fast as a few.
         self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
         self.has_jumped = False
@@ -160,9 +158,9 @@ class GeneratorTask:
                 given = self.examples.on_device(batch, flow, network, self.devices.device)
                 errors.append(flow.loss(network, *given).error)
         watched = {}
-        if self.watch:  # before the jumps, one step copies nothing only because it has not been learned
+        if self.validator:  # before the jumps, one step copies nothing only because it has not been learned
             pipe = self._pipeline(network, self.spec.without_observed())
-            watched = self.watch(pipe) if self.has_jumped else {"val_score": 1.0}
+            watched = self.validator(pipe) if self.has_jumped else {"val_score": 1.0}
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
@@ -205,8 +203,8 @@ def untrained_generator(settings: ModelSettings, spec: ModelSpec) -> Backbone:
 
 def fit_generator(run: Run, products: Products) -> None:
     config = run.config
-    watch = _watch(run, products, run.devices.on_first(lambda: seen_after_update(run, products)))
-    task = GeneratorTask(run, products, watch)
+    validator = _validator(run, products, run.devices.on_first(lambda: seen_after_update(run, products)))
+    task = GeneratorTask(run, products, validator)
     spec, columns = task.spec, list(task.spec.builder.label_columns)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
@@ -259,13 +257,13 @@ def _keep_finishing(run: Run, pipe: VideoPipeline) -> None:
     run.devices.on_first(lambda: publish_model(pipe, run))
 
 
-def _watch(run: Run, products: Products, seen: Seen) -> Watch | None:
+def _validator(run: Run, products: Products, seen: Seen) -> SampleValidator | None:
     config = run.config
     if not products.clips or config.train.keep == "last":
         return None
     real = seen.applied_to(RealClips(products.clips, run.frames, config.data))
     if (held_out := len(real.split("val"))) >= FEWEST_HELD_OUT:
-        return Watch(real, WATCHED_BATCHES * config.train.batch_size, config.seed)
+        return SampleValidator(real, WATCHED_BATCHES * config.train.batch_size, config.seed)
     if run.devices.is_first:
         logger.warning(
             "Too few clips to guard against copies: that takes %d held-out ones, and there are %d. The last "
@@ -283,20 +281,7 @@ def _plan(run: Run) -> str:
 
 def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     errors = [row["val_loss"] for row in rows]
-    sentences = [f"Its held-out error went from {errors[0]:.3g} to {errors[-1]:.3g}."]
-    lowest = errors.index(min(errors))
-    has_kept_rising = len(errors) > RISES and all(a < b for a, b in pairwise(errors[-RISES - 1 :]))
-    if errors[-1] > 1.1 * errors[lowest] or has_kept_rising:
-        sentences.append(
-            Alarm(
-                f"The generator's error on held-out clips was lowest at step {rows[lowest]['step']:,} "
-                f"({errors[lowest]:.3g}) and has risen since, so from there on it was memorising its "
-                "training clips. More time will not help, and more clips will. Before you share samples, "
-                "look for copies with `onetake evaluate`, and try `--checkpoint generator/best` or a "
-                "shorter run."
-            )
-        )
-    return sentences + watch_summary(rows)
+    return [f"Its held-out error went from {errors[0]:.3g} to {errors[-1]:.3g}.", *copy_summary(rows)]
 
 
 GENERATOR = Stage(
@@ -309,9 +294,9 @@ GENERATOR = Stage(
             {"loss": "training", "val_loss": "held out"},
             "log",
             "How well the generator finds the way from noise to a clip. The lines measure different tasks, "
-            "so compare their trends and not their heights. A held-out line that rises shows memorising.",
+            "so compare their trends and not their heights. The held-out line may rise while clips improve.",
         ),
-        *WATCH_CURVES,
+        *COPY_CURVES,
     ],
     _summary,
 )

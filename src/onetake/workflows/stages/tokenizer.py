@@ -17,7 +17,7 @@ from onetake.data.catalog import Catalog
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.errors import ConfigError
-from onetake.evaluation.fidelity import psnr, ssim
+from onetake.evaluation.realism.fidelity import psnr, ssim
 from onetake.evaluation.report import Curve
 from onetake.media import tile
 from onetake.models.pixels import to_pictures, to_unit_range

@@ -1,0 +1,1 @@
+"""Does a generated clip copy a real one?"""

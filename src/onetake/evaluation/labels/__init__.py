@@ -1,0 +1,1 @@
+"""Are the labels followed, and can a network learn them from generated clips?"""

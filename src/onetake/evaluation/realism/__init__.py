@@ -1,0 +1,1 @@
+"""Do generated clips look and move like real ones?"""

@@ -1,1 +1,0 @@
-"""The usefulness study: does a predictor learn from synthetic clips what it needs for real patients?"""
