@@ -24,17 +24,7 @@ def sections(model: type[Settings], prefix: str, defaults: dict[str, object]) ->
     groups = {}
     for name, field in model.model_fields.items():
         key = prefix + name
-        if field.exclude:
-            continue
-        if key == "tokenizer.train":
-            changed = {k: v for k, v in defaults.items() if v != defaults.get(k.removeprefix(prefix), v)}
-            listed = ", ".join(
-                f"`{k.rpartition('.')[2]}` {v}" for k, v in changed.items() if k.startswith(key)
-            )
-            fixed = ", ".join(f"`{k}`" for k, each in _group(field).model_fields.items() if each.exclude)
-            meaning = f"{field.description} It has the keys of `train`, but for {fixed}."
-            yield f"| `{key}.*` | {listed} | {meaning} |"
-        elif group := _group(field):
+        if group := _group(field):
             groups[f"{key}."] = group
         else:
             default = defaults.get(key, field.default)

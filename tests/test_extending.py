@@ -15,7 +15,7 @@ from onetake.conditioning import Condition, register_condition
 from onetake.conditioning.condition import CONDITIONS
 from onetake.data.catalog import build_catalog
 from onetake.errors import ConfigError, ModelError
-from onetake.flows.objectives import FLOWS, LinearFlow
+from onetake.flows.objectives import FLOWS, FlowMatching
 from onetake.media import readers
 from onetake.media.readers.stack import Stack
 from onetake.models.generators import Backbone, register_backbone
@@ -115,7 +115,7 @@ def test_what_is_unknown_is_refused_and_never_dropped(clips, tiny_run, toy_run, 
         onetake.load(toy_run)
 
 
-class FewStepFlow(LinearFlow):
+class FewStepFlow(FlowMatching):
     TITLE, SOLVERS, DEFAULT_STEPS = "three-step flow", ("heun",), 3
 
 

@@ -4,7 +4,7 @@ from torch import nn
 
 from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import DETAIL_SPREAD, LinearFlow, MeanFlow, build_flow
+from onetake.flows.objectives import DETAIL_SPREAD, FlowMatching, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.convnet import TIME_SCALE
 from onetake.models.generators.embeddings import StepEmbedding
@@ -79,7 +79,7 @@ def test_the_derivative_is_taken_without_gradients_and_only_where_h_is_above_0()
 def test_uncounted_frames_do_not_reach_the_loss():
     generator = torch.Generator().manual_seed(0)
     x, noise = torch.randn(2, 1, 2, 4, 3, 3, generator=generator)
-    flow, time = LinearFlow(FlowSettings()), (torch.tensor([0.5]), torch.zeros(1))
+    flow, time = FlowMatching(FlowSettings()), (torch.tensor([0.5]), torch.zeros(1))
     short = flow.loss(lambda z, t, h: z, FlowBatch(x[:, :, :3]), Draws.of(noise[:, :, :3], *time))
     x[:, :, 3] = 1e3
     counted = (torch.arange(4) < 3)[:, None, None]
@@ -177,7 +177,7 @@ def test_the_defaults_learn_a_gaussian_mixture_with_its_weights_and_spreads(kind
 def test_a_silent_preconditioned_network_gives_the_velocity_of_gaussian_latents(t):
     x, noise = torch.randn(2, 1, 400_000, generator=torch.Generator().manual_seed(0))
     x = DETAIL_SPREAD * x
-    z, flow = x.lerp(noise, t), LinearFlow(FlowSettings(output="preconditioned"))
+    z, flow = x.lerp(noise, t), FlowMatching(FlowSettings(output="preconditioned"))
     regressed = ((noise - x) * z).mean() / z.square().mean()
     torch.testing.assert_close(
         flow.field(lambda z, t, h: 0 * z, {})(z, t, 0), regressed * z, atol=0.03, rtol=0

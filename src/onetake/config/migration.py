@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onetake.config.schema import RUN_FORMAT_VERSION, ShortTrainSettings, TrainSettings
+from onetake.config.schema import RUN_FORMAT_VERSION, ScheduleSettings, ShortTrainSettings, TrainSettings
 from onetake.config.tree import Tree, leaves, merge, nested, value_at
 from onetake.errors import ConfigError
 
@@ -10,7 +10,7 @@ from onetake.errors import ConfigError
 _ADDED: dict[int, Tree] = {
     2: {
         "data": {"use_layout": False},
-        "tokenizer": {"augment": True, "train": {"keep": "last"}},
+        "tokenizer": {"augment": True},
         "flow": {"derivative_limit": None},
         "observe": {"exact": False},
         "train": {"keep": "last"},
@@ -37,7 +37,15 @@ UPGRADE_STEPS = {
         "tokenizer.perceptual_model",
     ),
     "This part of the tokenizer's optimizer is fixed. Leave it out.": tuple(
-        f"tokenizer.train.{name}" for name in ("betas", "weight_decay", "clip")
+        f"tokenizer.train.{name}" for name in ("optimizer", "betas", "weight_decay", "clip", "ema", "keep")
+    ),
+    "The tokenizer's rate rises and falls in straight lines. Leave it out.": (
+        *(
+            f"tokenizer.train.schedule.{name}"
+            for name in ScheduleSettings.model_fields
+            if name != "warmup_iters"
+        ),
+        "tokenizer.train.schedules",
     ),
     "LoRA serves the generator only. Leave it out, or use tokenizer.train.freeze.": (
         "tokenizer.train.lora_rank",

@@ -7,7 +7,7 @@ from onetake.errors import ConfigError, known_names
 
 RECIPE: dict[str, Any] = {
     "minutes": 10,
-    "tokenizer": {"train": {"lr": 8e-3, "keep": "last", "validations": 2, "previews": 1}},
+    "tokenizer": {"train": {"lr": 8e-3, "validations": 2, "previews": 1}},
     # A clip that flashes has many times the usual error, and would lead the training.
     "flow": {"weight_power": 1.0, "weight_eps": 2.0},
     "train": {"batch_size": 16, "lr": 4.5e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},

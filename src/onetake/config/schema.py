@@ -171,15 +171,6 @@ class TrainSettings(Settings):
     """Previews over the budget."""
 
 
-class TokenizerTrainSettings(TrainSettings):
-    """The excluded fields are fixed, and are no settings."""
-
-    betas: tuple[Beta, Beta] = Field(default=(0.9, 0.95), exclude=True)
-    weight_decay: NonNegativeFloat = Field(default=0.01, exclude=True)
-    clip: float = Field(default=1.0, exclude=True)
-    lora_rank: Literal[0] = Field(default=0, exclude=True)
-
-
 class ShortTrainSettings(Settings):
     """Of a small network, whose optimizer is fixed."""
 
@@ -196,6 +187,22 @@ class ShortTrainSettings(Settings):
 
     def in_full(self, **fixed: Any) -> TrainSettings:
         return TrainSettings.model_validate({"validations": 1, "keep": "last"} | self.model_dump() | fixed)
+
+
+class WarmUpSettings(Settings):
+    warmup_iters: NonNegativeInt = 50
+    """Updates of warm-up. The rate then falls in a straight line."""
+
+
+class TokenizerTrainSettings(ShortTrainSettings):
+    batch_size: Count = 32
+    """Frames per update, over all devices."""
+    schedule: WarmUpSettings = WarmUpSettings()
+    """Its warm-up."""
+    freeze: list[str] = []
+    """Parts that do not learn, such as `encoder`."""
+    validations: Count = 10
+    """Validations over the budget."""
 
 
 class TokenizerSettings(Settings):

@@ -40,7 +40,7 @@ class Passes(NamedTuple):
     joint: Network | None  # keeps no graph of a tangent, so that one pass gives u and its derivative
 
 
-class LinearFlow:
+class FlowMatching:
     """Regress u(z, t, 0) on v."""
 
     UNIFORMS = 5  # per row: two times, h = 0 or not, label dropout, guidance
@@ -152,7 +152,7 @@ class LinearFlow:
         return u, u, v
 
 
-class MeanFlow(LinearFlow):
+class MeanFlow(FlowMatching):
     """Regress u(z, t, h) on v - h D_w u, where D_w is the derivative along (w, 1, 1).
 
     w is v (Geng et al. 2025) or the predicted u(z, t, 0) (improved MeanFlow). Guidance of weight W
@@ -160,7 +160,7 @@ class MeanFlow(LinearFlow):
     """
 
     TITLE = "MeanFlow (one step)"
-    SOLVERS = ("jump", *LinearFlow.SOLVERS)
+    SOLVERS = ("jump", *FlowMatching.SOLVERS)
     DEFAULT_STEPS = 1
 
     def check_guidance(self, weight: float) -> None:
@@ -271,10 +271,10 @@ class MeanFlow(LinearFlow):
         return v + per_row(1 - 1 / draws.guidance, v) * (predicted - without_label), predicted
 
 
-FLOWS = {"linear": LinearFlow, "mean": MeanFlow}
+FLOWS = {"linear": FlowMatching, "mean": MeanFlow}
 
 
-def build_flow(settings: FlowSettings) -> LinearFlow:
+def build_flow(settings: FlowSettings) -> FlowMatching:
     if settings.type not in FLOWS:
         raise ConfigError(
             f"The setting 'flow.type' cannot be '{settings.type}'. {known_names(settings.type, FLOWS)}"

@@ -13,7 +13,7 @@ from onetake.conditioning.observed import pad_in_time
 from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import LinearFlow, build_flow
+from onetake.flows.objectives import FlowMatching, build_flow
 from onetake.models.generators import Backbone
 from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
@@ -41,7 +41,7 @@ class Examples:
         """
         latents, values, noises = [], [], []
         uniforms = torch.stack([_uniforms(rng) for _, rng in rows])
-        uniforms[:, LinearFlow.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
+        uniforms[:, FlowMatching.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
         times = build_flow(self.spec.flow).times(uniforms).tolist()
         for (clip, rng), t in zip(rows, times, strict=True):
             example = self._example(_maybe_unaugmented(clip, t, rng), rng)
@@ -56,7 +56,7 @@ class Examples:
         return {"x": x, "noise": noise, "uniforms": uniforms, **conditions}
 
     def on_device(
-        self, batch: Batch, flow: LinearFlow, network: Backbone, device: torch.device
+        self, batch: Batch, flow: FlowMatching, network: Backbone, device: torch.device
     ) -> tuple[FlowBatch, Draws]:
         moved = to_device(batch, device)
         values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
@@ -90,7 +90,7 @@ class Examples:
 
 
 def _uniforms(rng: np.random.Generator) -> torch.Tensor:
-    return torch.from_numpy(rng.random(LinearFlow.UNIFORMS, dtype=np.float32))
+    return torch.from_numpy(rng.random(FlowMatching.UNIFORMS, dtype=np.float32))
 
 
 def _maybe_unaugmented(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:

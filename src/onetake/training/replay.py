@@ -25,7 +25,7 @@ Forward = Callable[[Batch], Losses]
 """Its result's `objective` is the one number whose gradient is taken."""
 
 
-class Recording(NamedTuple):
+class CapturedGraph(NamedTuple):
     graph: "torch.cuda.CUDAGraph"
     inputs: Batch
     losses: Losses
@@ -36,7 +36,7 @@ class Replayer:
     def __init__(self, weights: Sequence[Tensor], device: torch.device) -> None:
         self.weights, self.device, self.has_failed = weights, device, False
         self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
-        self.recordings: dict[Hashable, Recording] = {}
+        self.recordings: dict[Hashable, CapturedGraph] = {}
         self.seen: Counter[Hashable] = Counter()
         self.buffers: dict[Hashable, Tensor] = {}  # shared by all graphs, since one runs at a time
 
@@ -81,7 +81,7 @@ class Replayer:
         try:
             with self._recording(self.pool) as graph:
                 losses, gradients = self._run(forward, inputs | on_host)
-            self.recordings[kind] = Recording(graph, inputs, losses, gradients)
+            self.recordings[kind] = CapturedGraph(graph, inputs, losses, gradients)
         except RuntimeError as error:
             logger.debug("The graph's error:", exc_info=True)
             self.has_failed, self.recordings = True, {}

@@ -14,7 +14,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.retired.speckle import REACH, FittedSpeckle, Speckle
-from onetake.models.retired.vae import PATCH, CausalVAE, LastFrames, Level, split_cells
+from onetake.models.retired.vae import PATCH, CausalLevel, CausalVAE, LastFrames, split_cells
 from onetake.models.tokenizers.base import LatentGrid
 
 
@@ -58,7 +58,7 @@ class LappedEncoder(nn.Module):
     def __init__(self, grid: LatentGrid, width: int, depth: int) -> None:
         super().__init__()
         features = grid.channels * grid.time_factor * grid.space_factor**2
-        self.stages = nn.ModuleList([Level(features, width, -(-depth // 2), grid.time_factor > 1)])
+        self.stages = nn.ModuleList([CausalLevel(features, width, -(-depth // 2), grid.time_factor > 1)])
         self.out = nn.Linear(width, grid.latent_channels)
         self.linear = nn.Linear(features, grid.latent_channels)
         self.log_variance = nn.Parameter(torch.zeros(grid.latent_channels))  # unused, but stored
@@ -75,10 +75,10 @@ class LappedDecoder(nn.Module):
     ) -> None:
         super().__init__()
         finer_levels = (grid.space_factor // PATCH).bit_length() - 1
-        self.stages = nn.ModuleList([Level(grid.latent_channels, width, depth, grid.time_factor > 1)])
+        self.stages = nn.ModuleList([CausalLevel(grid.latent_channels, width, depth, grid.time_factor > 1)])
         for level in range(finer_levels):
             above = width >> level
-            self.stages.append(Level(above // 4, above // 2, fine_depth, grid.time_factor > 1))
+            self.stages.append(CausalLevel(above // 4, above // 2, fine_depth, grid.time_factor > 1))
         planes = grid.channels * grid.time_factor
         self.out = OverlappingPatches(width >> finer_levels, planes)
         self.linear = nn.Linear(grid.latent_channels, planes * grid.space_factor**2)

@@ -40,7 +40,7 @@ class CausalBlock(nn.Module):
         return x + self.time(y)
 
 
-class Level(nn.Module):
+class CausalLevel(nn.Module):
     """A projection to this level's width, and its blocks."""
 
     def __init__(self, features: int, width: int, blocks: int, temporal: bool) -> None:
@@ -69,7 +69,7 @@ class HaarEncoder(nn.Module):
         self.cell = 2 ** (len(widths) - 1)  # patches on a side of a latent cell
         inputs = [features] + [4 * width for width in widths[:-1]]
         self.stages = nn.ModuleList(
-            Level(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
+            CausalLevel(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
         self.out = nn.Linear(widths[-1], latents)
         self.linear = nn.Linear(features * self.cell**2, latents)
@@ -91,7 +91,7 @@ class HaarDecoder(nn.Module):
         widths, blocks = widths[::-1], blocks[::-1]
         inputs = [latents] + [width // 4 for width in widths[:-1]]
         self.stages = nn.ModuleList(
-            Level(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
+            CausalLevel(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
         )
         self.out = nn.Linear(widths[-1], features)
         self.linear = nn.Linear(latents, features * self.cell**2)

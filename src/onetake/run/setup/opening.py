@@ -251,8 +251,7 @@ def _runnable(config: RunConfig, devices: Devices) -> RunConfig:
     build_flow(config.flow)
     for name in config.model.conditions:
         find_condition(name)
-    for training in (config.train, config.tokenizer.train):
-        check_schedules(training)
+    check_schedules(config.train)
     if config.precision != "auto":
         return config
     return config.model_copy(update={"precision": "bf16" if devices.dtype == torch.bfloat16 else "fp32"})

@@ -23,7 +23,7 @@ from onetake.evaluation.copies.validator import COPY_CURVES, SampleValidator, co
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import FLOWS, LinearFlow, build_flow
+from onetake.flows.objectives import FLOWS, FlowMatching, build_flow
 from onetake.media import tile
 from onetake.media.overlay import overlay
 from onetake.models.compiling import Compiled
@@ -146,7 +146,7 @@ class GeneratorTask:
         """The instantaneous velocity's error on fixed draws. MeanFlow's own target moves with the network."""
         if not self.held_out:
             return {}
-        flow, errors = LinearFlow(self.spec.flow), []
+        flow, errors = FlowMatching(self.spec.flow), []
         repeats = max(1, min(VALIDATION_ROWS, 4 * self.settings.batch_size) // len(self.held_out))
         rows = sorted(enumerate(self.held_out * repeats), key=lambda row: row[1].cells)
         most = max(1, self.settings.batch_size // (self.devices.count * self.settings.accumulate))

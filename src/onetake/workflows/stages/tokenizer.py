@@ -48,7 +48,11 @@ class TokenizerTask:
 
     def __init__(self, run: Run, clips: Sequence[WindowedClip]) -> None:
         config = run.config
-        self.config, self.settings, self.seed = config.tokenizer, config.tokenizer.train, config.seed
+        self.config, self.settings, self.seed = (
+            config.tokenizer,
+            config.tokenizer.train.in_full(),
+            config.seed,
+        )
         self.cache, self.fps, self.destination = (
             run.frames,
             playback_rate(config.data, clips),
@@ -174,7 +178,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
             network = FrameAutoencoder(channels=config.data.channels, **shape)
     if network.detail:  # it has a stage of its own
         network.detail.requires_grad_(False)
-    learner = Learner(network, config.tokenizer.train, run.devices, sharded=False)
+    learner = Learner(network, config.tokenizer.train.in_full(), run.devices, sharded=False)
     return cast(Tokenizer, Loop(TokenizerTask(run, clips), learner, budget, run).train())
 
 

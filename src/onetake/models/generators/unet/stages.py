@@ -23,7 +23,7 @@ class Level:
     transformer_layers: int
 
 
-class Stage(nn.Module):
+class UNetStage(nn.Module):
     """A residual block for each of `in_widths`. The first `attentions` are followed by an attention block."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Stage(nn.Module):
 # The norms' eps differs from stage to stage as it does in diffusers, whose weights depend on it.
 
 
-class DownStage(Stage):
+class DownStage(UNetStage):
     def __init__(
         self, design: Design, level: Level, in_widths: Sequence[int], attends: bool, halves: bool
     ) -> None:
@@ -61,7 +61,7 @@ class DownStage(Stage):
         return outputs + [downsample(x) for downsample in self.downsamplers]
 
 
-class MiddleStage(Stage):
+class MiddleStage(UNetStage):
     def __init__(self, design: Design, level: Level) -> None:
         super().__init__(design, level, [level.width] * 2, attentions=1, eps=1e-5)
 
@@ -69,7 +69,7 @@ class MiddleStage(Stage):
         return self.layer(1, run, self.layer(0, run, x))
 
 
-class UpStage(Stage):
+class UpStage(UNetStage):
     def __init__(
         self, design: Design, level: Level, in_widths: Sequence[int], attends: bool, doubles: bool
     ) -> None:
