@@ -84,7 +84,8 @@ def test_it_continues_with_its_cache_and_history(stored):
         old, new = ([row for row in rows if row["stage"] == stage] for rows in (history, after))
         assert new[: len(old)] == old
         if stage == "generator":
-            assert (new[len(old)]["step"], new[-1]["step"]) == (62, 70)
+            steps = [row["step"] for row in new[len(old) :]]
+            assert old[-1]["step"] < steps[0] and steps == sorted(steps) and steps[-1] == 70
     assert set(run.glob("cache/*/*")) == cached
 
 

@@ -20,39 +20,16 @@ if TYPE_CHECKING:
     from onetake.workflows.train import train, train_tokenizer
 
 __version__ = "0.1.0"
-__all__ = [
-    "OnetakeError",
-    "VideoPipeline",
-    "clean",
-    "clips",
-    "evaluate",
-    "export",
-    "load",
-    "load_tokenizer",
-    "read_video",
-    "screen",
-    "status",
-    "study",
-    "train",
-    "train_tokenizer",
-]
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
-_HOMES = {
+_VERBS = ("clean", "clips", "evaluate", "export", "load", "screen", "status", "study", "train")
+_HOMES = {verb: f"workflows.{verb}" for verb in _VERBS} | {
     "VideoPipeline": "workflows.load",  # which also registers EchoLVFM's backbone
-    "clean": "workflows.clean",
-    "clips": "workflows.clips",
-    "export": "workflows.export",
-    "evaluate": "workflows.evaluate",
-    "load": "workflows.load",
     "load_tokenizer": "pipeline.folder",
     "read_video": "media",
-    "screen": "workflows.screen",
-    "status": "workflows.status",
-    "study": "workflows.study",
-    "train": "workflows.train",
     "train_tokenizer": "workflows.train",
 }
+__all__ = ["OnetakeError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

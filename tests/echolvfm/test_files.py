@@ -12,7 +12,7 @@ import onetake
 from onetake.config.layers import Layers
 from onetake.config.sample_options import SampleOptions
 from onetake.config.tree import read_tree
-from onetake.echolvfm.recipe import Recipe
+from onetake.echolvfm.hydra_config import HydraConfig
 from onetake.errors import ConfigError
 from onetake.models.generators.observed import ObservedLayout
 from onetake.workflows.sample import sample
@@ -123,7 +123,9 @@ def test_their_latents_train_each_backbone_with_each_flow(latents, tmp_path, bac
 
 
 def test_their_hydra_config_is_the_echolvfm_preset(shared):
-    theirs = Layers(Recipe(read_tree(shared / "echolvfm" / "hydra-config.yaml")).settings(800), {}).settle()
+    theirs = Layers(
+        HydraConfig(read_tree(shared / "echolvfm" / "hydra-config.yaml")).settings(800), {}
+    ).settle()
     ours = Layers({}, {"preset": "echolvfm"}).settle()
     assert (theirs.flow, theirs.observe, theirs.data.frames) == (ours.flow, ours.observe, 32)
     assert theirs.train.model_copy(update={"previews": ours.train.previews}) == ours.train
@@ -163,7 +165,7 @@ def test_their_config_and_weights_start_a_run(shared, latents, tmp_path):
 def test_references_in_a_hydra_config_are_resolved_or_named(monkeypatch):
     def rate(value):
         tree = {"model": {"type": "unet"}, "base": {"fast": 0.25}, "kind": "fast", "trainer": {"lr": value}}
-        return Recipe(tree | {"unread": "${gone}"}).number("trainer.lr", 5e-5)
+        return HydraConfig(tree | {"unread": "${gone}"}).number("trainer.lr", 5e-5)
 
     monkeypatch.setenv("LR", "0.5")
     assert [rate("${oc.env:LR}"), rate("${base.${kind}}"), rate(None)] == [0.5, 0.25, 5e-5]

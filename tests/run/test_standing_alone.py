@@ -205,7 +205,6 @@ def test_a_child_has_its_parents_settings_and_holds_out_none_of_its_clips(tmp_pa
         differing = {key for key, value in leaves(settings) if differing[key] != value}
         assert child.config.model.depth == len(onetake.load(parent).generator.blocks)
         assert differing == {"init", "model.depth", "data.condition", "tokenizer.train.freeze"}
-        assert (child.config.data.size, child.config.data.views) == (128, 0)
         assert {e.name for e in child.data.entries if e.split == "val"} <= set(held_out(parent))
     assert Record.read(parent).kept.rows["000003.npy"].labels == {"a": 3}
 

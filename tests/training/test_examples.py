@@ -9,7 +9,7 @@ from onetake.models.generators import Backbone
 from onetake.training.examples import Examples
 
 
-def test_fading_views_leave_the_noisiest_times_to_the_clip_itself(tiny_run, tmp_path):
+def test_augmented_copies_are_rare_at_high_noise(tiny_run, tmp_path):
     spec, cache = onetake.load(tiny_run).spec.without_observed(), LatentCache(tmp_path)
     keys, rng = ("clip", "a", "b", "c"), np.random.default_rng(0)
     latents = torch.randn(4, 8, 9, 4, 4, generator=torch.Generator().manual_seed(0))

@@ -114,11 +114,15 @@ def test_a_larger_budget_extends_a_finished_run(clips, reference, finished):
     assert saved_steps(finished)[-1] == 12
     before, after = logged(reference[0], "loss"), logged(finished, "loss")
     assert after.items() > before.items()
-    assert list(after)[len(before) :] == [10, 12]
-    assert logged(finished, "lr_muon")[10] > 0
-    assert last_state(finished)["adamw/cells_out.bias/step"] == 12
-    assert not model_weights(finished)["cells_out.bias"].equal(model_weights(reference[0])["cells_out.bias"])
-    assert saved_steps(finished, "tokenizer")[-1] == 9
+    added, rates = sorted(after.keys() - before.keys()), logged(finished, "lr_muon")
+    assert max(before) < added[0] and added[-1] == 12
+    assert rates[added[0]] > rates[max(before)]  # the schedule is stretched, so the rate rises again
+    state = last_state(finished)
+    assert {int(each) for key, each in state.items() if key.startswith("adamw/") and not each.ndim} == {12}
+    model = model_weights(finished)
+    averages = {key.removeprefix("average/"): each for key, each in state.items() if "average/" in key}
+    assert averages and all(model[name].equal(each) for name, each in averages.items())
+    assert saved_steps(finished, "tokenizer") == saved_steps(reference[0], "tokenizer")
 
 
 def test_conflicting_settings_are_named(clips, finished):

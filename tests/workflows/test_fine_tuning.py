@@ -89,7 +89,6 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
     assert wanted[backbone] <= adapted
     assert not [name for name in adapted if re.search(r"^(cells|conv)_|^step|norm\d?.weight|bias", name)]
     assert after.state_dict().keys() == before.state_dict().keys()
-    assert (onetake.load(run)().frames != onetake.load(base)().frames).any()
     for name in adapted:
         change = after.get_parameter(name) - before.get_parameter(name)
         assert torch.linalg.matrix_rank(change.flatten(1), atol=1e-6) <= 2

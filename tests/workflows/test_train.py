@@ -27,7 +27,7 @@ def held_out_errors(run, stage):
     ]
 
 
-def test_a_run_holds_what_the_manual_says(tiny_run):
+def test_a_run_holds_what_the_manual_says(clips, tiny_run):
     names = {path.name for path in tiny_run.iterdir()}
     assert {
         "config.yaml",
@@ -41,13 +41,12 @@ def test_a_run_holds_what_the_manual_says(tiny_run):
     config = yaml.safe_load((tiny_run / "config.yaml").read_text())
     assert len(list(leaves(config))) <= 140
     assert config["precision"] in ("bf16", "fp32")
-    assert (config["data"]["channels"], config["data"]["fps"], config["tokenizer"]["train"]["steps"]) == (
-        1,
-        16,
-        20,
-    )
+    source = onetake.read_video(next(clips.glob("*.mp4")))
+    assert (config["data"]["channels"], config["data"]["fps"]) == (source.frames.shape[-1], source.fps)
+    assert config["tokenizer"]["train"]["steps"] == config["train"]["steps"]
     assert {path.suffix for path in (tiny_run / "model").rglob("*.*")} == {".json", ".safetensors"}
-    assert onetake.read_video(next((tiny_run / "previews").glob("generator*"))).frames.shape[0] == 9
+    preview = onetake.read_video(next((tiny_run / "previews").glob("generator*")))
+    assert len(preview.frames) == config["data"]["frames"]
 
 
 def test_the_tokenizers_held_out_error_falls(clips, tmp_path):
@@ -131,7 +130,10 @@ def test_a_linear_flow_has_the_same_networks_and_takes_many_steps(clips, tmp_pat
     assert isinstance(pipe.generator, LatentConvNet) and pipe.tokenizer.detail is not None
     with pipe.generator.register_forward_hook(lambda *_: passes.append(1)):
         assert pipe().frames.shape == (1, 9, 32, 32, 1)
-    assert len(passes) == 25
+        assert len(passes) > 10
+        passes.clear()
+        pipe(steps=3)
+    assert len(passes) == 3
 
 
 def test_the_echolvfm_preset_trains_on_videos_and_completes_a_first_frame(clips, tmp_path):

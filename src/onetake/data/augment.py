@@ -169,9 +169,8 @@ class _Steps:
 
     def _uniform(self, sample: Sample, count: int) -> list[float]:
         generator = sample.get("generator") or self.generator
-        return torch.rand(
-            count, generator=generator, device=generator.device if generator else "cpu"
-        ).tolist()
+        device = generator.device if generator else "cpu"
+        return torch.rand(count, generator=generator, device=device).tolist()
 
 
 def _size_for(video: Tensor, sizes: Sequence[Size]) -> Size:

@@ -14,7 +14,7 @@ from onetake.data.catalog.building import Entry
 from onetake.data.randomness import rng_at
 from onetake.data.wording import counted
 from onetake.errors import DataError
-from onetake.media import ClipInfo, frame_count
+from onetake.media import ClipInfo, frame_count, read_frames
 
 CACHE_FORMAT_VERSION = 1  # part of every key, so entries of different formats never meet
 _RUINOUS = 4  # times fewer or more frames
@@ -31,6 +31,13 @@ class WindowedClip:
     def indices(self) -> list[int]:
         """The frames that some window holds. They are stored once, however windows overlap."""
         return sorted({start + offset for start in self.starts for offset in range(self.frames)})
+
+    def read(self, indices: Sequence[int], data: DataSettings, *, resampled: bool = True) -> np.ndarray:
+        """uint8 (T, H, W, C) as training sees them. Unless `resampled`, `indices` count stored frames."""
+        source, info, fps = self.entry.source, self.entry.info, data.fps if resampled else None
+        return read_frames(
+            source, info, indices, fps=fps, size=self.size, channels=data.channels, crop=data.crop
+        )
 
     def offset(self, window: int) -> int:
         """Where a window starts among the stored frames."""

@@ -6,7 +6,7 @@ from onetake.conditioning.labels import LabelColumn, LabelSchema
 from onetake.conditioning.observed import ObservedFrames
 from onetake.config.schema import FlowSettings
 from onetake.config.tree import read_tree
-from onetake.echolvfm.recipe import CONDITION, Recipe
+from onetake.echolvfm.hydra_config import CONDITION, HydraConfig
 from onetake.echolvfm.translate import unet_from_weights
 from onetake.errors import ModelError
 from onetake.models.weights import read_pl_state_dict, torch_load
@@ -38,7 +38,7 @@ def find_files(path: Path) -> tuple[Path, Path] | None:
 
 
 def import_model(weights: Path, config: Path) -> VideoPipeline:
-    recipe = Recipe(read_tree(config))
+    hydra = HydraConfig(read_tree(config))
     if weights.suffix == ".ckpt":
         flow_state = {key.removeprefix("model."): value for key, value in read_pl_state_dict(weights).items()}
     else:
@@ -47,26 +47,26 @@ def import_model(weights: Path, config: Path) -> VideoPipeline:
         key.removeprefix("model."): value for key, value in flow_state.items() if key.startswith("model.")
     }
     network = unet_from_weights(
-        recipe.section("model.kwargs"), state, recipe.get("flow.type"), flow_state.get("null_ehs")
+        hydra.section("model.kwargs"), state, hydra.get("flow.type"), flow_state.get("null_ehs")
     )
-    flow, channels = recipe.flow, network.config.latent_channels
+    flow, channels = hydra.flow, network.config.latent_channels
     if "null_ehs" in flow_state and not flow["label_dropout"]:  # the Hub layout does not say how often
         flow["label_dropout"] = FlowSettings().label_dropout
-    factor = str(recipe.get("vae.resolution", "4f4")).rpartition("f")[2]
-    side = int(recipe.number("model.init.sample_size", FRAME_SIDE // int(factor if factor.isdigit() else 4)))
+    factor = str(hydra.get("vae.resolution", "4f4")).rpartition("f")[2]
+    side = int(hydra.number("model.init.sample_size", FRAME_SIDE // int(factor if factor.isdigit() else 4)))
     spec = ModelSpec(
         flow=FlowSettings(**flow),
-        observe=ObservedFrames(**recipe.observe),
+        observe=ObservedFrames(**hydra.observe),
         labels=EJECTION_FRACTION,
         latent_channels=channels,
         time_factor=1,
         latent_mean=[0] * channels,
-        latent_std=[1 / recipe.number("vae.scaling_factor", 1)] * channels,
+        latent_std=[1 / hydra.number("vae.scaling_factor", 1)] * channels,
         cells=[(side, side)],
-        lengths=[recipe.frames],
+        lengths=[hydra.frames],
         fps=None,
         # A run says whether it used statistics. The published models all did.
-        decodable=recipe.has("dataset") and not recipe.get("dataset.normalise_latents"),
+        decodable=hydra.has("dataset") and not hydra.get("dataset.normalise_latents"),
     )
     return VideoPipeline(network.eval(), None, spec)
 

@@ -1,6 +1,6 @@
 """EchoLVFM's latent folder: `metadata.csv`, a `.pt` for each clip, and a scaling `.pt`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -8,12 +8,15 @@ from torch import Tensor
 
 from onetake.config.schema import DataSettings
 from onetake.data.caches.latents import LatentCache, LatentClip
+from onetake.data.catalog import Entry
 from onetake.data.labels.matching import find_table, label_clips
 from onetake.data.windows import cache_key
-from onetake.errors import DataError, ModelError
+from onetake.errors import ConfigError, DataError, ModelError
 from onetake.media import Skipped
 from onetake.models.weights import torch_load
 from onetake.system.storage import file_digest
+
+_FINDING_VIDEOS = ("include", "exclude", "joined_labels", "file_column", "from_path")
 
 
 def is_latent_folder(path: Path) -> bool:
@@ -34,10 +37,14 @@ def read_statistics(path: Path) -> tuple[Tensor, Tensor]:
 class LatentFolder:
     """Copies each clip into our cache. One longer than the window is sampled evenly, as EchoLVFM does."""
 
-    entries = readings = unread = ()  # what a `Catalog` knows of videos
+    entries: Sequence[Entry] = ()  # these four are what a `Catalog` knows of videos
+    explanations = unread = ()
     kept = None
 
     def __init__(self, data: DataSettings, cache: LatentCache) -> None:
+        for name in (*_FINDING_VIDEOS, "masks", "caption", "auto_crop"):
+            if getattr(data, name):
+                raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
         root = Path(data.path)
         self.skipped: list[Skipped] = []
         self.statistics: list[Path] = []

@@ -126,6 +126,11 @@ class ClipInfo:
     def duration(self) -> float | None:
         return self.frames / self.fps if self.fps else None
 
+    def scaled_to(self, side: int, *, enlarge: bool = False) -> tuple[int, int]:
+        """(height, width) whose longer side is `side`, or less for a small clip unless `enlarge`."""
+        scale = side / max(self.height, self.width, 0 if enlarge else side)
+        return max(1, round(self.height * scale)), max(1, round(self.width * scale))
+
     def cropped(self, box: Box) -> "ClipInfo":
         """The clip as if it held only `box` of its whole frame."""
         x, y, width, height = box

@@ -14,7 +14,7 @@ _OUTLYING = 0.5  # a lone pixel is faulty if it lies this share of the others' r
 HOT_PIXELS = "hot or dead pixels left out of the levels"
 
 
-class Window:
+class LevelRange:
     """The values of a deep clip that become 0 and 255: its lowest and highest, but for faulty pixels."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ import psutil
 from onetake.data.batches import spread_evenly
 from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.windows import WindowedClip
-from onetake.media import read_frames, tile, write_picture
+from onetake.media import tile, write_picture
 from onetake.run.setup.forecast import Forecast, forecast
 from onetake.run.setup.opening import SECONDS_FOR_DRY_READING, Run
 from onetake.run.setup.plan import split_rows
@@ -68,10 +68,9 @@ def _advice(run: Run, clips: Sequence[WindowedClip], found: Forecast) -> Iterato
 
 def _write_sheet(run: Run, clips: Sequence[WindowedClip]) -> None:
     """Some frames of each clip's first window, enlarged without smoothing."""
-    data, strips = run.config.data, []
+    strips = []
     for clip in spread_evenly(clips, SHEET_CLIPS):
-        wanted = (clip.entry.source, clip.entry.info, spread_evenly(range(clip.frames), SHEET_FRAMES))
-        frames = read_frames(*wanted, fps=data.fps, size=clip.size, channels=data.channels, crop=data.crop)
+        frames = clip.read(spread_evenly(range(clip.frames), SHEET_FRAMES), run.config.data)
         zoom = math.ceil(SHEET_SIDE / max(clip.size))
         strips.append(np.hstack(list(frames.repeat(zoom, 1).repeat(zoom, 2)))[None])
     write_picture(run.folder / SHEET, tile(strips, 2)[0])

@@ -22,7 +22,7 @@ from onetake.data.masks.checks import MaskFacts, MaskReview, read_pair, review_m
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError, DataError
-from onetake.media import read_frames, tile, write_picture
+from onetake.media import tile, write_picture
 from onetake.media.masks import IGNORED
 from onetake.media.overlay import overlay
 from onetake.system.progress import bar
@@ -58,7 +58,11 @@ class Inspection:
             for entry in self.catalog.entries
         ]
         skipped = [{"path": file.path, "reason": file.reason} for file in self.catalog.skipped]
-        return {"clips": clips, "skipped": skipped, "notes": [*self.catalog.readings, *self.catalog.notes]}
+        return {
+            "clips": clips,
+            "skipped": skipped,
+            "notes": [*self.catalog.explanations, *self.catalog.notes],
+        }
 
     def summary(self) -> str:
         entries = self.catalog.entries
@@ -84,7 +88,7 @@ class Inspection:
         rows = {printable(title): text for title, text in rows.items()}
         width = max(map(len, rows))
         lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
-        lines += ["", *self.catalog.readings]
+        lines += ["", *self.catalog.explanations]
         lines += [f"Note: {note}" for note in self.catalog.notes]
         lines += skipped_lines(self.catalog.skipped)
         return printable("\n".join(lines))
@@ -150,7 +154,7 @@ def _with_checked_masks(
         _write_mask_sheet(sheet, review, data)
     return replace(
         catalog,
-        readings=[*catalog.readings, count + classes, *review.readings],
+        explanations=[*catalog.explanations, count + classes, *review.explanations],
         notes=[
             *catalog.notes,
             *(f"Training would stop. {fault}" for fault in review.faults),
@@ -164,19 +168,12 @@ def _write_mask_sheet(path: Path, review: MaskReview, data: DataSettings) -> Non
     pictures = []
     for clip in spread_evenly(review.usable, _SHEET_CLIPS):
         height, width = (round(side * _SHEET_SIDE / max(clip.size)) for side in clip.size)
-        facts, places = read_pair(replace(clip, size=(height, width)), data)
-        entry, at = clip.entry, len(places) // 2
+        enlarged = replace(clip, size=(height, width))
+        facts, places = read_pair(enlarged, data)
+        at = len(places) // 2
         with suppress(DataError):  # a speck of another class may show only at this size
             classes = facts.classes(review.values, "")[places[at]]
-            frame = read_frames(
-                entry.source,
-                entry.info,
-                [facts.frames[at]],
-                fps=None,
-                size=(height, width),
-                channels=3,
-                crop=data.crop,
-            )
+            frame = enlarged.read([facts.frames[at]], data, resampled=False)
             pictures.append(overlay(frame, np.where(classes == IGNORED, 0, classes)[None]))
     write_picture(path, tile(pictures, math.ceil(math.sqrt(len(pictures))))[0])
 

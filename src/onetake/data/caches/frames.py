@@ -8,7 +8,6 @@ from torch import Tensor
 from onetake.config.schema import DataSettings
 from onetake.data.caches.store import Cache, prefetch
 from onetake.data.windows import WindowedClip
-from onetake.media import read_frames
 from onetake.system.hardware import check_fits
 from onetake.system.processors import cores
 from onetake.system.progress import bar
@@ -30,11 +29,7 @@ class FrameCache(Cache):
         )
 
         def decode(clip: WindowedClip) -> None:
-            wanted = (clip.entry.source, clip.entry.info, clip.indices())
-            frames = read_frames(
-                *wanted, fps=data.fps, size=clip.size, channels=data.channels, crop=data.crop
-            )
-            self.write(clip.key, {"frames": torch.from_numpy(frames).movedim(-1, 0)})
+            self.write(clip.key, {"frames": torch.from_numpy(clip.read(clip.indices(), data)).movedim(-1, 0)})
 
         with bar("Decoding") as advance:
             for done, _ in enumerate(prefetch(decode, missing, threads), start=1):

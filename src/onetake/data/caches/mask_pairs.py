@@ -10,7 +10,6 @@ from onetake.data.caches.store import Cache
 from onetake.data.masks.checks import MaskFacts, read_pair
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.errors import DataError
-from onetake.media import read_frames
 from onetake.system.progress import bar
 
 
@@ -43,10 +42,7 @@ class MaskPairs(Cache):
             facts, places = read_pair(clip, data)
         except DataError as error:
             return str(error)
-        source, info = clip.entry.source, clip.entry.info
-        pictures = read_frames(
-            source, info, facts.frames, fps=None, size=clip.size, channels=data.channels, crop=data.crop
-        )
+        pictures = clip.read(facts.frames, data, resampled=False)
         text = torch.frombuffer(bytearray(facts.model_dump_json().encode()), dtype=torch.uint8)
         tensors = {"pictures": torch.from_numpy(pictures).movedim(-1, 1), "places": torch.from_numpy(places)}
         self.write(pair_key(clip), tensors | {"facts": text})

@@ -47,7 +47,7 @@ class Catalog:
     entries: list[Entry]
     skipped: list[Skipped]
     notes: list[str]  # what the user should look into
-    readings: list[str] = field(default_factory=list)  # how the folder was understood
+    explanations: list[str] = field(default_factory=list)  # how the folder was understood
     kept: LabelCopy = field(default_factory=LabelCopy)
     unread: Collection[str] = ()  # for want of time; their `info` is another clip's
 
@@ -134,10 +134,13 @@ def build_catalog(
         for name, labels, split, group in rows
     ]
 
-    readings = [*found.readings, *describing.readings(infos, found.named), *labelling.readings]
-    readings += [counted("clip", "with a list of captions, of which the first is used", of_lists)] * bool(
-        of_lists
-    )
+    explanations = [
+        *found.explanations,
+        *describing.explanations(infos, found.named),
+        *labelling.explanations,
+    ]
+    if of_lists:
+        explanations.append(counted("clip", "with a list of captions, of which the first is used", of_lists))
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
     own = zip(entries, labelling.captions, labelling.rates, labelling.masks, strict=True)
@@ -150,7 +153,7 @@ def build_catalog(
             for e, text, rate, mask in own
         },
     )
-    return Catalog(entries, skipped, notes, readings, kept, {n for n in names if not probed[n].stamp})
+    return Catalog(entries, skipped, notes, explanations, kept, {n for n in names if not probed[n].stamp})
 
 
 def _as_kept(found: Labelling, names: Sequence[str], kept: LabelCopy, columns: Sequence[str]) -> Labelling:

@@ -26,7 +26,7 @@ def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
 def _picture(entry: Entry) -> np.ndarray:
     info = entry.info
     scale = _SIDE / max(info.height, info.width)
-    size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
+    size = info.scaled_to(_SIDE, enlarge=True)
     channels = 3 if info.blanked else info.channels
     frames = read_frames(entry.source, info, [info.frames // 2], fps=None, size=size, channels=channels)
     if not info.blanked:

@@ -18,7 +18,7 @@ _MASK = "The pixels look like a mask's, but fit no other clip. If it is one, use
 _STILL = "Stills are trained on with the clips. Use --exclude if they do not belong."
 
 
-def readings(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source]) -> list[str]:
+def explanations(infos: Mapping[str, ClipInfo], sources: Mapping[str, Source]) -> list[str]:
     """Nothing for files that are each one clip, read as they are stored."""
     joined, divided, by_rule = Counter[str](), defaultdict(set), defaultdict(list)
     for name, info in infos.items():

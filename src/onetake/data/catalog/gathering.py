@@ -39,7 +39,7 @@ class Gathered:
     sources: Sources  # of labels
     pairing: Pairing
     captions: Captions  # from text files
-    readings: list[str]
+    explanations: list[str]
     notes: list[str]
 
 
@@ -50,7 +50,7 @@ def gather(
     if is_run(path):
         raise DataError(f"{path} is a run, and no folder of clips. `onetake status {path}` describes it.")
     root = path if path.is_dir() else path.parent
-    selection, readings = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
+    selection, explanations = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
     found = survey(path, selection, peek)
     named = _without_excluded(_by_name(found.sources, root), selection, found.skipped)
     if not named:
@@ -73,12 +73,12 @@ def gather(
         offered = texts if data.use_layout else found.texts
         tables = _find_tables(data, path, given, known, offered, list(named), files, patients)
     if data.use_layout:
-        named = _with_listed_stills(named, tables.listed, root, readings)
+        named = _with_listed_stills(named, tables.listed, root, explanations)
     pairing = _paired(root, named, found.skipped, selection, data.masks)
     if data.use_layout and (stills := _unrelated_stills(pairing)):
         named = _with_listed_stills(named, stills, root, [])
         pairing = _paired(root, named, found.skipped, selection, data.masks)
-        readings.append(counted("numbered picture", _UNRELATED, list(stills)))
+        explanations.append(counted("numbered picture", _UNRELATED, list(stills)))
     masks = pairing.files_of(
         [*pairing.masks.values(), *(pairing.listing.named(name) for name in tables.masks)]
     )
@@ -94,9 +94,9 @@ def gather(
     notes = [f"No file fits the glob '{glob}'." for glob in selection.unused()]
     of_labels |= {link.name for link in tables.links if link.table.file_column is not None}
     notes += [*pairing.notes, *captions.notes, *unused_note(root, texts, of_labels | captions.files)]
-    readings += [*pairing.readings, *captions.readings]
+    explanations += [*pairing.explanations, *captions.explanations]
     notes += [f"{folder} holds generated clips, which are taken as real ones." for folder in found.samples]
-    return Gathered(named, skipped, sources, pairing, captions, readings, notes)
+    return Gathered(named, skipped, sources, pairing, captions, explanations, notes)
 
 
 def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
@@ -149,7 +149,7 @@ def _unused_layout(names: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 
 def _with_listed_stills(
-    named: dict[str, Source], files: Collection[str], root: Path, readings: list[str]
+    named: dict[str, Source], files: Collection[str], root: Path, explanations: list[str]
 ) -> dict[str, Source]:
     """Pictures that a table lists one by one are stills, though their names count up."""
     result: dict[str, Source] = {}
@@ -162,7 +162,9 @@ def _with_listed_stills(
         else:
             result[name] = source
     if separated:
-        readings.append(counted("numbered picture", "read as stills, since a table lists them", separated))
+        explanations.append(
+            counted("numbered picture", "read as stills, since a table lists them", separated)
+        )
     return result
 
 

@@ -1,12 +1,12 @@
 """Remembers what was learnt of each file, so that an unchanged one is not opened again."""
 
-import base64
 import json
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from onetake.media import ClipInfo
 from onetake.media.clip import Box
@@ -17,10 +17,7 @@ from onetake.system.storage import atomic_file, stamp
 
 logger = logging.getLogger(__name__)
 
-VERSION = 5  # raise it when a reader would probe the same file differently
-
-_INFO, _CONTENTS = TypeAdapter(ClipInfo), TypeAdapter(Contents)
-_TEXT: TypeAdapter[tuple[Box, ...] | None] = TypeAdapter(tuple[Box, ...] | None)
+VERSION = 6  # raise it when a reader would probe the same file differently
 
 
 class Probed(NamedTuple):
@@ -31,32 +28,25 @@ class Probed(NamedTuple):
     text: tuple[Box, ...] | None = None  # where burned-in text is, once that was searched for
 
 
+_PROBED = TypeAdapter(Probed, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+_HEADER = TypeAdapter(tuple[str, Contents])  # with the file's stamp
+
+
 class ProbeIndex:
     """Clips and headers by name. What was not asked for since loading is dropped on saving."""
 
     def __init__(self, path: Path | None, root: Path) -> None:
         self._path, self._root = path, root
-        self._old_clips: dict[str, Probed] = {}
-        self._old_headers: dict[str, tuple[str, Contents]] = {}
-        self._clips: dict[str, Probed] = {}
-        self._headers: dict[str, tuple[str, Contents]] = {}
-        if path is not None and path.exists():
-            try:
-                self._load(path)
-            except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
-                logger.warning("%s is damaged, so the clips are read again.", path)
-
-    def _load(self, path: Path) -> None:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] != VERSION:
-            return
-        clips = stored["clips"]
-        for name, row in clips.items():
-            clips[name] = _from_row(*row)  # in place, so that the rows are freed as it goes
-        headers = {
-            name: (known, _CONTENTS.validate_python(row)) for name, (known, row) in stored["headers"].items()
-        }
-        self._old_clips, self._old_headers = clips, headers
+        self._clips, self._old_clips = dict[str, Probed](), dict[str, Probed]()
+        self._headers, self._old_headers = dict[str, Any](), dict[str, Any]()
+        try:
+            if path and path.exists() and (stored := json.loads(path.read_bytes()))["version"] == VERSION:
+                self._old_clips = {
+                    name: _PROBED.validate_python(row) for name, row in stored["clips"].items()
+                }
+                self._old_headers = {n: _HEADER.validate_python(row) for n, row in stored["headers"].items()}
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            logger.warning("%s is damaged, so the clips are read again.", path)
 
     def peek(self, path: Path) -> Contents:
         name = path.relative_to(self._root).as_posix()
@@ -68,10 +58,7 @@ class ProbeIndex:
 
     def recall(self, name: str, current_stamp: str) -> Probed | None:
         known = self._old_clips.get(name)
-        if known is None or known.stamp != current_stamp:
-            return None
-        self._clips[name] = known
-        return known
+        return self._clips.setdefault(name, known) if known and known.stamp == current_stamp else None
 
     def remember(self, name: str, probed: Probed) -> None:
         self._clips[name] = probed
@@ -79,26 +66,7 @@ class ProbeIndex:
     def save(self) -> None:
         if self._path is None or (self._clips == self._old_clips and self._headers == self._old_headers):
             return
-        content = {
-            "version": VERSION,
-            "clips": {name: _to_row(probed) for name, probed in self._clips.items()},
-            "headers": self._headers,
-        }
-        with atomic_file(self._path, durable=False) as partial:
-            partial.write_text(json.dumps(content, separators=(",", ":")), encoding="ascii")
-
-
-def _to_row(probed: Probed) -> tuple[object, ...]:
-    infos = [
-        _INFO.dump_python(info, exclude_defaults=True) | {"times": base64.b64encode(info.times).decode()}
-        for info in (probed.info, probed.scan)
-        if info
-    ]
-    return probed.stamp, probed.digest, probed.text, *infos
-
-
-def _from_row(known: str, digest: str, text: object, *infos: dict[str, Any]) -> Probed:
-    whole, *scan = (
-        _INFO.validate_python(info | {"times": base64.b64decode(info["times"])}) for info in infos
-    )
-    return Probed(known, str(digest), whole, next(iter(scan), None), _TEXT.validate_python(text))
+        dump = partial(_PROBED.dump_python, mode="json", exclude_defaults=True)
+        clips = {name: dump(probed) for name, probed in self._clips.items()}
+        with atomic_file(self._path, durable=False) as file:  # json, unlike pydantic, takes any file name
+            file.write_text(json.dumps({"version": VERSION, "clips": clips, "headers": self._headers}))

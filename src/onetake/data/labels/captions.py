@@ -30,7 +30,7 @@ class Captions:
     texts: dict[str, str] = field(default_factory=dict)  # by clip
     rules: dict[str, str] = field(default_factory=dict)  # by clip
     files: set[str] = field(default_factory=set)  # those that were used
-    readings: list[str] = field(default_factory=list)
+    explanations: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -52,7 +52,9 @@ def read_captions(root: Path, clips: Sequence[str], texts: Sequence[str]) -> Cap
             if all(_FIELD_MARK.search(line) for line in lines if line):
                 found.rules[clip] = _WITH_COLON
     if found.texts:
-        found.readings.append(f"{len(found.texts):,} clips have a caption in the .txt file of their name.")
+        found.explanations.append(
+            f"{len(found.texts):,} clips have a caption in the .txt file of their name."
+        )
     others = {
         name: _lines(root / name, MAX_TABLE_BYTES) for name in sorted({*files.values()} - {*beside.values()})
     }
@@ -96,7 +98,9 @@ def _add_lists(found: Captions, clips: Sequence[str], files: dict[str, list[str]
                 if clips[clip] not in found.texts:
                     found.texts[clips[clip]], found.rules[clips[clip]] = " ".join(text.split()), _BY_LINE
         found.files |= {name, partner}
-        found.readings.append(f"Each line of {partner} is the caption of the clip on that line of {name}.")
+        found.explanations.append(
+            f"Each line of {partner} is the caption of the clip on that line of {name}."
+        )
     return used
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from onetake.data.labels.tables import Table
+from onetake.data.labels.tables import LabelTable
 from onetake.data.labels.workbooks import UNCALCULATED
 
 UNKNOWN = frozenset({"", "n/a", "na", "n.a.", "#n/a", "<na>", "nan", "null", "\\n"})
@@ -46,7 +46,7 @@ def _proven_marks(readings: Iterable[dict[str, float]]) -> set[str]:
     return {mark for reading in readings if len(reading) == 1 for mark in reading}
 
 
-def filled_cells(table: Table, index: int) -> list[str]:
+def filled_cells(table: LabelTable, index: int) -> list[str]:
     cells = (row.cells[index] for row in table.rows if len(row.cells) == len(table.columns))
     return [text for text in cells if text.lower() not in UNKNOWN and text not in _UNKNOWN_NUMBER]
 
@@ -79,7 +79,7 @@ def holds_numbers(cells: list[str]) -> bool:
     return 2 * sum(text in numbers for text in cells) >= len(cells) or 2 * len(numbers) > len(distinct)
 
 
-def number_parser(table: Table, index: int) -> Callable[[str], float | None]:
+def number_parser(table: LabelTable, index: int) -> Callable[[str], float | None]:
     """Decide on the decimal mark from all rows. The parser says what is wrong with a cell in a ValueError."""
     numbers = {text: reading for text in set(filled_cells(table, index)) if (reading := _readings(text))}
     marks = _proven_marks(numbers.values())

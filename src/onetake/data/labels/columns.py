@@ -19,7 +19,7 @@ from onetake.data.labels.cells import (
     number_parser,
 )
 from onetake.data.labels.splits import SPLIT_NAMES, Split
-from onetake.data.labels.tables import Row, Table, header_key
+from onetake.data.labels.tables import LabelTable, Row, header_key
 from onetake.data.wording import counted, listed
 from onetake.errors import DataError, known_names
 
@@ -30,7 +30,7 @@ _Value = TypeVar("_Value")
 class Sheet:
     """A table whose rows are matched to clips. Columns from paths and `key: value` files are sheets too."""
 
-    table: Table
+    table: LabelTable
     name: str
     rows: dict[int, list[Row]]  # for each clip that has any
     rank: tuple[int, ...] = ()  # where sheets disagree the lowest wins, and equal ones are in conflict
@@ -180,7 +180,7 @@ class Columns:
         return self._values(column, lambda *_: parse)
 
     def _values(
-        self, column: Column, parser: Callable[[Table, int], Callable[[str], _Value | None]]
+        self, column: Column, parser: Callable[[LabelTable, int], Callable[[str], _Value | None]]
     ) -> list[_Value | None]:
         values: list[_Value | None] = [None] * len(self.names)
         origins: dict[int, Sheet] = {}

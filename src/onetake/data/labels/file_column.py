@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onetake.data.labels.cells import filled_cells
 from onetake.data.labels.rows import ClipIndex, RowMatch
-from onetake.data.labels.tables import Row, Table, header_key
+from onetake.data.labels.tables import LabelTable, Row, header_key
 from onetake.data.names import is_called_mask, is_patient_column
 from onetake.errors import DataError
 
@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+0-9.,e]+")
 _RIVAL = 0.8  # a column that names this share of what the best one names could be meant as well
 
 
-def with_file_column(table: Table, index: ClipIndex, asked: str | None) -> Table:
+def with_file_column(table: LabelTable, index: ClipIndex, asked: str | None) -> LabelTable:
     """By the name that was asked for, else by a usual name, else by its cells. It stays None if none fits."""
     keys = [header_key(name) for name in table.columns]
     if asked and header_key(asked) in keys:
@@ -33,7 +33,7 @@ def with_file_column(table: Table, index: ClipIndex, asked: str | None) -> Table
     return replace(table, file_column=found, names_its_files=False)
 
 
-def _by_cells(table: Table, index: ClipIndex) -> int | None:
+def _by_cells(table: LabelTable, index: ClipIndex) -> int | None:
     first_named = next((at for at, name in enumerate(table.columns) if name), 0)
     matches: dict[int, dict[str, RowMatch]] = {}
     for at, name in enumerate(table.columns):

@@ -10,7 +10,7 @@ from onetake.data.labels.file_column import with_file_column
 from onetake.data.labels.records import with_records
 from onetake.data.labels.rows import ClipIndex, Indexes
 from onetake.data.labels.splits import split_in_name
-from onetake.data.labels.tables import TABLE_SUFFIXES, Row, Table, header_key, read_table
+from onetake.data.labels.tables import TABLE_SUFFIXES, LabelTable, Row, header_key, read_table
 from onetake.data.names import folder_of, is_called_mask, path_parts, stem_of
 from onetake.data.wording import counted
 from onetake.errors import DataError, known_names
@@ -22,7 +22,7 @@ USUAL_NAMES = [stem + suffix for stem in ("labels", "metadata") for suffix in TA
 class Link:
     """A table that is used."""
 
-    table: Table
+    table: LabelTable
     name: str  # its path relative to DATA, or else its file name
     folder: str = ""  # it describes the clips below this
     optional: bool = False  # it was only found, so it is left out, with a note, if it does not fit

@@ -12,7 +12,7 @@ from onetake.data.labels.paths import PathPattern
 from onetake.data.labels.rows import Indexes, match_rows
 from onetake.data.labels.sidecars import Sidecar, match_sidecars
 from onetake.data.labels.splits import split_of_folder
-from onetake.data.labels.tables import Row, Table, header_key, plain_text
+from onetake.data.labels.tables import LabelTable, Row, header_key, plain_text
 from onetake.data.names import file_of
 from onetake.data.wording import counted, listed
 from onetake.errors import DataError
@@ -37,7 +37,7 @@ class Sources:
 class Joined:
     sheets: list[Sheet] = field(default_factory=list)
     masks: Column = field(default_factory=list)
-    readings: list[str] = field(default_factory=list)  # how the sources were understood
+    explanations: list[str] = field(default_factory=list)  # how the sources were understood
     unused: list[str] = field(default_factory=list)  # sentences on the tables that are not used
     notes: list[str] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ def join(names: Sequence[str], sources: Sources, *, strict: bool) -> Joined:
         table = link.table
         offered |= {header_key(name) for at, name in enumerate(table.columns) if at != table.file_column}
 
-    def shares_its_key(table: Table) -> bool:
+    def shares_its_key(table: LabelTable) -> bool:
         # Patients 1, 2, 3 also fit the files 1.mp4, 2.mp4, 3.mp4, but a column of the same name is surer.
         column = table.file_column
         return column is None or (not table.names_its_files and header_key(table.columns[column]) in offered)
@@ -86,12 +86,12 @@ def _add_paths(joined: Joined, names: Sequence[str], text: str) -> None:
         )
     if unfit := [name for clip, name in enumerate(names) if clip not in rows]:
         joined.notes.append(counted("clip", f"whose path --from-path '{text}' does not fit", unfit))
-    table = Table(Path("--from-path"), pattern.columns, None, list(rows.values()))
+    table = LabelTable(Path("--from-path"), pattern.columns, None, list(rows.values()))
     by_clip = {clip: [row] for clip, row in rows.items()}
     joined.sheets.append(Sheet(table, "--from-path", by_clip, (_FROM_PATH,), places=names))
     clip, row = next(iter(rows.items()))
     example = ", ".join(f"{name} {cell}" for name, cell in zip(pattern.columns, row.cells, strict=True))
-    joined.readings.append(f"The paths give columns: {names[clip]} has {example}.")
+    joined.explanations.append(f"The paths give columns: {names[clip]} has {example}.")
 
 
 def _add_sidecars(joined: Joined, sidecars: Sequence[Sidecar], indexes: Indexes) -> None:
@@ -102,7 +102,7 @@ def _add_sidecars(joined: Joined, sidecars: Sequence[Sidecar], indexes: Indexes)
             joined.sheets.append(Sheet(table, name, rows, (_SIDECAR, -closeness), places=[str(table.path)]))
             used.append(name)
     if used:
-        joined.readings.append(f"Labels come from the `key: value` lines of {listed(used, 3)}.")
+        joined.explanations.append(f"Labels come from the `key: value` lines of {listed(used, 3)}.")
 
 
 def _add_tables(
@@ -133,7 +133,7 @@ def _add_tables(
         with_rows.update(matching.rows)
     for (name, is_shared), tables in read_by.items():
         named = "folders or patients, each kept on one side of the split" if is_shared else "the clips"
-        joined.readings.append(f"Labels come from {listed(tables, 3)}, where '{name}' names {named}.")
+        joined.explanations.append(f"Labels come from {listed(tables, 3)}, where '{name}' names {named}.")
     used = [name for tables in read_by.values() for name in tables]
     if used and (bare := [name for clip, name in enumerate(indexes.names) if clip not in with_rows]):
         joined.notes.append(counted("file", f"without a row in {listed(used, 3)}", bare))
@@ -163,7 +163,7 @@ def _add_by_shared_column(joined: Joined, link: Link, names: Sequence[str]) -> b
         by_key[group_key(row.cells[at])].append(row)
     rows = {clip: by_key[key] for clip, key in enumerate(clips) if key is not None and key in by_key}
     joined.sheets.append(Sheet(table, link.name, rows, _rank(link), joined_by=at, optional=link.optional))
-    joined.readings.append(f"Labels come from {link.name}, joined by '{table.columns[at]}'.")
+    joined.explanations.append(f"Labels come from {link.name}, joined by '{table.columns[at]}'.")
     joined.notes += table.notes
     if bare := [name for clip, name in enumerate(names) if clip not in rows]:
         joined.notes.append(counted("file", f"without a row in {link.name}", bare))
@@ -214,7 +214,7 @@ def _folder_sheet(names: Sequence[str], sources: Sources, others: Sequence[Sheet
     rows = [Row(clip, [cells[name][clip] for name in columns]) for clip in range(len(names))]
     is_telling = len(set(cells[FOLDER]) - {""}) > 1
     return Sheet(
-        Table(Path("the folders"), columns, None, rows),
+        LabelTable(Path("the folders"), columns, None, rows),
         "the folders' names",
         {row.number: [row] for row in rows},
         (_FOLDERS,),

@@ -35,7 +35,7 @@ class Labelling:
     rates: list[float | None]
     masks: list[str | None]
     captions: list[str | None]
-    readings: list[str]  # how the sources of labels were understood
+    explanations: list[str]  # how the sources of labels were understood
     notes: list[str]  # what the user should know, though it stops nothing
 
 
@@ -102,11 +102,13 @@ def label_from(
     drawn_by = groups
     if not group:
         groups, used = by_patient(groups, patients)
-        joined.readings += [f"Clips are grouped by the patients in {listed(used)}."] * bool(used)
+        joined.explanations += [f"Clips are grouped by the patients in {listed(used)}."] * bool(used)
     if earlier is not None:  # a run of an earlier release keeps the split that it drew without them
         drawn_by = groups
     if fold:
-        joined.readings += ["The given split is ignored, since --fold deals the patients anew."] * any(given)
+        joined.explanations += ["The given split is ignored, since --fold deals the patients anew."] * any(
+            given
+        )
         given, earlier = [None] * len(names), with_fold(fold, groups, earlier, conditions)
     splits = assign_splits(drawn_by, given, val_fraction, earlier, conditions)
     origins = listed([sheet.name for sheet, _ in split_columns], 3)
@@ -116,7 +118,7 @@ def label_from(
         splits = assign_splits(drawn_by, given, val_fraction, earlier and given, conditions)
     elif any(given):
         drawn = "" if "val" in given else " Validation clips are drawn from the training ones."
-        joined.readings.append(f"The split comes from {origins}.{drawn}")
+        joined.explanations.append(f"The split comes from {origins}.{drawn}")
         if divided := divided_groups(drawn_by, given):
             fate = "which flatters the scores" if divided_groups(drawn_by, splits) else "and now held out"
             found.notes.append(counted("group", f"in more than one split, {fate}", divided))
@@ -127,7 +129,7 @@ def label_from(
     found.notes += leak_notes(names, patients, splits, given, is_grouped)
     for name in () if caption else _columns_where(found, lambda name: header_key(name) in _CAPTION_COLUMNS):
         if name not in (columns or ()):
-            joined.readings.append(
+            joined.explanations.append(
                 f"The column '{name}' is used for captions only with --caption {shlex.quote(name)}."
             )
     if group:  # as the table spells them
@@ -141,7 +143,7 @@ def label_from(
         rates,
         masks,
         found.texts(found.find(caption) if caption else []),
-        joined.readings,
+        joined.explanations,
         joined.unused + joined.notes + found.notes,
     )
 

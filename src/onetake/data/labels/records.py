@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from onetake.data.labels.tables import Row, Table, header_key
+from onetake.data.labels.tables import LabelTable, Row, header_key
 from onetake.data.names import is_patient_column
 from onetake.data.wording import counted, listed
 
 
-def with_records(table: Table) -> Table:
+def with_records(table: LabelTable) -> LabelTable:
     """Each clip's row with its record's values, in the columns that no clip's row fills."""
     file, columns = table.file_column, table.columns
     assert file is not None

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from onetake.data.labels.cells import group_key
-from onetake.data.labels.tables import Row, Table
+from onetake.data.labels.tables import LabelTable, Row
 from onetake.data.names import (
     PATIENT_IN_NAME,
     file_of,
@@ -139,7 +139,13 @@ class Matching:
 
 
 def match_rows(
-    table: Table, column: int, index: ClipIndex, skipped: ClipIndex | None, *, files_only: bool, strict: bool
+    table: LabelTable,
+    column: int,
+    index: ClipIndex,
+    skipped: ClipIndex | None,
+    *,
+    files_only: bool,
+    strict: bool,
 ) -> Matching:
     """Unless `strict`, a row that could mean several files is passed over. So is one of a `skipped` file."""
     matches = index.matches({row.cells[column] for row in table.rows}, files_only=files_only)
@@ -180,7 +186,7 @@ def match_rows(
     return found
 
 
-def _only_candidate(table: Table, row: Row, text: str, match: RowMatch, strict: bool) -> list[int]:
+def _only_candidate(table: LabelTable, row: Row, text: str, match: RowMatch, strict: bool) -> list[int]:
     candidates = {name: match.candidates[name] for name in match.meant()}
     if len(candidates) == 1:
         return next(iter(candidates.values()))

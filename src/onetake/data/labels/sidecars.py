@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from onetake.data.labels.cells import holds_numbers
 from onetake.data.labels.rows import Indexes
-from onetake.data.labels.tables import Row, Table, decoded, header_key, plain_text
+from onetake.data.labels.tables import LabelTable, Row, decoded, header_key, plain_text
 from onetake.data.names import file_of, folder_of, stem_of, without_extension, words_of
 
 _SUFFIXES = (".cfg", ".ini", ".txt", ".yaml", ".yml", ".json")
@@ -24,7 +24,7 @@ _HEADER_COPY = "ConversionSoftware"  # marks the JSON into which converters copy
 
 class Sidecar(NamedTuple):
     name: str  # relative to DATA
-    table: Table
+    table: LabelTable
 
 
 def is_paperwork(name: str) -> bool:
@@ -39,7 +39,7 @@ def read_sidecars(
     for name in texts:
         if name.lower().endswith(_SUFFIXES) and not is_paperwork(name) and (pairs := _pairs(root / name)):
             row = Row(0, [plain_text(value.strip()) for value in pairs.values()])
-            found.append(Sidecar(name, Table(root / name, list(pairs), None, [row])))
+            found.append(Sidecar(name, LabelTable(root / name, list(pairs), None, [row])))
     own = {f"{stem}.txt".lower() for clip in clips for stem in (without_extension(clip), file_of(clip))}
     tables = [table for name, table in found if name.lower() in own]
     labels = _label_keys(tables, sum(name.lower() in own for name in texts)) | set(map(header_key, known))
@@ -50,7 +50,7 @@ def read_sidecars(
     ]
 
 
-def _label_keys(tables: Sequence[Table], files: int) -> set[str]:
+def _label_keys(tables: Sequence[LabelTable], files: int) -> set[str]:
     """A caption may have a colon too. A label has a short name, and a number or a few words in most files."""
     values = defaultdict(list)
     for table in tables:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from onetake.data.labels import Label
 from onetake.data.labels.finding import Link, Tables
 from onetake.data.labels.splits import Split
-from onetake.data.labels.tables import Row, Table
+from onetake.data.labels.tables import LabelTable, Row
 
 COPY = "the run's own copy"
 
@@ -37,4 +37,4 @@ class LabelCopy(BaseModel):
         """The columns that decide how the folder is read. Labels never pass through text again."""
         cells = ([name, row.split, str(row.fps or ""), row.mask or ""] for name, row in self.rows.items())
         rows = [Row(number, each) for number, each in enumerate(cells, start=1)]
-        return Tables([Link(Table(Path(COPY), ["path", "split", "fps", "mask"], 0, rows), COPY)])
+        return Tables([Link(LabelTable(Path(COPY), ["path", "split", "fps", "mask"], 0, rows), COPY)])

@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelTable:
     path: Path
     columns: list[str]
     file_column: int | None  # as read: the one with a usual name, if there is one
@@ -49,7 +49,7 @@ class Table:
     names_its_files: bool = True  # the file column is known by its name, and not only by its cells
 
 
-def read_table(path: Path, known: Sequence[str] = ()) -> Table:
+def read_table(path: Path, known: Sequence[str] = ()) -> LabelTable:
     """Read the rows below the header. `known` are names that the header may hold."""
     try:
         _check_size(path, path.stat().st_size)
@@ -174,7 +174,7 @@ def _is_empty(path: Path) -> DataError:
     return DataError(f"{path} is no table. It is empty.")
 
 
-def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str | None = None) -> Table:
+def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str | None = None) -> LabelTable:
     columns = [_clean(cell) for cell in header.cells]
     width, body = len(columns), []
     for number, raw in rows:
@@ -186,7 +186,7 @@ def _below_header(path: Path, header: Row, rows: Iterable[Row], delimiter: str |
         if delimiter is None or not any(cells[width:]):
             cells = cells[:width] + [""] * (width - len(cells))
         body.append(Row(number, cells))
-    return Table(path, columns, _file_column(columns), body, delimiter, header_row=header.number)
+    return LabelTable(path, columns, _file_column(columns), body, delimiter, header_row=header.number)
 
 
 def _delimited_rows(text: io.StringIO, delimiter: str) -> Iterator[Row]:
@@ -198,7 +198,7 @@ def _delimited_rows(text: io.StringIO, delimiter: str) -> Iterator[Row]:
         number = reader.line_num + 1
 
 
-def _read_delimited(path: Path, text: str, known: Sequence[str]) -> Table:
+def _read_delimited(path: Path, text: str, known: Sequence[str]) -> LabelTable:
     # The added blank line comes back as an empty row unless an open quote swallows it.
     lines = io.StringIO(text + "\n\n", newline="")
     quote_cure = "Close the quote, or save the table again from a spreadsheet."
@@ -242,7 +242,7 @@ def _rejoin_prose(rows: Iterable[Row], header: Row, lines: Sequence[str], delimi
                 yield Row(row.number, cells)
 
 
-def _read_json_lines(path: Path, text: str) -> Table:
+def _read_json_lines(path: Path, text: str) -> LabelTable:
     records: dict[int, dict[str, str]] = {}
     spellings: dict[str, str] = {}
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
@@ -268,7 +268,7 @@ def _json_text(value: object) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _read_workbook(path: Path, content: bytes, known: Sequence[str]) -> Table:
+def _read_workbook(path: Path, content: bytes, known: Sequence[str]) -> LabelTable:
     import openpyxl
 
     try:

@@ -82,8 +82,7 @@ def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[MaskFacts, np.nda
 def _turn(entry: Entry, frame: int, mask: np.ndarray) -> str:
     width, height = entry.info.within[2:] if entry.info.within else (entry.info.width, entry.info.height)
     whole = replace(entry.info, width=width, height=height, within=None, blanked=())
-    scale = min(1, _JUDGED_SIDE / max(height, width))
-    size = max(1, round(height * scale)), max(1, round(width * scale))
+    size = whole.scaled_to(_JUDGED_SIDE)
     picture = read_frames(entry.source, whole, [frame], fps=None, size=size, channels=1)
     return better_turn(picture[0, ..., 0], fit_masks(mask, size, whole))
 
@@ -92,7 +91,7 @@ def _turn(entry: Entry, frame: int, mask: np.ndarray) -> str:
 class MaskReview:
     values: list[int] = field(default_factory=list)  # what is stored for each class, the background first
     usable: list[WindowedClip] = field(default_factory=list)
-    readings: list[str] = field(default_factory=list)
+    explanations: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # each stops a new run
 
@@ -145,13 +144,13 @@ def review_masks(
         for rule in each.rules:
             by_rule[rule][names[name]] = None
     for rule, masks in by_rule.items():
-        lines = found.notes if rule == ELSEWHERE else found.readings
+        lines = found.notes if rule == ELSEWHERE else found.explanations
         lines.append(f"Masks, {rule}: {listed(list(masks), 5)}.")
     if ignoring := [names[name] for name in used if IGNORED in classes[name]]:
         state = "with a value such as 255 beside small class numbers, whose pixels are not learned from"
-        found.readings.append(counted("mask", state, ignoring))
+        found.explanations.append(counted("mask", state, ignoring))
     if found.values[0] != min(found.values):
-        found.readings.append(
+        found.explanations.append(
             f"The background is {shown(found.values)[0]}, which lies round the masks' borders."
         )
     return found

@@ -9,7 +9,7 @@ import numpy as np
 from onetake.data.labels.cells import number_parser
 from onetake.data.labels.file_column import with_file_column
 from onetake.data.labels.rows import Indexes, match_rows
-from onetake.data.labels.tables import Row, Table, header_key, read_table
+from onetake.data.labels.tables import LabelTable, Row, header_key, read_table
 from onetake.data.wording import counted, listed
 from onetake.errors import DataError
 from onetake.media.masks import Outline
@@ -61,19 +61,19 @@ def read_outlines(path: Path, clips: Sequence[str]) -> tuple[dict[str, list[Outl
         )
     if not found:
         raise DataError(" ".join([f"No outline in {path.name} can be used.", *notes]))
-    readings = [f"The outlines in {path.name} become masks."]
+    explanations = [f"The outlines in {path.name} become masks."]
     if kind is not None and not are_numbers:
-        readings[0] += (
+        explanations[0] += (
             f" Their classes are {listed([f'{number} {name}' for name, number in classes.items()])}."
         )
-    return found, readings, notes
+    return found, explanations, notes
 
 
 def _cell(row: Row, column: int | None) -> str:
     return "" if column is None else row.cells[column]
 
 
-def _numbers(table: Table, columns: Sequence[int]) -> np.ndarray:
+def _numbers(table: LabelTable, columns: Sequence[int]) -> np.ndarray:
     """(rows, columns)."""
     numbers = np.empty((len(table.rows), len(columns)))
     for at, column in enumerate(columns):

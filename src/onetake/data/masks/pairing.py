@@ -13,7 +13,7 @@ from typing import Any
 
 from onetake.data.labels.tables import TABLE_SUFFIXES
 from onetake.data.masks.outlines import read_outlines
-from onetake.data.masks.patterns import Listing, Named, by_pattern, check_pattern
+from onetake.data.masks.patterns import Listing, MaskPaths, by_pattern, check_pattern
 from onetake.data.names import file_of, folder_of, stem_of
 from onetake.data.wording import about_clips, counted
 from onetake.errors import DataError
@@ -50,9 +50,9 @@ class Pairing:
     sources: Mapping[str, Source]  # all that was found, the masks too
     skipped: Sequence[Skipped]
     selection: Selection
-    masks: dict[str, Named] = field(default_factory=dict)  # by clip
+    masks: dict[str, MaskPaths] = field(default_factory=dict)  # by clip
     outlines: dict[str, list[Outline]] = field(default_factory=dict)
-    readings: list[str] = field(default_factory=list)
+    explanations: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -75,17 +75,19 @@ class Pairing:
         """`pattern` is that of `--masks`."""
         if is_table(pattern):
             path = self.root / pattern if (self.root / pattern).exists() else Path(pattern)
-            self.outlines, self.readings, self.notes = read_outlines(path, list(self.sources))
-            self.masks = {clip: Named(pattern, kind="outlines") for clip in self.outlines}
+            self.outlines, self.explanations, self.notes = read_outlines(path, list(self.sources))
+            self.masks = {clip: MaskPaths(pattern, kind="outlines") for clip in self.outlines}
             return
         if "{" not in pattern:
             self.masks = self._by_references(Selection([pattern]))
         if not self.masks:
             check_pattern(pattern)
             self.masks, example = by_pattern(pattern, self.frames, self.listing)
-            self.readings += [f"Masks are named for a part of their clips' names: {example}."] * bool(example)
+            self.explanations += [f"Masks are named for a part of their clips' names: {example}."] * bool(
+                example
+            )
 
-    def _by_references(self, wanted: Selection) -> dict[str, Named]:
+    def _by_references(self, wanted: Selection) -> dict[str, MaskPaths]:
         files = [
             f.path for f in self.skipped if f.reason == SEGMENTATION and not wanted.reason_against(f.path)
         ]
@@ -103,18 +105,18 @@ class Pairing:
                 frames = frames_of(source) if source.format == "dicom" else ()
                 uids = {each.header.get("SOPInstanceUID") for each in frames}
                 if own := sorted({name for uid in uids for name in by_instance.get(uid, ())}):
-                    found[clip] = Named(own[0], dict.fromkeys(own))
+                    found[clip] = MaskPaths(own[0], dict.fromkeys(own))
         if spare := sorted(set(files) - {name for named in found.values() for name in named.files}):
             self.notes.append(counted("DICOM segmentation", "whose frames refer to none of the clips", spare))
         if not found:
             raise DataError(f"{self.notes[-1]} Keep each with the files that it was drawn on.")
         return found
 
-    def files_of(self, named: Iterable[Named]) -> set[str]:
+    def files_of(self, named: Iterable[MaskPaths]) -> set[str]:
         return {file for each in named for file in each.files}
 
     def mask_files(
-        self, masks: Mapping[str, Named], infos: Mapping[str, ClipInfo]
+        self, masks: Mapping[str, MaskPaths], infos: Mapping[str, ClipInfo]
     ) -> tuple[dict[str, MaskFile], list[str]]:
         """For those clips whose masks are not excluded, and notes."""
         kept = {clip: self._included(named) for clip, named in masks.items()}
@@ -146,15 +148,15 @@ class Pairing:
             notes.append(counted("mask", "excluded, so that the clip trains without", lost))
         return found, notes
 
-    def shown_name(self, clip: str, named: Named) -> str:
+    def shown_name(self, clip: str, named: MaskPaths) -> str:
         own_slice = named.name + clip.removeprefix(file_of(clip))
         return own_slice if own_slice in self.sources else named.name
 
-    def _included(self, named: Named) -> Named:
+    def _included(self, named: MaskPaths) -> MaskPaths:
         files = {file: frame for file, frame in named.files.items() if not self.selection.excluded(file)}
-        return Named(named.name, files, named.kind)
+        return MaskPaths(named.name, files, named.kind)
 
-    def _counted(self, clip: str, named: Named, info: ClipInfo) -> Collection[int]:
+    def _counted(self, clip: str, named: MaskPaths, info: ClipInfo) -> Collection[int]:
         """The frames' numbers, where only those tell which frames are outlined."""
         if named.kind == "outlines":
             return {each.frame for each in self.outlines[clip]} - {-1}
@@ -171,7 +173,7 @@ class Pairing:
             raise DataError("it does not say which frame is outlined; add a column named frame")
         return tuple(each._replace(frame=0 if each.frame == -1 else each.frame - first) for each in own)
 
-    def _parts(self, clip: str, named: Named, info: ClipInfo, first: int) -> tuple[Part, ...]:
+    def _parts(self, clip: str, named: MaskPaths, info: ClipInfo, first: int) -> tuple[Part, ...]:
         files = named.files
         if named.kind == "folder":
             files = self._frames_in_folder(clip, list(files), info, first)

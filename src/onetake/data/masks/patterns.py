@@ -23,7 +23,7 @@ _MOST_WORDS = 3  # that are dropped from either end of a clip's name
 
 
 @dataclass
-class Named:
+class MaskPaths:
     """A clip's mask, by names relative to DATA."""
 
     name: str
@@ -41,19 +41,19 @@ class Listing:
         self._by_path |= {without_extension(name).lower(): name for name in reversed(self.files)}
         self._by_path |= {name.lower(): name for name in self.files}
 
-    def named(self, name: str) -> Named:
+    def named(self, name: str) -> MaskPaths:
         if name in self.folders:
-            return Named(name, dict.fromkeys(self.folders[name]), "folder")
-        return Named(name, {name: None})
+            return MaskPaths(name, dict.fromkeys(self.folders[name]), "folder")
+        return MaskPaths(name, {name: None})
 
-    def find(self, pattern: str, clip: str, stem: str) -> Named | None:
+    def find(self, pattern: str, clip: str, stem: str) -> MaskPaths | None:
         """The pattern starts at the clip's folder, or one above it."""
         folders, counted = folder_of(clip).split("/"), _FRAME.search(pattern)
         wanted = _FRAME.sub("\0", pattern.replace("\\", "/")).replace("{stem}", stem)
         for depth in range(len(folders), -1, -1):
             path = posixpath.normpath(posixpath.join(*folders[:depth], wanted)).lower()
             if counted and (frames := self._by_number.get(path)):
-                return Named(min(frames), {name: at - int(counted[1]) for name, at in frames.items()})
+                return MaskPaths(min(frames), {name: at - int(counted[1]) for name, at in frames.items()})
             if (name := self._by_path.get(path)) and name != file_of(clip):
                 found = self.named(name)
                 # a_mask_1 adds an object to a_mask, but masks/a_1 is the mask of another clip.
@@ -91,9 +91,9 @@ def check_pattern(pattern: str) -> None:
 
 def by_pattern(
     pattern: str, clips: Mapping[str, list[str]], listing: Listing
-) -> tuple[dict[str, Named], str]:
+) -> tuple[dict[str, MaskPaths], str]:
     """Each clip's mask, and what was dropped from a name to find it. `clips` gives the files of frames."""
-    best: dict[str, Named] = {}
+    best: dict[str, MaskPaths] = {}
     dropped = ""
     for before, after in sorted(product(range(_MOST_WORDS + 1), repeat=2), key=sum):
         found = dict(_shortened(pattern, clips, listing, before, after))
@@ -123,10 +123,10 @@ def by_pattern(
 
 def _shortened(
     pattern: str, clips: Mapping[str, list[str]], listing: Listing, before: int, after: int
-) -> Iterator[tuple[str, Named]]:
+) -> Iterator[tuple[str, MaskPaths]]:
     """With so many words dropped from each name's start and end, as in img_001 or cine_001_0000."""
 
-    def find(name: str) -> Named | None:
+    def find(name: str) -> MaskPaths | None:
         stem = stem_of(name)
         starts = [0, *(each.start() for each in _WORD_START.finditer(stem))] if before else [0]
         ends = (
@@ -144,4 +144,4 @@ def _shortened(
             files: dict[str, int | str | None] = {f: frame for frame, each in own.items() for f in each.files}
             first = next(iter(files))
             is_apart = folder_of(first) not in ("", folder_of(frames[0]))
-            yield clip, Named(folder_of(first) if is_apart else first, files)
+            yield clip, MaskPaths(folder_of(first) if is_apart else first, files)

@@ -36,7 +36,7 @@ class MaskFile(NamedTuple):
     fault: str = ""  # why its files could not be matched to the clip's frames
 
 
-class Stored(NamedTuple):
+class MaskFrame(NamedTuple):
     pixels: np.ndarray  # (H, W) or (H, W, C)
     palette: np.ndarray | None = None
     is_lossy: bool = False
@@ -54,7 +54,7 @@ def is_lossy(source: Source) -> bool:
             return context.codec.lossy and context.profile != _LOSSLESS_H264
 
 
-def stored_frames(source: Source) -> Iterator[Stored]:
+def stored_frames(source: Source) -> Iterator[MaskFrame]:
     """Upright, with indices and alpha kept, and no window applied."""
     lossy = is_lossy(source)
     with reading(source.path):
@@ -64,12 +64,14 @@ def stored_frames(source: Source) -> Iterator[Stored]:
                 frames = (
                     opened.stored(numbers) if opened.stored else ((f, None) for f in opened.read(numbers))
                 )
-                yield from (Stored(pixels, palette, lossy) for pixels, palette in frames)
+                yield from (MaskFrame(pixels, palette, lossy) for pixels, palette in frames)
             return
         info = decoder.probe(source)
         upright = Fitter(info, (info.height, info.width), info.channels, None)
         with closing(decoder.read(source, info, range(info.frames))) as decoded:
-            yield from (Stored(f if isinstance(f, np.ndarray) else upright(f), None, lossy) for f in decoded)
+            yield from (
+                MaskFrame(f if isinstance(f, np.ndarray) else upright(f), None, lossy) for f in decoded
+            )
 
 
 def segment_names(path: Path) -> dict[int, str]:

@@ -16,7 +16,7 @@ from onetake.media.failures import reading
 from onetake.media.finding.discovery import peek_header
 from onetake.media.limits import check_memory
 from onetake.media.masks.classes import coded, numbers_of
-from onetake.media.masks.files import MaskFile, Outline, Part, Stored, segment_names, stored_frames
+from onetake.media.masks.files import MaskFile, MaskFrame, Outline, Part, segment_names, stored_frames
 from onetake.media.masks.placing import (
     BY_HEADERS,
     ON_GRID,
@@ -35,7 +35,7 @@ SHARPENED = "soft edges or compression given to the nearest class"
 MERGED = "merged from several files"
 RENUMBERED = "segments numbered as the other masks number their names"
 
-Frames = Iterator[tuple[int, Stored]]
+Frames = Iterator[tuple[int, MaskFrame]]
 
 
 class RunLengths(UserDict):
@@ -123,7 +123,7 @@ def _filled(outlines: Sequence[Outline], target: ClipGeometry) -> Frames:
                 raise DataError(f"its points are no pixels of the clip, which is {size[1]}x{size[0]}")
             ImageDraw.Draw(area := Image.new("1", size)).polygon(points.round().ravel().tolist(), fill=1)
             segments.append((number, np.asarray(area)))
-        yield frame, Stored(merged(segments))
+        yield frame, MaskFrame(merged(segments))
 
 
 def _placed(part: Part, target: ClipGeometry, found: Outlined) -> Frames:
@@ -139,7 +139,7 @@ def _placed(part: Part, target: ClipGeometry, found: Outlined) -> Frames:
         from onetake.media.masks.segmentation import BY_REFERENCES, segmented_frames
 
         found.rules.add(BY_REFERENCES)
-        yield from ((at, Stored(numbers)) for at, numbers in segmented_frames(path, target))
+        yield from ((at, MaskFrame(numbers)) for at, numbers in segmented_frames(path, target))
         return
     with reading(path):
         reader = reader_for(path)
@@ -163,7 +163,7 @@ def _of_volume(path: Path, target: ClipGeometry, count: int, found: Outlined) ->
     found.is_assumed |= placement.rule is None and (is_turned_apart or not target.grid)
     if rule := placement.rule or is_turned_apart * (ON_GRID if placement.rule is None else BY_HEADERS):
         found.rules.add(rule)
-    return ((at, Stored(target.shown(pixels))) for at, pixels in placement.frames(voxels))
+    return ((at, MaskFrame(target.shown(pixels))) for at, pixels in placement.frames(voxels))
 
 
 @lru_cache(maxsize=1)
@@ -193,7 +193,7 @@ def _of_dicom(part: Part, target: ClipGeometry, count: int, found: Outlined) -> 
         found.rules |= {BY_HEADERS} if placement.rule or source.index is not None else set()
         voxels = np.stack([frame.pixels.swapaxes(0, 1) for frame in stored_frames(source)], axis=2)
         for at, pixels in placement.frames(voxels.reshape(*shape, -1)):
-            yield at, Stored(target.shown(pixels))
+            yield at, MaskFrame(target.shown(pixels))
 
 
 def _of_pictures(part: Part, target: ClipGeometry, count: int, found: Outlined) -> Frames:

@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from onetake.errors import DataError
 from onetake.media.masks.classes import CODEC_BLUR, coded, colours_of, packed
-from onetake.media.masks.files import Stored
+from onetake.media.masks.files import MaskFrame
 
 _RIPPLE = 8  # levels by which a flat area varies after lossy compression, or in a map of probabilities
 _FLAT_SHARE = 0.3  # less of a frame is flat in a picture, but not in a mask
@@ -17,14 +17,14 @@ _LARGEST_NUMBER = 32  # up to here a value is a class's number, and not a shade
 _REACH = 9  # the side of the square in which a blurred pixel's class must be found
 
 
-def is_blank(frame: Stored) -> bool:
+def is_blank(frame: MaskFrame) -> bool:
     """Of one shade all over, which may be white. A small number all over is a class."""
     highest, lowest = (bound(bound(frame.pixels, 0), 0).astype(float) for bound in (np.max, np.min))
     is_number = frame.palette is None and not frame.is_lossy and 0 < highest.max() <= _LARGEST_NUMBER
     return bool((highest - lowest <= CODEC_BLUR * frame.is_lossy).all()) and not is_number
 
 
-def drawn(frame: Stored) -> tuple[np.ndarray, bool]:
+def drawn(frame: MaskFrame) -> tuple[np.ndarray, bool]:
     """Codes (H, W), and whether blurred edges were sharpened, after which a shade may be a little off."""
     pixels, palette, lossy = frame
     shown = pixels if palette is None else palette.take(pixels, axis=0)

@@ -17,7 +17,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from onetake.errors import DataError
 from onetake.media.clip import FLIP_COLUMNS, FLIP_ROWS, TRANSPOSE, ClipInfo, Source
 from onetake.media.hdr import is_hdr, tone_mapped
-from onetake.media.levels import HOT_PIXELS, Window, has_colour
+from onetake.media.levels import HOT_PIXELS, LevelRange, has_colour
 from onetake.media.limits import MAX_SIDE, check_side
 from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers.truncation import is_cut_off
@@ -85,7 +85,7 @@ def probe_video(video: Path | bytes, watch: Callable[[VideoFrame], None] | None 
 
         deep, scaler = _is_deep_grey(first), VideoReformatter()
         times, colour, since_key, gap, interlaced = array("d"), False, 0, 0, 0
-        window, mask_test, to_grey = Window(), MaskTest(lossy=True), VideoReformatter()
+        window, mask_test, to_grey = LevelRange(), MaskTest(lossy=True), VideoReformatter()
         for frame in chain([first], frames):
             if watch:
                 watch(frame)

@@ -10,7 +10,7 @@ import numpy as np
 
 from onetake.errors import DataError
 from onetake.media.clip import Box, ClipInfo, Source, Volume
-from onetake.media.levels import HOT_PIXELS, Window, has_colour, to_8_bits
+from onetake.media.levels import HOT_PIXELS, LevelRange, has_colour, to_8_bits
 from onetake.media.limits import check_side
 from onetake.media.mask_likeness import MaskTest
 from onetake.media.readers import reader_for
@@ -111,7 +111,7 @@ def probe(source: Source) -> ClipInfo:
         width = max(1, round(stack.width * stack.pixel_aspect))
         check_side(stack.height, width)
         count, deep, grey_only, colour = 0, False, True, False
-        window, mask_test = Window(), MaskTest()
+        window, mask_test = LevelRange(), MaskTest()
         for stored in stack.read(range(stack.count)):
             count, frame = count + 1, _grey_or_rgb(stored)
             window.add(frame)

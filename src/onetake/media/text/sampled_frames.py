@@ -31,9 +31,7 @@ def spread_frames(
     source: Source, info: ClipInfo, side: int, count: int, held: HeldFrames | None = None
 ) -> np.ndarray:
     """Up to `count` frames, uint8 (T, H, W, C), whose longer side is at most `side`."""
-    scale = min(1.0, side / max(info.height, info.width))
-    size = max(1, round(info.height * scale)), max(1, round(info.width * scale))
-    decoded = held.frames if held else []
+    size, decoded = info.scaled_to(side), held.frames if held else []
     total = len(decoded) or info.frames
     indices = np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
     if not decoded:

@@ -6,16 +6,15 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from onetake.config.schema import RunConfig
 from onetake.data.caches.frames import FrameCache
 from onetake.data.caches.latents import LatentClip
 from onetake.data.catalog import Entry
 from onetake.data.windows import cache_key
-from onetake.errors import RunError
 from onetake.evaluation.real_clips import EarlierClip, RealClips
-from onetake.pipeline.folder import read_json
+from onetake.pipeline.folder import read_json, validated
 from onetake.system.storage import check_version, write_json
 
 SEEN_FILE, SEEN_FORMAT_VERSION = "seen.json", 1
@@ -38,12 +37,9 @@ class Seen(BaseModel):
     def read(cls, run: Path) -> "Seen | None":
         if not (path := run / SEEN_FILE).exists():
             return None
-        content = read_json(path, "Restore it, or remove it and have copies unknown.")
+        content = read_json(path, cure := "Restore it, or remove it and have copies unknown.")
         check_version(content.get("format_version"), SEEN_FORMAT_VERSION, str(path))
-        try:
-            return cls.model_validate(content)
-        except ValidationError:
-            raise RunError(f"{path} is damaged. Restore it, or remove it and have copies unknown.") from None
+        return validated(cls, content, path, cure)
 
     @classmethod
     def from_record(

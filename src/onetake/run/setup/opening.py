@@ -22,8 +22,8 @@ from onetake.data.catalog.gathering import PAIRED
 from onetake.data.windows import resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.echolvfm.files import open_model
+from onetake.echolvfm.hydra_config import HydraConfig, is_echolvfm_config
 from onetake.echolvfm.latents import LatentFolder, is_latent_folder
-from onetake.echolvfm.recipe import Recipe, is_echolvfm_config
 from onetake.errors import ConfigError, DataError, ModelError, NewerFormatError, RunError
 from onetake.flows.objectives import build_flow
 from onetake.models.generators.backbone import find_backbone
@@ -53,17 +53,6 @@ logger = logging.getLogger(__name__)
 
 NAMED_SKIPS = 20
 SECONDS_FOR_REPORT, SECONDS_FOR_DRY_READING = 4, 4
-_FOR_VIDEOS = (
-    "include",
-    "exclude",
-    "joined_labels",
-    "file_column",
-    "from_path",
-    "masks",
-    "caption",
-    "auto_crop",
-    "fold",
-)
 
 Data = Catalog | LatentFolder
 Initial = Callable[[], VideoPipeline | None]
@@ -108,14 +97,14 @@ def open_run(
     if not Path(flags["data"]["path"]).exists():
         raise DataError(f"There is no folder or file {flags['data']['path']}. Check the path.")
     from_file = read_tree(Path(file).expanduser()) if file else {}
-    recipe = Recipe(from_file) if is_echolvfm_config(from_file) else None
-    layers = Layers(recipe.settings(training_clips=1) if recipe else config_for_new_run(from_file), flags)
+    hydra = HydraConfig(from_file) if is_echolvfm_config(from_file) else None
+    layers = Layers(hydra.settings(training_clips=1) if hydra else config_for_new_run(from_file), flags)
 
     # A run that has saved nothing has nothing to conflict with, so a corrected command just starts over.
     check_is_ours(folder)
     stored, record = _stored_run(folder, generator)
     if config := stored:
-        config = settings.continued(config, flags if recipe else layers.given, folder, bool(record.spec))
+        config = settings.continued(config, flags if hydra else layers.given, folder, bool(record.spec))
         layers.facts = config.model_dump()
     for tracker in layers["trackers"]:
         require(tracker)
@@ -124,42 +113,26 @@ def open_run(
     devices = Devices(layers["device"], layers["precision"])
     with ExitStack() as stack, devices.together(), _naming_memory_settings():
         devices.on_first(lambda: mark(folder) if dry else stack.enter_context(locked(folder)))
-        is_new = config is None
-        model = initial() if is_new else None
-        inherited = settings.settings_from_model(model) if model else {}
-        if model and not is_latent_folder(Path(layers.data.path)):  # a crop may be all that hides a name
-            inherited["data"] |= {"crop": model.spec.crop, "auto_crop": model.spec.auto_crop}
+        model = None if stored else initial()
+        inherited = _inherited_settings(model, layers.data) if model else {}
         layers.derive(inherited)
         seconds = SECONDS_FOR_DRY_READING if dry else math.inf
         found = devices.on_first(lambda: _find_data(layers, folder, record, model, seconds))
-        clips: Sequence[Entry | LatentClip] = found.entries if isinstance(found, Catalog) else found.clips
-        if recipe:
-            layers.file = layer(recipe.settings(sum(clip.split == "train" for clip in clips)))
-        if recipe and config:
-            given = (
-                layers.given
-                if len(clips) == len(record.clips)
-                else merge(_without_epochs(layers.file), flags)
-            )
-            config = settings.continued(config, given, folder, bool(record.spec))
-        if is_new:
-            layers.derive({"preset": settings.pick_preset(devices.device, len(clips))})
-            layers.derive(merge(_settings_from_data(found, layers.data), inherited))
-            has_text = layers["text.share"] and any(isinstance(c, Entry) and c.caption for c in clips)
-            if not (layers.data.condition or layers["model.conditions"] or has_text):
-                layers.derive({"flow": {"max_guidance": 1.0}})
+        clips: Sequence[Entry | LatentClip] = found.clips
+        if hydra:  # its epochs become steps once the clips are counted
+            layers.file = layer(hydra.settings(sum(clip.split == "train" for clip in clips)))
+        if hydra and config:
+            counted = layers.file if len(clips) == len(record.clips) else _without_epochs(layers.file)
+            config = settings.continued(config, merge(counted, flags), folder, bool(record.spec))
+        if not stored:
+            _derive_from_data(layers, found, inherited, devices.device)
+
         tokenizer = _find_tokenizer(layers, folder, record, initial, found, generator)
-        if config is None:
-            layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
-            entries = found.entries if isinstance(found, Catalog) else None
-            layers.derive(settings.implied_settings(layers, tokenizer, entries))
-            config = layers.settle()
-        config = _runnable(config, devices)
+        config = _runnable(config or _new_config(layers, tokenizer, found), devices)
         if config.init_checkpoint is not None and not generator:
             raise ConfigError("--checkpoint chooses a generator's weights. Leave it out of train-tokenizer.")
-        if is_new:
+        if not stored:
             _check_is_possible(config, model, tokenizer, found)
-
         if generator:
             check_labels(record, config.data.condition, clips, folder)
 
@@ -171,50 +144,74 @@ def open_run(
         if stored:
             config, is_spent = settings.with_true_budget(config, stored, last, clock.earlier, is_kept)
 
-        def take_note() -> None:
+        def warn_and_store() -> None:
             _warn_of(found, config.data)
             _warn_of_unused(layers.given, config)
-            unlisted = record.spec and not Seen.read(folder) and has_checkpoint(folder, "generator")
-            if unlisted and not dry:  # of format version 1, and about to forget these clips
-                Seen.from_record(record.clips, clips, config).write(folder)
-            if not (dry and isinstance(found, Catalog) and found.unread):
+            if not dry:
+                _store(folder, config, record, found, is_new=not stored)
+            elif not found.unread:
                 record.notice_clips(clips, folder)
-            if dry:
-                return
-            if seen := read_seen(folder):  # its paths go by the run's place too
-                seen.write(folder)
-            keep_earlier_config(folder, is_new)
-            if not is_new:  # the record's place must never be newer than the config's paths
-                write_config(folder, config)
-            record.kept = found.kept if isinstance(found, Catalog) else None
-            record.place = place_of(folder)
-            record.write(folder)
-            if is_new:
-                write_config(folder, config)
-                (folder / "metrics.jsonl").unlink(missing_ok=True)
 
-        devices.on_first(take_note)
+        devices.on_first(warn_and_store)
         logs_metrics = devices.is_first and not dry
         metrics = stack.enter_context(closing(MetricsLog(folder, config.trackers))) if logs_metrics else None
-        yield Run(
-            folder,
-            config,
-            devices,
-            clock,
-            metrics,
-            record,
-            found,
-            initial,
-            tokenizer,
-            generator and is_kept,
-            is_spent,
-        )
+        context = (folder, config, devices, clock, metrics)
+        yield Run(*context, record, found, initial, tokenizer, generator and is_kept, is_spent)
+
+
+def _inherited_settings(initial: VideoPipeline, data: DataSettings) -> Tree:
+    inherited = settings.settings_from_model(initial)
+    if not is_latent_folder(Path(data.path)):  # a crop may be all that hides a name
+        inherited["data"] |= {"crop": initial.spec.crop, "auto_crop": initial.spec.auto_crop}
+    return inherited
+
+
+def _derive_from_data(layers: Layers, found: Data, inherited: Tree, device: torch.device) -> None:
+    layers.derive({"preset": settings.pick_preset(device, len(found.clips))})
+    if isinstance(found, Catalog):
+        derived = settings.settings_from_clips([entry.info for entry in found.entries], layers.data)
+    else:
+        statistics = str(found.statistics[0]) if len(found.statistics) == 1 else None
+        derived = {"data": {"standardise": "per_channel", "latent_stats": statistics}}
+    layers.derive(merge(derived, inherited))
+    has_text = layers["text.share"] and any(entry.caption for entry in found.entries)
+    if not (layers.data.condition or layers["model.conditions"] or has_text):  # nothing to guide towards
+        layers.derive({"flow": {"max_guidance": 1.0}})
+
+
+def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> RunConfig:
+    layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
+    if not _suits_detail(tokenizer, found) or layers["observe.share"] == 1:  # it needs frames shown
+        layers.derive({"detail": {"time_share": 0.0}})
+    if tokenizer and layers["init"]:  # the initial generator has learned this encoder's latents
+        layers.derive(nested({"tokenizer.train.freeze": ["encoder"]}))
+    return layers.settle()
+
+
+def _suits_detail(tokenizer: Tokenizer | None, found: Data) -> bool:
+    return isinstance(found, Catalog) and isinstance(tokenizer, FrameAutoencoder | None)
+
+
+def _store(folder: Path, config: RunConfig, record: Record, found: Data, *, is_new: bool) -> None:
+    """Write the config and the record, in an order that a kill at any point leaves usable."""
+    if record.spec and not Seen.read(folder) and has_checkpoint(folder, "generator"):
+        Seen.from_record(record.clips, found.clips, config).write(folder)  # format version 1 kept no list
+    record.notice_clips(found.clips, folder)
+    if seen := read_seen(folder):  # with its paths moved along with the run
+        seen.write(folder)
+    keep_earlier_config(folder, is_new)
+    if not is_new:  # the record's place must never be newer than the config's paths
+        write_config(folder, config)
+    record.kept, record.place = found.kept, place_of(folder)
+    record.write(folder)
+    if is_new:
+        write_config(folder, config)
+        (folder / "metrics.jsonl").unlink(missing_ok=True)
 
 
 def _stored_run(folder: Path, generator: bool) -> tuple[RunConfig | None, Record]:
-    if not (
-        has_checkpoint(folder) or any(surviving_folder(folder / n).exists() for n in ("model", "tokenizer"))
-    ):
+    has_networks = any(surviving_folder(folder / name).exists() for name in ("model", "tokenizer"))
+    if not (has_checkpoint(folder) or has_networks):
         return None, Record()
     config, record = settings.read_stored(folder / "config.yaml"), Record.read(folder)
     config = relocated(config, folder, record)
@@ -225,17 +222,14 @@ def _stored_run(folder: Path, generator: bool) -> tuple[RunConfig | None, Record
     if not (record.spec or config.init):
         check_has_checkpoint(folder, "tokenizer", "tokenizer")
     if has_checkpoint(folder, "generator") and not record.spec:
-        raise RunError(
-            f"{folder / 'record.json'} is damaged or gone. Restore it, or keep the weights in a new run with "
-            f"--init {folder} and another --out."
-        )
+        raise RunError(f"{folder / 'record.json'} is damaged or gone. {settings.restore_or_restart(folder)}")
     return config, record
 
 
-def _without_epochs(recipe: Tree) -> Tree:
+def _without_epochs(hydra: Tree) -> Tree:
     """EchoLVFM counts in epochs, which would give other steps now that there are other clips."""
     counted = ("minutes", "train.steps", "train.schedule.warmup_iters")
-    return nested({key: value for key, value in leaves(recipe) if key not in counted})
+    return nested({key: value for key, value in leaves(hydra) if key not in counted})
 
 
 def _open_initial(layers: Layers) -> VideoPipeline:
@@ -266,8 +260,7 @@ def _check_is_possible(
             f"The backbone '{config.model.type}' is retired, and only a stored model brings it. "
             "Leave model.type out. See CHANGELOG.md."
         )
-    is_ours = isinstance(found, Catalog) and isinstance(tokenizer, FrameAutoencoder | None)
-    if config.detail.time_share and not is_ours:
+    if config.detail.time_share and not _suits_detail(tokenizer, found):
         raise ConfigError(
             "A detail network needs the clips' pictures and a tokenizer of the present kind. "
             "Leave detail.time_share out."
@@ -293,9 +286,6 @@ def _find_data(
 ) -> Data:
     data, cache = layers.data, cache_folder(layers["cache"], folder)
     if is_latent_folder(Path(data.path)):
-        for name in _FOR_VIDEOS:
-            if getattr(data, name):
-                raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
         return LatentFolder(data, LatentCache(cache / "latents"))
     # Holding out what the initial model has trained on would judge nothing.
     trained = {clip.digest: "train" for clip in seen_by_initial(layers["init"], initial).clips}
@@ -303,7 +293,7 @@ def _find_data(
 
 
 def _warn_of(found: Data, data: DataSettings) -> None:
-    ruined = resampling_notes(found.entries, data.fps, data.frames) if isinstance(found, Catalog) else []
+    ruined = resampling_notes(found.entries, data.fps, data.frames)
     skipped = [file for file in found.skipped if file.reason != PAIRED]
     for line in [*found.notes, *ruined, *skipped_lines(skipped)[:NAMED_SKIPS]]:
         logger.warning("%s", line)
@@ -318,13 +308,6 @@ def _warn_of_unused(asked: Tree, config: RunConfig) -> None:
             logger.warning("The loaded tokenizer makes %s %s, not %s.", key, used[key], given[key])
     if config.model.unet and "model.width" in given and "model.unet.widths" not in given:
         logger.warning("model.width has no effect, since model.unet gives the levels.")
-
-
-def _settings_from_data(found: Data, data: DataSettings) -> Tree:
-    if isinstance(found, Catalog):
-        return settings.settings_from_clips([entry.info for entry in found.entries], data)
-    statistics = str(found.statistics[0]) if len(found.statistics) == 1 else None
-    return {"data": {"standardise": "per_channel", "latent_stats": statistics}}
 
 
 def _find_tokenizer(

@@ -51,7 +51,7 @@ def describe_plan(
     else:
         rows["Time"] = f"{steps:,} steps"
     return printable(
-        "\n".join([*run.data.readings, *(f"{title:<10} {text}" for title, text in rows.items())])
+        "\n".join([*run.data.explanations, *(f"{title:<10} {text}" for title, text in rows.items())])
     )
 
 

@@ -8,12 +8,11 @@ from statistics import median
 
 import torch
 
-from onetake.config.layers import Layers, with_tokenizer_budget
+from onetake.config.layers import with_tokenizer_budget
 from onetake.config.migration import current_config
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree, value_at
 from onetake.data.buckets import size_that_gives
-from onetake.data.catalog import Entry
 from onetake.data.windows import common_rate
 from onetake.echolvfm.imported import settings_to_measure_statistics
 from onetake.errors import ConfigError
@@ -94,17 +93,6 @@ def settings_from_tokenizer(tokenizer: Tokenizer) -> Tree:
     is_ours = isinstance(tokenizer, FrameAutoencoder)
     shape = {name: tokenizer.config[name] for name in FrameAutoencoder.SHAPE} if is_ours else {}
     return {"data": {"channels": tokenizer.grid.channels}, "tokenizer": shape}
-
-
-def implied_settings(layers: Layers, tokenizer: Tokenizer | None, entries: Sequence[Entry] | None) -> Tree:
-    """Defaults that follow from other choices. A folder of latents has no `entries`."""
-    implied: Tree = {}
-    is_ours = entries is not None and isinstance(tokenizer, FrameAutoencoder | None)
-    if not is_ours or layers["observe.share"] == 1:  # such a model never makes a clip from noise alone
-        implied["detail.time_share"] = 0.0
-    if tokenizer and layers["init"]:  # the initial generator has learned this encoder's latents
-        implied["tokenizer.train.freeze"] = ["encoder"]
-    return nested(implied)
 
 
 def read_stored(path: Path) -> RunConfig:

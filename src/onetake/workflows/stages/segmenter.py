@@ -138,7 +138,7 @@ def read_masks(run: Run, products: Products) -> None:
     if not training or (review.faults and not masks):
         more = f" `onetake inspect` lists {len(review.faults) - 1:,} more." * (len(review.faults) > 1)
         raise DataError([*review.faults, "No training clip has a mask that can be used."][0] + more)
-    for line in review.readings:
+    for line in review.explanations:
         say(line)
     for line in [*review.faults[:NAMED_SKIPS], *review.notes]:
         logger.warning("%s", line)

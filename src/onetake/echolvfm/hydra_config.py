@@ -33,7 +33,7 @@ def _naming_the_key(key: str) -> Iterator[None]:
         ) from None
 
 
-class Recipe:
+class HydraConfig:
     """Reads values by dotted key. OmegaConf resolves `${...}`, but only in the values that are read."""
 
     def __init__(self, tree: Mapping[str, Any]) -> None:
