@@ -78,5 +78,9 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES if page != write_settings.PAGE) < 20_000
+
+
 def test_the_settings_page_is_the_schema():
     assert write_settings.PAGE.read_text() == write_settings.page(), "run scripts/write_settings.py"

@@ -1,4 +1,4 @@
-"""Runs that earlier versions stored. They are never regenerated: see docs/stored.md."""
+"""Runs that earlier versions stored. They are never regenerated: see docs/architecture.md."""
 
 import json
 import re

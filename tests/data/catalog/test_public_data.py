@@ -19,8 +19,8 @@ from onetake.data.labels.joining import Sources
 from onetake.data.labels.matching import label_from
 from onetake.run.setup.opening import read_catalog
 
-PAGE = Path(__file__).parents[3] / "docs" / "public-data.md"
-LINES = re.findall(r"^onetake (train .*)", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
+PAGE = (Path(__file__).parents[3] / "docs" / "data.md").read_text().partition("## Public data sets")[2]
+LINES = re.findall(r"^onetake (train .*)", PAGE.replace("\\\n", ""), re.MULTILINE)
 COMMANDS = {words[3].removeprefix("runs/"): words for words in map(shlex.split, LINES)}
 
 # Where in the download each part of the cases goes, and then the clips that are used and kept for testing.
@@ -36,7 +36,7 @@ DOWNLOADS = {
 }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", DOWNLOADS)
 def test_the_command_finds_the_clips_and_their_conditions(shared, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     (parts, used, tested), data = DOWNLOADS[name], Path(COMMANDS[name][1])
