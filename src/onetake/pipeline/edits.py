@@ -27,7 +27,7 @@ class Edit(NamedTuple):
     region: Region | None
 
 
-class Start(NamedTuple):
+class EditStart(NamedTuple):
     """One window of an edit, as the sampler takes it."""
 
     latents: Tensor  # (1, C, T', H', W')
@@ -96,7 +96,7 @@ class Layout:
 
 
 def decode_with_detail(
-    tokenizer: Tokenizer, latents: Tensor, noise: Tensor, source: Tensor, start: Start
+    tokenizer: Tokenizer, latents: Tensor, noise: Tensor, source: Tensor, start: EditStart
 ) -> Tensor:
     """What the tokenizer loses of the source is added back as far as the edit keeps it.
 

@@ -23,7 +23,7 @@ from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import loops
 from onetake.pipeline.completion import decode_with_observed
-from onetake.pipeline.edits import Edit, Start, decode_with_detail, there_and_back
+from onetake.pipeline.edits import Edit, EditStart, decode_with_detail, there_and_back
 from onetake.pipeline.given_masks import with_given
 from onetake.pipeline.limits import finite
 from onetake.pipeline.output import VideoOutput
@@ -166,7 +166,7 @@ class Maker:
             shares = F.adaptive_avg_pool2d(inside.mean(2), (noise.shape[3], noise.shape[4]))[0, 0]
             kept = (1 - shares / shares.max().clamp(min=1e-6)).square()  # a small region frees its cell too
         stills, latents = tokenizer.encode_windows(source[0], [0], len(frames))
-        start = Start(latents, stills, edit.strength, kept)
+        start = EditStart(latents, stills, edit.strength, kept)
         new = decode_with_detail(tokenizer, sample(start), noise, source, start)
         return new if inside is None else blended(new, source, inside)
 

@@ -14,7 +14,7 @@ from onetake.errors import ConfigError, known_names
 from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators import Backbone
-from onetake.pipeline.edits import Layout, Start, start_time
+from onetake.pipeline.edits import EditStart, Layout, start_time
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
 
@@ -57,7 +57,7 @@ class Sampler:
         noise: Tensor,
         frames: int,
         observed: Stills | None,
-        edit: Start | None = None,
+        edit: EditStart | None = None,
         **given: Any,
     ) -> Tensor:
         """Unit noise (B, C, T', H, W) to latents. `given` holds the other conditions by name."""
@@ -91,7 +91,7 @@ class Sampler:
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])
         return spec.restore(latents)
 
-    def _kept_by(self, edit: Start, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
+    def _kept_by(self, edit: EditStart, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
         """The conditions that an edit takes from its clip, whose standardised latents are `source`."""
         spec, kept = self.spec, {}
         if spec.clusters:  # one that was drawn could contradict the clip
