@@ -1,9 +1,9 @@
 """The playground as its users meet it: in a browser, and over HTTP on loopback."""
 
-import json
 import shutil
 import socket
 import uuid
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,8 +13,9 @@ import pytest
 
 import onetake
 from onetake.conditioning.labels import LabelColumn
+from onetake.data.windows import cache_key
 from onetake.errors import ConfigError
-from onetake.media import fit_frames, write_video
+from onetake.media import write_video
 
 pytest.importorskip("gradio")
 import gradio as gr
@@ -22,10 +23,10 @@ import httpx
 
 from onetake.playground import serving
 from onetake.playground.answer import file_name
-from onetake.playground.controls import CONTROLS, Order
-from onetake.playground.folder import KEPT_UPLOADS
-from onetake.playground.gate import MAX_UPLOAD
+from onetake.playground.controls import build_controls
+from onetake.playground.uploads import KEPT_UPLOADS, MAX_UPLOAD
 from tests.models.weights import shake
+from tests.workflows.conftest import STORED
 
 NAME = "<b>echo ${1+1} {{value}}"
 PHONE = {"width": 360, "height": 740}
@@ -42,7 +43,8 @@ LOWEST_CONTRAST = """() => {
     const fill = e => parts(getComputedStyle(e).backgroundColor);
     const behind = e => fill(e)[3] === 0 ? behind(e.parentElement) : fill(e);
     return [...document.querySelectorAll("main *")]
-        .filter(e => e.checkVisibility() && [...e.childNodes].some(n => n.nodeType === 3 && n.data.trim()))
+        .filter(e => e.checkVisibility() && !e.closest(".idle"))
+        .filter(e => [...e.childNodes].some(n => n.nodeType === 3 && n.data.trim()))
         .map(e => [light(parts(getComputedStyle(e).color)) / light(behind(e)), e.textContent])
         .map(([ratio, text]) => [Math.max(ratio, 1 / ratio), text]).sort((a, b) => a[0] - b[0])[0];
 }"""
@@ -89,14 +91,14 @@ def context(browser, client):
 def new_tab(context, client, pipe, tmp_path, monkeypatch):
     tabs, encoded = [], {}
 
-    def write_and_keep(path, frames, fps):
-        write_video(path, frames, fps)
+    def write_and_keep(path, frames, fps, lossless):
+        write_video(path, frames, fps, lossless=lossless)
         encoded[path.read_bytes()] = frames
 
     monkeypatch.setattr("onetake.playground.answer.write_video", write_and_keep)
 
-    def open_tab(**size):
-        tabs.append(Tab(context.new_page(), str(client.base_url), pipe, tmp_path, encoded, **size))
+    def open_tab(address=None, pipe=pipe, **size):
+        tabs.append(Tab(context.new_page(), address or str(client.base_url), pipe, tmp_path, encoded, **size))
         return tabs[-1]
 
     yield open_tab
@@ -116,14 +118,25 @@ class Tab:
         page.set_viewport_size(size or {"width": 1280, "height": 900})
         page.add_init_script(REPORT_PLAYING)
         with page.expect_console_message(lambda message: message.text.startswith("plays")) as playing:
-            page.goto("/")
+            page.goto(address)
         self.first_play = playing.value.text
 
     def box(self, label):
         return self.page.get_by_label(f"number input for {label}")
 
-    def upload(self, file):
-        self.page.locator("input[type=file]").set_input_files(file)
+    def upload(self, file, to="complete"):
+        self.page.locator(f"#{to} input[type=file]").set_input_files(file)
+
+    def disabled(self):
+        return self.page.locator(".idle:has(input:disabled, textarea:disabled)").evaluate_all(
+            "all => all.map(each => each.id)"
+        )
+
+    def download(self, button="Download"):
+        with self.page.expect_download() as download:
+            self.page.get_by_role("button", name=button, exact=True).first.click()
+        download.value.save_as(file := self.folder / download.value.suggested_filename)
+        return file
 
     def shows(self, text, state="current"):
         self.page.locator(f"#player[data-state={state}]", has_text=text).wait_for()
@@ -134,11 +147,10 @@ class Tab:
 
     def downloads(self, name, **request):
         """Whether the button gives the very clip that the model makes of `request`, under that name."""
-        with self.page.expect_download() as download:
-            self.page.get_by_role("button", name="Download").click()
-        assert download.value.suggested_filename == name
+        file = self.download()
+        assert file.name == name
         made = self.pipe(**{"conditions": START} | request)
-        got, wanted = self.encoded[Path(download.value.path()).read_bytes()], made.frames[0]
+        got, wanted = self.encoded[file.read_bytes()], made.frames[0]
         # The server's threads may round a pixel the other way, which would change the whole file.
         return got.shape == wanted.shape and np.abs(got.astype(int) - wanted).mean() < 0.002
 
@@ -155,21 +167,13 @@ def upload(client, name, content):
     return Path(client.post("gradio_api/upload", files={"files": (name, content)}).json()[0])
 
 
-def submit(client, *, frames=9, file=None, keep="The first frame"):
-    """The page's own request. Returns the refusal's status, or the answer."""
-    file = file and {"path": str(file), "meta": {"_type": "gradio.FileData"}}
-    tab, events = uuid.uuid4().hex, client.get("config").json()["dependencies"]
-    index = next(event["id"] for event in events if event["backend_fn"] and event["inputs"])
-    request = {
-        "data": [50, "A", 1, frames, False, 0, file, keep, 0.5],
-        "fn_index": index,
-        "session_hash": tab,
-    }
-    if (status := client.post("gradio_api/queue/join", json=request).status_code) != 200:
-        return status
-    lines = client.get("gradio_api/queue/data", params={"session_hash": tab}).text.splitlines()
-    events = [json.loads(line.removeprefix("data:")) for line in lines if line]
-    return next(event for event in events if event["msg"] == "process_completed")["output"]["data"][0]
+def submit(client, pipe, *, frames=9, file=None, keep="0"):
+    """The page's own request, and its answer."""
+    with gr.Blocks():
+        values = {name: control.value for name, control in build_controls(pipe.spec).items()}
+    values |= {"frames": frames, "complete": file and str(file), "keep": keep}
+    request = {"tab": uuid.uuid4().hex, "model": cache_key(pipe.spec.fingerprint()), "values": values}
+    return client.post("clip", json=request).json()
 
 
 def test_plays_untouched_and_reads_plainly_on_a_phone(new_tab):
@@ -211,6 +215,8 @@ def test_the_clip_and_its_name_follow_the_controls(new_tab, capfd):
     ef.press("5")
     tab.shows("ef: 55 ·")
     assert page.inner_text("#notes") == ""
+    page.get_by_label("Seed").fill("9" * 20)
+    tab.shows("Seed cannot be above 9007199254740991")
     page.get_by_label("Seed").fill("")
     tab.shows("Seed is empty, so this clip has 0.")
     page.get_by_role("button", name="Another clip").click()
@@ -228,20 +234,20 @@ def test_the_clip_and_its_name_follow_the_controls(new_tab, capfd):
 def test_a_clip_that_is_out_of_date_says_so(new_tab, pipe, monkeypatch, caplog):
     tab, held = new_tab(), []
     page = tab.page
-    page.route("**/queue/join*", lambda route: held.append(route))
-    with page.expect_request("**/queue/join*"):
+    page.route("**/clip", lambda route: held.append(route))
+    with page.expect_request("**/clip"):
         tab.box("Length in frames").fill("12")
     assert tab.is_out_of_date()
     tab.box("Length in frames").fill("14")
-    with page.expect_request("**/queue/join*"):
+    with page.expect_request("**/clip"):
         held[0].continue_()
     tab.shows("frames: 12", "waiting")  # an answer, but to what the controls said before
     assert tab.is_out_of_date()
     held[1].continue_()
     tab.shows("frames: 14")
+    page.unroute("**/clip")
     assert tab.downloads("clip_ef-46_view-A_frames-14_seed-0.mp4", frames=14)
 
-    page.unroute("**/queue/join*")
     with monkeypatch.context() as broken:
         broken.setattr(pipe.generator, "forward", lambda *_, **__: 1 / 0)
         tab.box("ef").fill("22")
@@ -259,11 +265,6 @@ def test_a_clip_that_is_out_of_date_says_so(new_tab, pipe, monkeypatch, caplog):
     tab.shows("ef: 27 ·")
     assert not page.is_visible("#problem")
 
-    page.route("**/gradio_api/**", lambda route: route.abort())  # as when the server has stopped
-    tab.box("ef").fill("21")
-    tab.shows("The playground does not answer", "failed")
-    assert tab.is_out_of_date()
-
 
 def test_an_upload_is_shown_as_a_patients_and_stays_with_its_tab(new_tab, client, clips):
     tab = new_tab()
@@ -276,7 +277,7 @@ def test_an_upload_is_shown_as_a_patients_and_stays_with_its_tab(new_tab, client
     source = page.locator("#source video")
     page.wait_for_function("video => video.played.length", arg=source.element_handle())
     played = source.evaluate("async video => [...await (await fetch(video.src)).bytes()]")
-    assert bytes(played) == tab.as_mp4(fit_frames(real, (32, 32), 1), 16)
+    assert bytes(played) == tab.as_mp4(real, 16)
 
     other = new_tab()
     with other.page.expect_response("**/upload?*") as others:
@@ -291,68 +292,163 @@ def test_an_upload_is_shown_as_a_patients_and_stays_with_its_tab(new_tab, client
         if others_upload.exists():
             page.wait_for_timeout(100)
     assert not others_upload.exists()
-    assert tab.downloads("completed_ef-46_view-A_frames-9_seed-0_real-frames-1.mp4", observed={0: real[0]})
+    assert tab.downloads("completed_ef-46_view-A_frames-9_real-frames-1_seed-0.mp4", observed={0: real[0]})
 
     keep = page.get_by_label("Frames to keep")
     keep.fill("<b>99</b>")
-    keep.press("Enter")
     tab.shows("Cannot keep '<b>99</b>' of 00.mp4", "failed")
     assert "--" not in page.inner_text("body")
     keep.fill("0, 4")
-    keep.press("Enter")
     tab.shows("real frames: 2")
+    keep.fill("4")
+    tab.shows("real frames: 1")
+    assert tab.downloads("completed_ef-46_view-A_frames-9_real-frames-1_seed-0.mp4", observed={4: real[4]})
+    assert tab.disabled() == ["loop", "edit", "region", "strength"]
     page.get_by_label("Clear", exact=True).first.click()
     page.locator("#patient").wait_for(state="hidden")
     assert not Path(response.value.json()[0]).exists()
 
 
-def test_serves_no_file_and_fetches_no_address(client, tmp_path):
+def test_a_whole_clip_is_edited_or_the_region_that_is_drawn(new_tab, pipe, clips, tmp_path):
+    tab, real = new_tab(), np.tile(onetake.read_video(clips / "00.mp4").frames, (3, 1, 1, 1))
+    write_video(tmp_path / "long.mkv", real, 16)
+    assert tab.disabled() == ["region", "strength", "keep"]
+    tab.upload(tmp_path / "long.mkv", "edit")
+    tab.shows("strength: 0.5 · frames: 21")
+    assert tab.disabled() == ["frames", "complete", "keep"]
+    assert tab.downloads("edited_ef-46_view-A_strength-0.5_frames-21_seed-0.mp4", source=real)
+
+    area = tab.page.locator("#source").bounding_box()
+    side, (x, y) = (
+        min(area["width"], area["height"]),
+        (area["x"] + area["width"] / 2, area["y"] + area["height"] / 2),
+    )
+    tab.page.mouse.move(x + side / 4, y + side / 4)
+    tab.page.mouse.down()
+    tab.page.mouse.move(x - side / 8, y - side / 4)
+    tab.page.mouse.up()
+    tab.shows("strength: 1 · frames: 21 · region: 24,16,24,32")
+    assert "loop" in tab.disabled()
+    changed = (onetake.read_video(tab.download()).frames != real).any(3)
+    assert 0 < changed[:, 16:48, 24:48].sum() == changed.sum() and changed.any((1, 2)).all()
+    for typed, problem in (
+        (str(clips / "00.mp4"), "A region is x,y"),
+        ("60,0,9,9", "outside long.mkv, which"),
+    ):
+        tab.page.get_by_label("Region").fill(typed)
+        tab.shows(problem, "failed")
+
+    tab.page.get_by_label("Region").fill("")
+    tab.box("Strength").fill("0")
+    tab.shows("strength: 0 ·")
+    assert tab.download().name == "edited_strength-0_frames-21.mp4"
+    assert {"label-0", "label-1", "guidance", "seed-row"} < set(tab.disabled())
+
+
+def test_prompts_and_masks_on_a_phone(new_tab, tmp_path):
+    pipe = onetake.load(STORED / "v2-features/streaked-text-masks/export", device="cpu")
+    label, (height, width) = pipe.spec.labels.names[0], pipe.sizes[0]
+    with serving(pipe, "127.0.0.1", 0) as address:
+        tab = new_tab(address, pipe, **PHONE)
+        tab.page.get_by_label("Prompt", exact=False).first.fill("a bright disc " * 70)
+        tab.shows("prompt: a bright disc")
+        assert "label-0" in tab.disabled() and f"{label}:" not in tab.page.inner_text("#stated")
+        assert tab.page.locator("#viewer").bounding_box()["height"] < 0.55 * PHONE["height"]
+        tab.page.get_by_label("Use the labels beside the prompt").check()
+        tab.shows(f"{label}:")
+
+        frames, corner = pipe.spec.window + 1, np.zeros((height, width, 1), np.uint8)
+        corner[: height // 4, : width // 4] = pipe.spec.masks.numbers[1]
+        np.save(tmp_path / "mask.npy", mask := np.stack([corner] * frames))
+        tab.upload(tmp_path / "mask.npy", "mask")
+        tab.shows("fit the given mask poorly")
+        assert "label-0" in tab.disabled() and f"{label}:" not in tab.page.inner_text("#stated")
+        assert np.array_equal(onetake.read_video(tab.download("Masks")).frames, mask)
+        name = f"clip_prompt-a-bright-disc-a-bright-d_frames-{frames}_masks-given_seed-0.mp4"
+        assert tab.downloads(name, conditions=None, prompt="a bright disc " * 70, mask=mask[..., 0])
+
+        write_video(tmp_path / "white.mkv", np.full((frames, height, width, 1), 255, np.uint8), 16)
+        tab.upload(tmp_path / "white.mkv", "edit")
+        tab.shows("white.mkv looks unlike the clips")
+        assert f"frames:\xa0{frames}" in tab.page.inner_text("#stated")
+        assert tab.page.locator("#viewer").bounding_box()["height"] < 0.7 * PHONE["height"]
+
+
+def test_the_page_outlasts_its_network_and_its_server(new_tab, context, pipe, clips):
+    with ExitStack() as server:
+        address = server.enter_context(serving(pipe, "127.0.0.1", 0))
+        tab = new_tab(address)
+        tab.upload(clips / "00.mp4")
+        tab.shows("real frames: 1")
+        context.set_offline(True)
+        tab.box("ef").fill("21")
+        tab.shows("The playground does not answer", "failed")
+        assert tab.is_out_of_date()
+        tab.page.wait_for_timeout(3000)
+        context.set_offline(False)
+        tab.shows("ef: 21 · view: A · frames: 9 · real frames: 1")
+
+        server.close()
+        tab.box("ef").fill("22")
+        server.enter_context(serving(pipe, "127.0.0.1", urlsplit(address).port))
+        tab.shows("00.mp4 is no longer here. Remove it", "failed")
+        tab.page.get_by_label("Clear", exact=True).first.click()
+        tab.shows("ef: 22 ·")
+
+        server.close()
+        other = onetake.load(STORED / "v2/run", device="cpu")
+        server.enter_context(serving(other, "127.0.0.1", urlsplit(address).port))
+        tab.box("ef").fill("23")
+        tab.shows("Reload the page", "failed")
+
+
+def test_serves_no_file_and_fetches_no_address(client, pipe, tmp_path):
     (private := tmp_path / "private.txt").write_text("private")
     mine = upload(client, "mine.txt", b"private")
     for path in (private, mine):
         assert client.get(f"gradio_api/file={path}").status_code == 403
-    assert submit(client, file=private) == 403
-    assert submit(client, file=f"{mine.parent}{'/..' * len(mine.parts)}{private}") == 403
+    for named in (private, f"{mine.parent}{'/..' * len(mine.parts)}{private}"):
+        assert submit(client, pipe, file=named)["problem"].startswith("private.txt is no longer here")
+    assert client.post("gradio_api/queue/join", json={}).status_code == 403
+    assert client.post("clip", content="{}").status_code == 403
+    assert client.post("clip", json=[]).status_code == 400
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/clip.mp4"
-        assert submit(client, file=url) == 403
+        assert submit(client, pipe, file=url)["problem"].startswith("clip.mp4 is no longer here")
         assert client.get(f"gradio_api/file={url}").text == "The playground does not serve that."
     assert client.get("config").json()["analytics_enabled"] is False
 
 
-def test_uploads_are_bounded_but_for_those_in_use(client, clips):
+def test_uploads_are_bounded_but_for_those_in_use(client, pipe, clips):
     connection = HTTPConnection(urlsplit(str(client.base_url)).netloc, timeout=30)
     connection.request("POST", "/gradio_api/upload", headers={"Content-Length": str(2 * MAX_UPLOAD)})
     assert connection.getresponse().status == 413
     connection.close()
 
     used = upload(client, "used.mp4", (clips / "01.mp4").read_bytes())
-    assert "clip" in submit(client, file=used)
+    assert "clip" in submit(client, pipe, file=used)
     paths = [upload(client, "a.mp4", b"%d" % number) for number in range(KEPT_UPLOADS + 3)]
     assert [path.exists() for path in [used, *paths]] == [True] + [False] * 3 + [True] * KEPT_UPLOADS
-    assert submit(client, file=paths[0])["problem"].startswith("a.mp4 is no longer here")
+    assert submit(client, pipe, file=paths[0])["problem"].startswith("a.mp4 is no longer here")
 
 
-def test_mistakes_are_messages(client, clips):
+def test_mistakes_are_messages(client, pipe, clips):
     path = upload(client, "broken.mp4", b"no video")
-    message = submit(client, file=path)["problem"]
+    message = submit(client, pipe, file=path)["problem"]
     assert "broken.mp4" in message
     assert str(path.parent) not in message
     path = upload(client, "short.mp4", (clips / "00.mp4").read_bytes())
-    assert "Cannot keep '0, 7'" in submit(client, file=path, keep="0, 7")["problem"]
-    assert (
-        "a length of 4 or more" in submit(client, file=path, keep="The first 4 frames", frames=3)["problem"]
-    )
-    assert submit(client, frames=10**6)["notes"] == [
+    assert "Cannot keep '0, 7'" in submit(client, pipe, file=path, keep="0, 7")["problem"]
+    assert "a length of 4 or more" in submit(client, pipe, file=path, keep="first:4", frames=3)["problem"]
+    assert submit(client, pipe, frames=10**6)["notes"] == [
         "Length in frames cannot be above 36, so this clip has 36."
     ]
 
 
 def test_controls_come_from_the_schema(pipe):
     def controls(spec):
-        model = onetake.VideoPipeline(pipe.generator, pipe.tokenizer, spec)
         with gr.Blocks():
-            return {each.label: each for build in CONTROLS for made in build(model) for each in made.inputs}
+            return {each.label: each for each in build_controls(spec).values()}
 
     columns = {"grade": [0, 1, 2, 3], "dose": [0.5, 1.25], "one": [7], "area": np.linspace(0.123, 0.987, 40)}
     fitted = [
@@ -373,12 +469,12 @@ def test_controls_come_from_the_schema(pipe):
 
     unguided = pipe.spec.flow.model_copy(update={"max_guidance": 1})
     stills = pipe.spec.model_copy(update={"flow": unguided, "lengths": [1]})
-    assert list(controls(stills)) == ["ef", "view", "Seed"]  # none that has nothing to choose
+    assert not {"Guidance", "Length in frames", "Loop", "Frames to keep"} & set(controls(stills))
 
 
 def test_any_labels_give_a_name_that_can_be_saved():
-    assert file_name(Order(stated=[("a/b", "<5"), ("größe", "-1.5")])) == "clip_a-b-under-5_größe--1.5.mp4"
-    name = file_name(Order(stated=[*[("心" * 99, "臓" * 99)] * 9, ("seed", "3")]))
+    assert file_name("clip", [("a/b", "<5"), ("größe", "-1.5")], "mp4") == "clip_a-b-under-5_größe--1.5.mp4"
+    name = file_name("clip", [*[("心" * 99, "臓" * 99)] * 9, ("seed", "3")], "mp4")
     assert len(name.encode()) <= 255
     assert name.endswith("_seed-3.mp4")
 

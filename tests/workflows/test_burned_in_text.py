@@ -147,9 +147,12 @@ def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanke
 
 
 def test_an_upload_is_blanked(named, blanked_run):
-    controls = pytest.importorskip("onetake.playground.controls")
-    upload = controls._read_upload(onetake.load(blanked_run, device="cpu"), named / "0.mkv", "first", 5)
-    assert upload.pictures[0][32:].any() and not upload.pictures[0][:32].any()
+    uploads = pytest.importorskip("onetake.playground.uploads")
+    reader = uploads.Reader(onetake.load(blanked_run, device="cpu"))
+    given, notes = reader.given(named / "0.mkv", None, 5, "0")
+    for frame in (given.keywords["observed"][0], reader.preview(given.recording, 5)[0]):
+        assert frame[32:].any() and not frame[:32].any()
+    assert "Burned-in text is blanked in 0.mkv." in notes
 
 
 def test_a_crop_is_inherited_and_a_clip_smaller_than_it_is_refused(named, tmp_path):

@@ -71,14 +71,3 @@ def test_the_command_writes_each_edit_beside_its_source(tiny_run, pipe, clips, s
     assert "edits of a real clip" in (tmp_path / "README.md").read_text()
     with pytest.raises(ConfigError, match="Leave one out"):
         sample(tiny_run, tmp_path, SampleOptions(from_=clips / "07.mp4", strength=0.4, keep="first"))
-
-
-def test_the_playground_edits_an_upload_and_loops_it(pipe, clips, tmp_path):
-    gr = pytest.importorskip("gradio")
-    from onetake.playground.answer import answer
-    from onetake.playground.controls import EDIT, completion, length, loop
-
-    with gr.Blocks():
-        controls = [*length(pipe), *loop(pipe), *completion(pipe)]
-    shown = answer(pipe, controls, [9, True, clips / "00.mp4", EDIT, 0.3], tmp_path)
-    assert shown["name"] == "edited_frames-7_loop-yes_strength-0.3.mp4" and shown["source"]

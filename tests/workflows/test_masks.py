@@ -186,20 +186,6 @@ def test_an_export_draws_the_same_masks_and_notices_a_wrong_spec(run, pipe, tmp_
         onetake.load(out)
 
 
-def test_the_playground_overlays_and_takes_masks(pipe, discs, tmp_path):
-    gr = pytest.importorskip("gradio")
-    from onetake.playground.answer import answer
-    from onetake.playground.controls import length, masks
-
-    with gr.Blocks():
-        controls = [*length(pipe), *masks(pipe)]
-    plain, overlaid = (answer(pipe, controls, [3, shown, None], tmp_path) for shown in (False, True))
-    assert plain["clip"] != overlaid["clip"]
-    fitted = answer(pipe, controls, [3, True, discs / "1_gt.npy"], tmp_path)
-    assert fitted["stated"] == [("frames", "5"), ("masks", "given")] and "5 frames" in fitted["notes"][0]
-    assert answer(pipe, controls, [3, True, discs / "1.npy"], tmp_path)["problem"].startswith("1.npy holds")
-
-
 def test_evaluate_trains_segmenters_on_real_and_synthetic_pairs(run, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     study = onetake.evaluate(run, count=8, features="none", device="cpu").segmentation

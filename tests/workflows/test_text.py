@@ -109,20 +109,6 @@ def test_fine_tuning_on_text_files_keeps_what_the_numbers_mean(run, data, tmp_pa
     assert pipe(4, prompt="bright").frames.mean() - pipe(4, prompt="dark").frames.mean() > 60
 
 
-def test_the_playground_lets_a_prompt_decide_the_labels(run, tmp_path):
-    gr = pytest.importorskip("gradio")
-    from onetake.playground.answer import answer
-    from onetake.playground.controls import labels, prompt
-
-    pipe = onetake.load(run, device="cpu")
-    with gr.Blocks():
-        controls = [*labels(pipe), *prompt(pipe)]
-    stated = [
-        answer(pipe, controls, ["A", *each], tmp_path)["stated"] for each in (("", 0), ("dim", 0), ("dim", 1))
-    ]
-    assert stated == [[("site", "A")], [("prompt", "dim")], [("site", "A"), ("prompt", "dim")]]
-
-
 def test_without_the_encoder_only_captions_that_were_asked_for_stop_a_run(
     data, tmp_path, monkeypatch, caplog
 ):

@@ -49,8 +49,8 @@ def fitted_masks(classes: np.ndarray, frames: int, size: tuple[int, int]) -> Ten
         )
     if count != frames:
         raise ConfigError(
-            f"The mask has {count} frames, and the clip {frames}. Leave the frame count out, or give a "
-            "mask of that length, in which frames may be blank."
+            f"The mask has {count} frames, and the clip {frames}. Give a mask of the clip's length, in "
+            "which frames may be blank."
         )
     fitted = fit_masks(classes, size)
     if count > 1:

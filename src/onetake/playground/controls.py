@@ -1,209 +1,121 @@
-"""The controls, built from the model's own schema. To add one, write a function and list it in CONTROLS."""
+"""The controls, built from the model's own schema, and which of them can change the clip."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import gradio as gr
 
 from onetake.conditioning.labels import LabelColumn
-from onetake.config.sample_options import SampleOptions
-from onetake.errors import ConfigError, DataError, OnetakeError
-from onetake.pipeline import VideoPipeline
+from onetake.pipeline import ModelSpec
 from onetake.pipeline.edits import DEFAULT_STRENGTH
 from onetake.pipeline.loops import FEWEST_FRAMES
-from onetake.playground.gate import MAX_UPLOAD
-from onetake.workflows.sampling.given import Given, Recording, read_given
+from onetake.playground.uploads import MAX_UPLOAD
 
-MAX_WINDOWS = 4  # the longest clip, in trained windows
+MAX_WINDOWS = 4  # the longest new clip, in trained windows
 MAX_LINEAR_GUIDANCE, MAX_PROMPT_GUIDANCE = 8.0, 4.0
 MAX_PROMPT = 1000  # characters
 MAX_SEED = 2**53 - 1  # a browser holds no larger whole number exactly
-KEEP_CHOICES = {
-    "The first frame": "first",
-    "The first 4 frames": "first:4",
-    "Every 2nd frame": "every:2",
-    "Every 4th frame": "every:4",
-}
-EDIT = "None: edit the whole clip"
 
 
-@dataclass
-class Order:
-    """What the controls ask for. Each adds its part."""
-
-    keywords: dict[str, Any] = field(default_factory=dict)  # of the model's call
-    stated: list[tuple[str, str]] = field(default_factory=list)  # under the clip, and in its file's name
-    notes: list[str] = field(default_factory=list)  # where the clip departs from what was typed
-    source: Given | None = None  # a patient's clip that the result shows
-    overlaid: bool = False  # whether the masks are drawn over the clip
-
-
-@dataclass(frozen=True)
-class Control:
-    inputs: list[Any]  # Gradio's components
-    apply: Callable[..., None]
-    """Is given the order, and each input's value as the browser sent it. A file's is its path."""
-
-
-def labels(pipe: VideoPipeline) -> Iterator[Control]:
-    for column in pipe.spec.labels.conditions:
-        component = _label_input(column)
-        yield Control([component], partial(_apply_label, column, component))
-
-
-def prompt(pipe: VideoPipeline) -> Iterator[Control]:
-    def apply(order: Order, text: str | None, keeps_labels: bool = False) -> None:
-        if text and text.strip():
-            if not keeps_labels:  # a slider always has a value, which could contradict the words
-                order.keywords.pop("conditions", None)
-                order.stated.clear()
-            order.keywords["prompt"] = text
-            order.stated.append(("prompt", text))
-
-    if pipe.spec.text:
-        inputs: list[Any] = [
-            gr.Textbox(label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT)
-        ]
-        if pipe.spec.labels.conditions:
-            inputs.append(gr.Checkbox(False, label="Use the labels beside the prompt"))
-        yield Control(inputs, apply)
-
-
-def guidance(pipe: VideoPipeline) -> Iterator[Control]:
-    learned = pipe.spec.flow.max_guidance if pipe.spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
-    if not ((pipe.spec.labels.conditions or pipe.spec.text) and pipe.spec.flow.label_dropout):
-        return
-    if (highest := max(learned, MAX_PROMPT_GUIDANCE if pipe.spec.text else 1)) == 1:
-        return
-    hint = f"Higher follows the {'prompt' if pipe.spec.text else 'labels'} more strictly, with less variety."
-    slider = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
-
-    def apply(order: Order, value: float | None) -> None:
-        weight = _allowed(value, slider, order)
-        if weight > learned and "prompt" not in order.keywords:
-            order.notes.append(f"Without a prompt, this model's guidance goes up to {learned:g}.")
-            weight = learned
-        order.keywords["guidance"] = weight
-        if weight != 1:
-            order.stated.append(("guidance", _written(weight)))
-
-    yield Control([slider], apply)
-
-
-def length(pipe: VideoPipeline) -> Iterator[Control]:
-    if pipe.spec.window == 1:
-        return
-    longest = pipe.spec.window * (MAX_WINDOWS if pipe.spec.observe.share else 1)
-    hint = f"The model learned from clips of up to {pipe.spec.window} frames."
-    slider = gr.Slider(
-        1, longest, pipe.spec.window, step=1, precision=0, label="Length in frames", info=hint, buttons=[]
-    )
-
-    def apply(order: Order, value: float | None) -> None:
-        order.keywords["frames"] = frames = int(_allowed(value, slider, order))
-        order.stated.append(("frames", str(frames)))
-
-    yield Control([slider], apply)
-
-
-def loop(pipe: VideoPipeline) -> Iterator[Control]:
-    def apply(order: Order, is_ticked: bool | None) -> None:
-        if is_ticked:
-            order.keywords["loop"] = True
-            order.stated.append(("loop", "yes"))
-
-    if pipe.spec.window >= FEWEST_FRAMES:
-        yield Control([gr.Checkbox(False, label="Loop")], apply)
-
-
-def seed(pipe: VideoPipeline) -> Iterator[Control]:
-    hint = "The same seed gives the same clip."
-    with gr.Row(elem_id="seed"):
-        box = gr.Number(0, label="Seed", info=hint, precision=0, minimum=0, maximum=MAX_SEED, min_width=100)
-        button = gr.Button("Another clip", size="md", scale=0, min_width=130)
-    button.click(None, box, box, js="seed => Math.max(Math.round(seed ?? 0), 0) + 1")
-
-    def apply(order: Order, value: float | None) -> None:
-        order.keywords["seed"] = number = int(_allowed(value, box, order))
-        order.stated.append(("seed", str(number)))
-
-    yield Control([box], apply)
-
-
-def completion(pipe: VideoPipeline) -> Iterator[Control]:
-    if not pipe.spec.observe.share or pipe.spec.window == 1:
-        return
-    with gr.Accordion("Complete or edit a clip of your own", elem_id="completion"):
-        upload = gr.File(label=f"Video or DICOM, up to {MAX_UPLOAD // 2**20} MB", height=150)
-        keep = gr.Dropdown(
-            [*KEEP_CHOICES, EDIT],
-            value=next(iter(KEEP_CHOICES)),
-            label="Frames to keep",
-            info="The model makes the rest. You can also type frame numbers, such as 0, 4, 8.",
-            allow_custom_value=True,
+def build_controls(spec: ModelSpec) -> dict[str, Any]:
+    """Gradio's components from the top of the page down, by names that are also their elements' ids."""
+    controls: dict[str, Any] = dict(zip(label_names(spec), map(_label, spec.labels.conditions), strict=True))
+    if spec.text:
+        controls["prompt"] = gr.Textbox(
+            label="Prompt", info="What the clip should show.", max_length=MAX_PROMPT
         )
-        hint = "For an edit: 0 keeps your clip, and 1 ignores it."
-        slider = gr.Slider(0, 1, DEFAULT_STRENGTH, step=0.05, label="Strength", info=hint, buttons=[])
-    read = lru_cache(maxsize=1)(partial(_read_upload, pipe))  # so that a slider does not wait for decoding
+        if spec.labels.conditions:
+            controls["both"] = gr.Checkbox(False, label="Use the labels beside the prompt")
+    highest = max(learned_guidance(spec), MAX_PROMPT_GUIDANCE if spec.text else 1)
+    if controls and spec.flow.label_dropout and highest > 1:
+        hint = f"Higher follows the {'prompt' if spec.text else 'labels'} more strictly, with less variety."
+        controls["guidance"] = gr.Slider(1, highest, 1, step=0.1, label="Guidance", info=hint, buttons=[])
+    if spec.window > 1:
+        longest = spec.window * (MAX_WINDOWS if spec.observe.share else 1)
+        hint = f"The model learned from clips of up to {spec.window} frames."
+        controls["frames"] = gr.Slider(
+            1, longest, spec.window, step=1, precision=0, label="Length in frames", info=hint, buttons=[]
+        )
+    if spec.window >= FEWEST_FRAMES:
+        controls["loop"] = gr.Checkbox(False, label="Loop")
+    with gr.Row(elem_id="seed-row"):
+        hint = "The same seed gives the same clip."
+        seed = gr.Number(0, label="Seed", info=hint, precision=0, minimum=0, maximum=MAX_SEED, min_width=100)
+        button = gr.Button("Another clip", size="md", scale=0, min_width=130)
+    button.click(None, seed, seed, js=f"seed => seed >= {MAX_SEED} ? 0 : Math.max(Math.round(seed), 0) + 1")
+    controls["seed"], clip = seed, f"Video or DICOM, up to {MAX_UPLOAD // 2**20} MB"
 
-    def apply(order: Order, file: Path | None, typed: str | None, strength: float | None) -> None:
-        if file and typed == EDIT:
-            order.source = read(file, typed, order.keywords["frames"])
-            pictures = order.source.keywords["source"][: order.keywords["frames"]]
-            _take_length(order, len(pictures), "upload")
-            order.keywords |= {"source": pictures, "strength": _allowed(strength, slider, order)}
-            order.stated.append(("strength", _written(order.keywords["strength"])))
-        elif file:
-            order.source = read(file, (typed or "").strip(), order.keywords["frames"])
-            order.keywords["observed"] = order.source.keywords["observed"]
-            order.stated.append(("real frames", str(len(order.source.keywords["observed"]))))
-
-    yield Control([upload, keep, slider], apply)
-
-
-def masks(pipe: VideoPipeline) -> Iterator[Control]:
-    if not pipe.spec.masks:
-        return
-
-    def show(order: Order, is_ticked: bool | None) -> None:
-        order.overlaid = bool(is_ticked)
-
-    yield Control([gr.Checkbox(True, label="Show the masks")], show)
-    if not pipe.spec.mask_channels:
-        return
-    with gr.Accordion("Fit masks of your own", open=False, elem_id="masks"):
-        upload = gr.File(label=f"Classes {', '.join(map(str, pipe.spec.masks.numbers))}", height=150)
-
-    @lru_cache(maxsize=1)
-    def read(file: Path) -> Any:
-        with _naming_upload(file):
-            return read_given(SampleOptions(mask=file), pipe, None).keywords["mask"]
-
-    def apply(order: Order, file: Path | None) -> None:
-        if file:
-            order.keywords["mask"] = mask = read(file)
-            if len(mask) > MAX_WINDOWS * pipe.spec.window:
-                raise ConfigError(
-                    f"A mask may have {MAX_WINDOWS * pipe.spec.window} frames here. Use `onetake sample`."
-                )
-            _take_length(order, len(mask), "mask")
-            order.stated.append(("masks", "given"))
-
-    yield Control([upload], apply)
-
-
-CONTROLS = (labels, prompt, guidance, length, loop, seed, completion, masks)  # from the top of the page down
+    with gr.Accordion("Edit a clip of your own"):
+        controls["edit"] = gr.File(label=clip, height=150)
+        hint = (
+            "Drag over your clip to redraw only that part, or type x,y,width,height. Empty edits all of it."
+        )
+        controls["region"] = region = gr.Textbox(label="Region", info=hint, max_lines=1, max_length=50)
+        hint = "0 keeps what was there, and 1 draws it anew."
+        controls["strength"] = gr.Slider(
+            0, 1, DEFAULT_STRENGTH, step=0.05, label="Strength", info=hint, buttons=[]
+        )
+        at_default = f"(region, strength) => region && strength === {DEFAULT_STRENGTH} ? 1 : strength"
+        region.change(None, [region, controls["strength"]], controls["strength"], js=at_default)
+    if spec.observe.share and spec.window > 1:
+        with gr.Accordion("Complete a clip of your own"):
+            controls["complete"] = gr.File(label=clip, height=150)
+            hint = "The model makes the rest. Type numbers from 0, such as 0, 4, 8. Or first:4, or every:2."
+            controls["keep"] = gr.Textbox(
+                "0", label="Frames to keep", info=hint, max_lines=1, max_length=1000
+            )
+    if spec.masks:
+        with gr.Accordion("Masks"):
+            controls["tint"] = gr.Checkbox(True, label="Show the masks")
+            if spec.mask_channels:
+                classes = ", ".join(map(str, spec.masks.numbers))
+                controls["mask"] = gr.File(label=f"Masks to fit, of the classes {classes}", height=150)
+    for name, control in controls.items():
+        control.elem_id = name
+    return controls
 
 
-def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
-    levels = column.categories or [_written(value) for value in column.values]
+def idle_controls(values: Mapping[str, Any], spec: ModelSpec) -> set[str]:
+    """Those that do not steer the clip, as the others stand. The page disables them."""
+    given = {name for name, value in values.items() if (value.strip() if isinstance(value, str) else value)}
+    labels, idle = set(label_names(spec)), set[str]()
+
+    def rule(cause: bool, *names: str) -> None:
+        if cause:
+            idle.update(names)
+            given.difference_update(names)
+
+    rule("edit" in given, "complete", "frames")
+    rule("edit" not in given, "region", "strength")
+    rule("complete" in given, "edit", "loop")
+    rule("complete" not in given, "keep")
+    rule("edit" in given and values["strength"] == 0, *labels, "prompt", "guidance", "seed", "mask")
+    rule("region" in given, "loop")
+    rule("mask" in given, *labels, "both", "frames", "loop")  # an outline overrules what a label asks for
+    rule("prompt" not in given, "both")
+    rule("prompt" in given and "both" not in given, *labels)  # a slider's value could contradict the words
+    rule("prompt" not in given and all(values[name] == "" for name in labels - idle), "guidance")
+    rule("prompt" not in given and learned_guidance(spec) == 1, "guidance")
+    return idle & set(values)
+
+
+def label_names(spec: ModelSpec) -> list[str]:
+    return [f"label-{place}" for place in range(len(spec.labels.conditions))]
+
+
+def learned_guidance(spec: ModelSpec) -> float:
+    return spec.flow.max_guidance if spec.flow.type == "mean" else MAX_LINEAR_GUIDANCE
+
+
+def written(number: float) -> str:
+    return str(float(number)).removesuffix(".0")
+
+
+def _label(column: LabelColumn) -> gr.Dropdown | gr.Slider:
+    levels = column.categories or [written(value) for value in column.values]
     if not levels and column.edges[0] == column.edges[-1]:
-        levels = [_written(column.edges[0])]
+        levels = [written(column.edges[0])]
     is_scale = column.is_whole and 1 < len(levels) == column.edges[-1] - column.edges[0] + 1
     if levels and not is_scale:
         choices = [*((level, level) for level in levels), ("(unknown)", "")]
@@ -218,65 +130,3 @@ def _label_input(column: LabelColumn) -> gr.Dropdown | gr.Slider:
     low, high = math.ceil(round(low / step, 6)) * step, math.floor(round(high / step, 6)) * step
     low, high, middle = (round(each, digits) for each in (low, high, min(max(middle, low), high)))
     return gr.Slider(low, high, middle, step=step, label=column.name, buttons=[])
-
-
-def _apply_label(column: LabelColumn, component: gr.Dropdown | gr.Slider, order: Order, value: Any) -> None:
-    text = _written(_allowed(value, component, order)) if isinstance(component, gr.Slider) else value
-    order.keywords.setdefault("conditions", {})[column.name] = text
-    order.stated.append((column.name, text or "unknown"))
-
-
-def _allowed(value: float | None, box: Any, order: Order) -> float:
-    """The nearest number that the box takes. On the way to 55 it holds nothing and then 5: no mistake."""
-    number = min(max(box.value if value is None else value, box.minimum), box.maximum)
-    number = round(number) if box.precision == 0 else number
-    if number != value:
-        reason = "is empty"
-        if value is not None and box.minimum <= value <= box.maximum:
-            reason = "takes whole numbers"
-        elif value is not None:
-            reason = f"cannot be {'below' if value < box.minimum else 'above'} {_written(number)}"
-        order.notes.append(f"{box.label} {reason}, so this clip has {_written(number)}.")
-    return number
-
-
-def _written(number: float) -> str:
-    return str(float(number)).removesuffix(".0")
-
-
-def _take_length(order: Order, frames: int, cause: str) -> None:
-    if order.keywords.get("frames", frames) != frames:
-        order.notes.append(f"The {cause} has {frames} frames, and so has this clip.")
-        order.stated = [(name, str(frames) if name == "frames" else value) for name, value in order.stated]
-    order.keywords["frames"] = frames
-
-
-@contextmanager
-def _naming_upload(file: Path, typed: str = "") -> Iterator[None]:
-    """Errors in the page's words, without the server's paths."""
-    if not file.is_file():
-        raise DataError(f"{file.name} is no longer here. Remove it, and upload it again.")
-    try:
-        yield
-    except OnetakeError as error:
-        if str(error).startswith("--keep"):
-            raise ConfigError(
-                f"Cannot keep '{typed}' of {file.name}. Choose other frames from the list, or type the "
-                "numbers of frames that it has, counting from 0."
-            ) from None
-        cause = str(error).replace(str(file), file.name).rstrip(".")
-        raise DataError(f"{cause}. Remove the upload, or choose another.") from None
-
-
-def _read_upload(pipe: VideoPipeline, file: Path, typed: str, frames: int) -> Given:
-    with _naming_upload(file, typed):
-        recording = Recording.find(file, SampleOptions(), pipe.spec)
-        if typed == EDIT:
-            return read_given(SampleOptions(strength=DEFAULT_STRENGTH), pipe, recording)
-        options = SampleOptions(keep=KEEP_CHOICES.get(typed, typed), frames=frames, no_copies=True)
-        source = read_given(options, pipe, recording)
-    if (last := max(source.keywords["observed"])) >= frames:
-        raise ConfigError(
-            f"Those frames need a length of {last + 1} or more. Raise it, or keep fewer frames."
-        )
-    return source

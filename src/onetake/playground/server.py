@@ -9,18 +9,17 @@ from contextlib import contextmanager
 
 from starlette.middleware import Middleware
 
+from onetake.data.windows import cache_key
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
-from onetake.playground import gate
-from onetake.playground.folder import Uploads
+from onetake.playground.answer import Answers
+from onetake.playground.gate import Gate
 from onetake.playground.page import appearance, build_page
+from onetake.playground.uploads import MAX_UPLOAD, Uploads
 from onetake.system.progress import say
 from onetake.system.scratch import temporary_folder
 
 logger = logging.getLogger(__name__)
-
-MAX_WAITING = 16
-MAX_TABS = 64  # Gradio remembers each one's last answer, which holds a clip
 
 
 @contextmanager
@@ -34,10 +33,8 @@ def serving(pipe: VideoPipeline, host: str, port: int, name: str = "Playground")
         pipe.spec.text.checked_encoder()
     # Gradio's own folder is shared with every other Gradio app, and only this variable names another.
     with temporary_folder() as folder, _variable("GRADIO_TEMP_DIR", str(folder / "uploads")):
-        uploads = Uploads(folder / "uploads")
-        page = build_page(pipe, name, uploads, folder).queue(
-            max_size=MAX_WAITING, default_concurrency_limit=1, api_open=False
-        )
+        page, controls = build_page(pipe, name, model := cache_key(pipe.spec.fingerprint()))
+        gate = Middleware(Gate, Uploads(folder / "uploads"), Answers(pipe, controls, folder), model)
         try:
             with _variable("no_proxy", "*"):  # Gradio calls its own address as it starts
                 # Each is spelled out, since Gradio would otherwise take it from the environment.
@@ -51,10 +48,9 @@ def serving(pipe: VideoPipeline, host: str, port: int, name: str = "Playground")
                     enable_monitoring=False,
                     num_workers=0,
                     pwa=False,
-                    state_session_capacity=MAX_TABS,
                     footer_links=[],
-                    max_file_size=gate.MAX_UPLOAD,
-                    app_kwargs={"middleware": [Middleware(gate.Gate, uploads=uploads)]},
+                    max_file_size=MAX_UPLOAD,
+                    app_kwargs={"middleware": [gate]},
                     prevent_thread_lock=True,
                     inline=False,
                     quiet=True,

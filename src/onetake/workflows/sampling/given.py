@@ -38,6 +38,7 @@ from onetake.workflows.sampling.options import parse_keep
 
 logger = logging.getLogger(__name__)
 
+BOX = re.compile(r"\s*\d{1,9}(\s*,\s*\d{1,9}){3}\s*")
 MOST_BYTES = 2**27  # frames that would take more are shrunk to the model's size as they are decoded
 
 
@@ -165,9 +166,10 @@ def read_given(
     if options.strength is not None or options.region:
         if options.keep:
             raise ConfigError("--keep completes a clip, and --strength or --region edits it. Leave one out.")
-        pictures, region = recording.read(range(min(frames or info.frames, info.frames)), size), None
+        frames = options.frames or info.frames
+        pictures, region = recording.read(range(min(frames, info.frames)), size), None
         keywords = {
-            "frames": frames or info.frames,
+            "frames": frames,
             "mask": mask,
             "source": pictures,
             "strength": options.strength,
@@ -205,7 +207,7 @@ def read_region(text: str, recording: Recording) -> Callable[[int], np.ndarray]:
     """For each frame's number, boolean (H, W)."""
     whole = recording.whole
     inside = np.zeros((whole.height, whole.width), bool)
-    if re.fullmatch(r"\s*\d{1,9}(\s*,\s*\d{1,9}){3}\s*", text):
+    if BOX.fullmatch(text):
         x, y, width, height = map(int, text.split(","))
         if x + width > whole.width or y + height > whole.height:
             raise ConfigError(
