@@ -23,10 +23,8 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python benchmarks/commands.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/generator.py $(BENCH_ARGS)
-	$(BIN)/python benchmarks/unet.py $(BENCH_ARGS)
-	$(BIN)/python benchmarks/meanflow.py $(BENCH_ARGS)
 
 check-gpu: install
 	PYTHON=$(BIN)/python scripts/check_gpu.sh $(CLIPS)

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import platform
 import re
 import statistics
@@ -21,6 +22,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from onetake.system.hardware import has_native_bf16
 
 Work = Callable[[], object]
+# On a busy machine, only the processor time of a single thread can be compared.
+CLOCK = time.process_time if os.environ.get("PROCESSOR_TIME") else time.perf_counter
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def seconds(work: Work, device: torch.device) -> float:
     def now() -> float:
         if device.type != "cpu":
             torch.accelerator.synchronize(device)
-        return time.perf_counter()
+        return CLOCK()
 
     start = now()
     work()

@@ -4,11 +4,11 @@
 
 The region is a box around the place where a clip moves most. The reader is a small network that learns from
 DATA's training clips, and shares nothing with the model. DATA's clips have one size and length.
+What moves outside the region still tells the old category. A real clip that is pasted in shows how much.
 """
 
 import argparse
 import csv
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from torch import nn
 import onetake
 from onetake.media import tile, write_picture
 
+BOXES = ((0.6, 0.45), (0.8, 0.6))  # width and height over the frame's
 READ_SIDE, UPDATES, BATCH = 32, 800, 32
 
 
@@ -49,7 +50,7 @@ def train_reader(clips: np.ndarray, classes: np.ndarray) -> nn.Module:
 
 
 def moving_box(clip: np.ndarray, shares: tuple[float, float]) -> np.ndarray:
-    """Boolean (H, W). `shares` are the box's width and height over the frame's."""
+    """Boolean (H, W)."""
     motion = clip.mean(3).var(0)
     sides = [round(share * side) for share, side in zip(shares[::-1], motion.shape, strict=True)]
     density = ndimage.gaussian_filter(motion, np.divide(sides, 6), mode="constant")
@@ -68,13 +69,12 @@ def edge_step(clips: np.ndarray, regions: np.ndarray) -> float:
     return float(np.concatenate(steps).mean())
 
 
-def main(train: Callable[[np.ndarray, np.ndarray], nn.Module] = train_reader) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--label", required=True)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--box", type=float, nargs=2, default=(0.6, 0.45), metavar=("WIDTH", "HEIGHT"))
     parser.add_argument("--picture", type=Path, help="write some clips, each above its edit, here")
     options = parser.parse_args()
     with (options.data / "labels.csv").open(encoding="utf-8") as file:
@@ -86,24 +86,29 @@ def main(train: Callable[[np.ndarray, np.ndarray], nn.Module] = train_reader) ->
         clips = [onetake.read_video(options.data / row["path"]).frames for row in own]
         return np.stack(clips), np.array([names.index(row[options.label]) for row in own])
 
-    reader, (clips, true) = train(*read("train")), read(options.split)
+    reader, (clips, true) = train_reader(*read("train")), read(options.split)
     pipe = onetake.load(options.run, device="cpu")
     asked = (true + np.random.default_rng(0).integers(1, len(names), len(true))) % len(names)
-    regions = np.stack([moving_box(clip, options.box) for clip in clips])
-    edits = np.concatenate(
-        [
-            pipe(source=clip, region=inside, conditions={options.label: names[wanted]}, seed=seed).frames
-            for seed, (clip, inside, wanted) in enumerate(zip(clips, regions, asked, strict=True))
-        ]
-    )
-    table = []
-    for name, each in (("real clips", clips), ("edits", edits)):
-        found = reader(reader_inputs(each)).argmax(1).numpy()
-        changed = ((each != clips) & ~regions[:, None, :, :, None]).sum()
-        shares = (f"{(found == classes).mean():.1%}" for classes in (asked, true))
-        table.append([name, *shares, f"{edge_step(each, regions):.2f}", str(changed)])
-    print(f"{len(clips)} clips. The region is {regions.mean():.0%} of a frame.\n")
-    print_table(["", "read as asked", "read as before", "step across the edge", "changed outside"], table)
+    # Of the asked category, the clip with the nearest first frame. The reader has not seen it.
+    gaps = np.stack([np.abs(clips[:, 0] - clip[0].astype(np.int16)).mean((1, 2, 3)) for clip in clips])
+    nearest, table = clips[np.where(true == asked[:, None], gaps, np.inf).argmin(1)], []
+    for box in BOXES:
+        regions = np.stack([moving_box(clip, box) for clip in clips])
+        edits = np.concatenate(
+            [
+                pipe(source=clip, region=inside, conditions={options.label: names[wanted]}, seed=seed).frames
+                for seed, (clip, inside, wanted) in enumerate(zip(clips, regions, asked, strict=True))
+            ]
+        )
+        inside = regions[:, None, :, :, None]
+        pasted = np.where(inside, nearest, clips)
+        for name, each in (("the sources", clips), ("edits", edits), ("a real clip pasted in", pasted)):
+            found = reader(reader_inputs(each)).argmax(1).numpy()
+            shares = (f"{(found == wanted).mean():.1%}" for wanted in (asked, true))
+            step, changed = edge_step(each, regions), ((each != clips) & ~inside).sum()
+            table.append([f"{regions.mean():.0%}", name, *shares, f"{step:.2f}", str(changed)])
+    columns = ["read as asked", "read as before", "step across the edge", "changed outside"]
+    print_table(["region", f"{len(clips)} clips", *columns], table)
     if options.picture:
         frames = [frame[None] for i in range(6) for clip in (clips[i], edits[i]) for frame in clip[::2]]
         write_picture(options.picture, tile(frames, len(clips[0, ::2]))[0])

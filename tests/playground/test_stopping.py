@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("gradio")
 import httpx
 
-from onetake.evaluation.folders import open_folders
+from onetake.evaluation.folders import read_alike
 from onetake.system import scratch
 
 HOLD_A_FOLDER = """import sys
@@ -83,7 +83,8 @@ def test_the_next_start_removes_what_a_power_cut_left_and_no_more(tmp_path, monk
 
 def test_the_frames_of_two_folders_that_are_compared_go_the_same_way(clips, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with open_folders(clips, clips) as (_, real):
+    with scratch.temporary_folder() as folder:
+        _, real = read_alike(clips, clips, folder)
         next(iter(real.pictures(real.clips)))
         assert list(tmp_path.rglob("*.safetensors"))
         (remover,) = [

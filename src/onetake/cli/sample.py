@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from onetake.cli.startup import loading_torch
+from onetake.cli.startup import import_diffusers_alone, loading_torch
 from onetake.config.sample_options import SampleOptions
 from onetake.system.processors import keep_freed_memory
 
@@ -20,6 +20,7 @@ def sample(
         out: A new or empty folder.
     """
     with loading_torch():
+        import_diffusers_alone()
         from onetake.workflows.sample import sample
 
     keep_freed_memory()

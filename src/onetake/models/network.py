@@ -1,7 +1,9 @@
 """What the trainer needs to know of any network, tokenizer or generator."""
 
+from itertools import chain
 from typing import ClassVar
 
+import torch
 from diffusers import ConfigMixin, ModelMixin
 from torch import nn
 
@@ -20,6 +22,11 @@ class Network(ModelMixin, ConfigMixin):
     """A call keeps nothing on the network, so two may run at once."""
     REPLAYABLE: ClassVar[bool] = False
     """A call draws no random number and exchanges nothing with the host, so a CUDA graph can hold it."""
+
+    @property
+    def device(self) -> torch.device:
+        """diffusers' own searches every module for offloading hooks, which takes as long as a small layer."""
+        return next(chain(self.parameters(), self.buffers())).device
 
 
 def lies_in(name: str, parts: tuple[str, ...]) -> bool:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,20 @@ from torch.nn.modules.module import (
     register_module_buffer_registration_hook,
     register_module_parameter_registration_hook,
 )
+from torch.overrides import TorchFunctionMode
+
+_ELEMENTWISE = {"normal_", "add", "sub", "mul", "div", "pow", "exp", "log", "sqrt", "sin", "cos"}
+
+
+class _ShapesOnly(TorchFunctionMode):
+    """On the meta device these common operations import torch's compiler, which doubles a command's start."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+        if name in _ELEMENTWISE and len(tensors) == 1 and tensors[0].is_floating_point():
+            return tensors[0]
+        return torch.empty(args[0], args[-1], device="meta") if name == "eye" else func(*args, **kwargs)
 
 
 class _TooLarge(BaseException):
@@ -35,7 +50,7 @@ def count_parameters(build: Callable[[], object], most_tensors: int) -> int | No
         register_module_buffer_registration_hook(note),
     ]
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("meta"), suppress(Exception):
+        with torch.random.fork_rng(devices=[]), torch.device("meta"), _ShapesOnly(), suppress(Exception):
             build()
     except _TooLarge:
         return None

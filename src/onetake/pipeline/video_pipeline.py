@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from diffusers import DiffusionPipeline, ModelMixin
+from diffusers import ModelMixin
 from torch import Tensor
 
 from onetake.conditioning.text import Text
@@ -42,8 +42,9 @@ logger = logging.getLogger(__name__)
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf16"}
 
 
-class VideoPipeline(DiffusionPipeline):
-    _optional_components = ("tokenizer", "segmenter")
+class VideoPipeline:
+    """It has the verbs of diffusers' pipelines, but not their base class, which takes a second to import."""
+
     origin: Path | None = None  # the folder that it was loaded from
     read_history: ClassVar[Callable[["VideoPipeline"], History]]  # set by the layer that knows runs
 
@@ -54,13 +55,17 @@ class VideoPipeline(DiffusionPipeline):
         spec: ModelSpec,
         segmenter: Segmenter | None = None,
     ) -> None:
-        super().__init__()
-        self.register_modules(generator=generator, tokenizer=tokenizer, segmenter=segmenter)
+        self.generator: Any = generator
+        self.tokenizer: Any = tokenizer
+        self.segmenter: Any = segmenter
         self.spec = spec
         self._precision: str | None = None
         self._compiled: Compiled | None = None
         self.open_screen: Callable[[VideoPipeline], Screen] | None = None  # only a run knows its clips
         self._screen: Screen | None = None
+
+    def __repr__(self) -> str:
+        return f"VideoPipeline({', '.join(type(each).__name__ for each in self.components.values() if each)})"
 
     def compile(self) -> Self:
         """Run the generator through `torch.compile`, as a CUDA graph on a GPU. Each shape compiles once."""
@@ -344,21 +349,26 @@ class VideoPipeline(DiffusionPipeline):
             pictures[int(index)] = fitted.to(self.device)
         return pictures
 
-    def to(self, *arguments: Any, **keywords: Any) -> Self:
+    def to(self, device: Any = None, dtype: torch.dtype | None = None) -> Self:
         """Move to a device. A dtype sets the precision of the work, while the weights stay in fp32.
 
         The time embedding and the tokenizer's linear code need fp32, so this is mixed precision.
         """
-        dtype = next(
-            (each for each in arguments if isinstance(each, torch.dtype)), keywords.pop("dtype", None)
-        )
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
         if dtype is not None:
             if dtype not in PRECISIONS:
                 raise ConfigError(f"A model works in torch.float32 or torch.bfloat16, not in {dtype}.")
             if dtype == torch.float16:
                 logger.warning("The networks were not trained for float16's range, so bfloat16 is used.")
             self._precision = PRECISIONS[dtype]
-        return super().to(*(each for each in arguments if not isinstance(each, torch.dtype)), **keywords)
+        for network in filter(None, self.components.values()):
+            torch.nn.Module.to(network, device)  # diffusers' own would first import all its offloading
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.generator.device
 
     @property
     def dtype(self) -> torch.dtype:

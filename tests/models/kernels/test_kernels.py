@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 from onetake.models.generators.unet.feed_forward import FeedForward
-from onetake.models.kernels import long_attention
+from onetake.models.kernels import products
 from onetake.models.tangent import attention, linear, with_constant_tangents
 
 PRECISIONS = [(torch.float32, 3e-5), (torch.bfloat16, 3e-2)]
@@ -24,7 +24,7 @@ def seed_and_one_thread():
 @pytest.fixture(params=["Intel", "AMD"])
 def either_maker(request, monkeypatch):
     """With AVX-512, the processor's maker decides which library multiplies."""
-    monkeypatch.setattr(long_attention, "IS_INTEL", request.param == "Intel")
+    monkeypatch.setattr(products, "IS_INTEL", request.param == "Intel")
 
 
 def value_tangent_gradients(function, primals, directions, by_result):

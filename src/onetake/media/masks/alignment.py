@@ -1,7 +1,7 @@
 """Whether a mask would fit its picture better the other way round, judged by edges alone."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy
 
 _FOLLOWS = 0.8  # the mean cosine between an outline's normal and the picture's gradient
 _FAR_BETTER = 2.25  # times the contrast across the outline
@@ -9,10 +9,12 @@ _FAR_BETTER = 2.25  # times the contrast across the outline
 
 def better_turn(picture: np.ndarray, mask: np.ndarray) -> str:
     """Both are (H, W). Empty unless one flip or turn is far better than the mask as it lies."""
-    inside = gaussian_filter((mask != np.sort(mask[0])[mask.shape[1] // 2]).astype(np.float32), 1)
+    inside = scipy.ndimage.gaussian_filter(
+        (mask != np.sort(mask[0])[mask.shape[1] // 2]).astype(np.float32), 1
+    )
     if min(mask.shape) < 2 or not inside.any():
         return ""
-    gradient = np.stack(np.gradient(gaussian_filter(picture.astype(np.float32), 1)))
+    gradient = np.stack(np.gradient(scipy.ndimage.gaussian_filter(picture.astype(np.float32), 1)))
     steepness = np.hypot(*gradient)
 
     def fit(area: np.ndarray) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from functools import reduce
 
 import numpy as np
-from scipy.ndimage import maximum_filter, minimum_filter
+import scipy  # which loads `ndimage` on first use, so that `sample` does not wait for it
 
 from onetake.errors import DataError
 from onetake.media.masks.classes import CODEC_BLUR, coded, colours_of, packed
@@ -79,7 +79,9 @@ def _sharpened(pixels: np.ndarray, ripple: int) -> np.ndarray | None:
     if not ripple and not _has_soft_edges(reduce(np.add, np.moveaxis(pixels, 2, 0))):
         return None
     window = (3, 3, 1)
-    is_flat = (maximum_filter(pixels, window) - minimum_filter(pixels, window) <= ripple).all(2)
+    is_flat = (
+        scipy.ndimage.maximum_filter(pixels, window) - scipy.ndimage.minimum_filter(pixels, window) <= ripple
+    ).all(2)
     if not is_flat.mean() >= _FLAT_SHARE:
         return None
     levels = _levels(pixels, is_flat, bool(ripple))
@@ -87,15 +89,15 @@ def _sharpened(pixels: np.ndarray, ripple: int) -> np.ndarray | None:
         return None
     distances = np.stack([np.abs(pixels - level).max(2) for level in levels]).astype(np.float32)
     # Half-way from black to white is not the grey class, unless that class is there.
-    is_solid = minimum_filter(distances <= CODEC_BLUR, (1, 2, 2)) | (len(levels) < 3)
-    is_far = ~maximum_filter(is_solid, (1, _REACH, _REACH))
+    is_solid = scipy.ndimage.minimum_filter(distances <= CODEC_BLUR, (1, 2, 2)) | (len(levels) < 3)
+    is_far = ~scipy.ndimage.maximum_filter(is_solid, (1, _REACH, _REACH))
     return np.array(levels)[(distances + 1e4 * is_far).argmin(0)]
 
 
 def _has_soft_edges(shades: np.ndarray) -> bool:
     if len(held_in(shades)) < 2 + _SOFT_VALUES:
         return False
-    lowest, highest = minimum_filter(shades, 3), maximum_filter(shades, 3)
+    lowest, highest = scipy.ndimage.minimum_filter(shades, 3), scipy.ndimage.maximum_filter(shades, 3)
     on_slopes = shades[(lowest < shades) & (shades < highest) & (shades > _LARGEST_NUMBER)]
     return len(np.setdiff1d(on_slopes, shades[lowest == highest])) >= _SOFT_VALUES
 

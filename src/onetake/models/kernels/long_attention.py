@@ -1,9 +1,8 @@
 """Attention over long sequences on the CPU, one head and one block of queries at a time.
 
-Torch's fused kernel leaves its products to MKL, which does not use AVX-512 on AMD processors. There they
-go to oneDNN, which also applies the exponential as it writes the scores out.
-With S = q k' / sqrt(D), E is exp(S) times any
-constant per row, n = rowsum(E), and O = E v / n. Memory is linear in the number of tokens.
+Torch's fused kernel leaves its products to MKL. oneDNN also applies the exponential as it writes the scores.
+With S = q k' / sqrt(D), E is exp(S) times any constant per row, n = rowsum(E), and O = E v / n.
+Memory is linear in the number of tokens.
 """
 
 import math
@@ -14,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-IS_INTEL = "Intel" in str(torch.cpu.get_capabilities().get("cpu_name"))
+from onetake.models.kernels.products import onednn_is_faster, onednn_product
+
 MIN_SCORES_PER_THREAD = 2**17  # in one head; below this, the loop costs more than it saves
 SCORES_PER_THREAD = 2**20  # in one block
 
@@ -27,21 +26,10 @@ LARGEST_EXACT = math.exp(-17)
 
 def suits(q: Tensor, k: Tensor) -> bool:
     return (
-        HAS_ONEDNN
-        and not IS_INTEL
-        and q.is_cpu
-        and not torch.compiler.is_compiling()
-        and bool(torch.backends.mkldnn.enabled)
+        onednn_is_faster(q)
         and q.dtype in (torch.float32, torch.bfloat16)
         and q.shape[2] * k.shape[2] >= MIN_SCORES_PER_THREAD * torch.get_num_threads()
     )
-
-
-def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    """x weight' + bias, and `then` "sigmoid" of it before it is rounded. Records no gradient."""
-    if not weight.T.is_contiguous():
-        weight = weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "none")
 
 
 def _keys(k: Tensor) -> Tensor:

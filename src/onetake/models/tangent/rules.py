@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
+from onetake.models.kernels.products import product
+
 _CONSTANT_TANGENTS = ContextVar("constant_tangents", default=False)
 
 
@@ -58,8 +60,8 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     dtype = compute_dtype(x)
     (x, dx), weight = unpack_dual(x), weight.to(dtype)
-    value = F.linear(x.to(dtype), weight, None if bias is None else bias.to(dtype))
-    return dual(value, None if dx is None else F.linear(dx.to(dtype), weight))
+    value = product(x.to(dtype), weight, None if bias is None else bias.to(dtype))
+    return dual(value, None if dx is None else product(dx.to(dtype), weight))
 
 
 class Linear(nn.Linear):

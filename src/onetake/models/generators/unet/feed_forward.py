@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import once_differentiable
 
+from onetake.models.kernels.products import product
 from onetake.models.tangent import Linear, dual
 from onetake.models.tangent.rules import tangents_need_gradients
 
@@ -38,22 +39,22 @@ def _gated(value: Tensor, gate: Tensor) -> Tensor:
 def _expanded(tokens: Tensor, *weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Each block's value and gate."""
     to_value, value_bias, to_gate, gate_bias = weights[:4]
-    return ((F.linear(x, to_value, value_bias), F.linear(x, to_gate, gate_bias)) for x in _blocks(tokens))
+    return ((product(x, to_value, value_bias), product(x, to_gate, gate_bias)) for x in _blocks(tokens))
 
 
 def _feed_forward(tokens: Tensor, *weights: Tensor) -> Tensor:
     gated = (value.mul_(torch.ops.aten.gelu_(gate)) for value, gate in _expanded(tokens, *weights))
-    return torch.cat([F.linear(hidden, *weights[4:]) for hidden in gated])
+    return torch.cat([product(hidden, *weights[4:]) for hidden in gated])
 
 
 def _with_tangent(tokens: Tensor, d_tokens: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
     to_value, _, to_gate, _, to_out, out_bias = weights
     results, tangents = [], []
     for (value, gate), dx in zip(_expanded(tokens, *weights), _blocks(d_tokens), strict=True):
-        d_hidden = _times_gelu_slope(F.linear(dx, to_gate).mul_(value), gate)
+        d_hidden = _times_gelu_slope(product(dx, to_gate).mul_(value), gate)
         opening = torch.ops.aten.gelu_(gate)
-        tangents.append(F.linear(d_hidden.addcmul_(F.linear(dx, to_value), opening), to_out))
-        results.append(F.linear(value.mul_(opening), to_out, out_bias))
+        tangents.append(product(d_hidden.addcmul_(product(dx, to_value), opening), to_out))
+        results.append(product(value.mul_(opening), to_out, out_bias))
     return torch.cat(results), torch.cat(tangents)
 
 
