@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from onetake.config.schema import DataSettings
+from onetake.data.caches.frames import FrameCache
+from onetake.data.catalog import build_catalog
+from onetake.data.windows import plan_windows
 from onetake.evaluation.copies import screen as copies
 from onetake.evaluation.copies.filter import ATTEMPT_STRIDE, CopyFilter
 from onetake.evaluation.copies.findings import screen_caveats
 from onetake.evaluation.copies.screen import CopyScreen
+from onetake.evaluation.copies.validator import SampleValidator
+from onetake.evaluation.real_clips import RealClips
 from onetake.media import read_video, write_video
 from onetake.pipeline import VideoOutput
 
@@ -107,6 +113,21 @@ def test_without_held_out_clips_none_is_matched_with_itself(training):
     screen = CopyScreen(training[:30], training[:30], [[index] for index in range(30)])
     assert screen.threshold < 0.97
     assert flagged(screen, training[:30]) == 1
+
+
+def test_the_guard_in_training_searches_every_clip(tmp_path):
+    clips = np.random.default_rng(0).integers(0, 256, (520, 1, 16, 16, 1), np.uint8)
+    for index, clip in enumerate(clips):
+        np.save(tmp_path / f"{index}.npy", clip)
+    data, entries = (
+        DataSettings(size=16, frames=1, channels=1),
+        build_catalog(tmp_path, val_fraction=0.04).entries,
+    )
+    real = RealClips(plan_windows(entries, data, 1), FrameCache(tmp_path / "cache"), data)
+    training = real.split("train")
+    assert len(training) > 400
+    matches = SampleValidator(real, 8, 0).screen.nearest(real.pictures(training[-40:]))
+    assert all(match.similarity > 0.999 for match in matches)
 
 
 def test_held_out_duplicates_of_training_clips_are_reported(screen, training):

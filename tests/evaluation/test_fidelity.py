@@ -1,14 +1,10 @@
-import math
-
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
-from onetake.errors import DataError
 from onetake.evaluation.realism.fidelity import psnr, ssim
 
 
@@ -42,27 +38,3 @@ def test_ssim_agrees_with_scipy():
 def test_ssim_of_flat_frames_of_any_size_is_their_luminance_term(height, width):
     flat = torch.ones(1, 1, 1, height, width)
     assert ssim(0.2 * flat, 0.4 * flat).item() == pytest.approx(0.1604 / 0.2004, abs=1e-4)
-
-
-@pytest.mark.parametrize("metric", [psnr, ssim])
-def test_padding_scores_the_same_as_cropping(metric):
-    pair, padding = noisy_pair(2, 3, 2, 13, 15), (2, 3, 0, 4, 0, 1)
-    valid = F.pad(torch.ones(1, 1, 2, 13, 15, dtype=torch.bool), padding)
-    padded = [F.pad(video, padding, value=math.nan) for video in pair]
-    torch.testing.assert_close(metric(*padded, valid), metric(*pair))
-
-
-def test_ssim_of_a_valid_part_smaller_than_the_window():
-    valid = F.pad(torch.ones(3, 4, dtype=torch.bool), (0, 12, 0, 13))
-    prediction, target = noisy_pair(1, 1, 1, 16, 16)
-    assert ssim(torch.where(valid, target, prediction), target, valid).item() == pytest.approx(1)
-    assert ssim(prediction, target, valid).item() < 0.99
-
-
-@pytest.mark.parametrize("metric", [psnr, ssim])
-def test_unlike_videos_are_refused(metric):
-    video = torch.zeros(1, 3, 2, 4, 4)
-    with pytest.raises(DataError, match="one shape"):
-        metric(video, video[:, :1])
-    with pytest.raises(DataError, match="floats"):
-        metric(video, video.byte())

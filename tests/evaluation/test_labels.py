@@ -9,6 +9,7 @@ from onetake.data import phantom
 from onetake.errors import ConfigError
 from onetake.evaluation.intervals import PerClip
 from onetake.evaluation.labels.adherence import measured, score, with_truth
+from onetake.evaluation.labels.guessing import with_guesses
 from onetake.evaluation.labels.metrics import Target
 from onetake.evaluation.labels.predictors import Predictors
 from onetake.evaluation.labels.usefulness import score_study, train_arms, train_augmented_arms
@@ -130,6 +131,15 @@ def test_each_arm_learns_from_its_own_clips_and_self_training_from_guesses():
         "both": real + made,
         "self-training": [*real, (2, "b"), (3, "b")],
     }
+
+
+def test_only_the_surest_guesses_of_each_class_are_kept_and_no_given_label_changes():
+    chances = np.array([0.1, 0.9, 0.6, 0.45, 0.2])  # of the first class
+    truth, found = np.array([[0.0], *[[np.nan]] * 4]), np.column_stack([chances, 1 - chances])
+    guessed = with_guesses(
+        lambda rows: [found], [Target("y", "binary", ("a", "b"))], truth, np.arange(5), 0.5
+    )
+    np.testing.assert_array_equal(guessed[:, 0], [0, 0, np.nan, np.nan, 1])
 
 
 def test_a_rare_class_is_filled_up_with_synthetic_clips_or_with_as_many_repeats():

@@ -21,6 +21,7 @@ from onetake.media import write_video
 from onetake.models.pixels import from_pictures, to_pictures
 from onetake.run.evidence.clips import clips_of_run, read_run_config
 from onetake.run.evidence.report import report_run
+from onetake.training.checkpoints import positions
 from onetake.workflows.sample import sample
 from onetake.workflows.train import STAGES
 
@@ -173,13 +174,18 @@ def test_before_an_evaluation_copies_alone_raise_the_alarm(evaluated, browser_pa
     def verdict(*validations):
         rows = ({"format_version": 1, "stage": "generator", "step": 1} | each for each in validations)
         (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        report_run(run, config, STAGES, [clip], real.cache, pipe.tokenizer, pipe)
+        report_run(run, config, STAGES, [clip], real.cache, pipe.tokenizer, pipe, ["R² is 1."])
         browser_page.goto((run / "report.html").as_uri())
         return browser_page.inner_text("#verdict")
 
     rising = verdict(*({"val_loss": error, "val_copies": 0.04} for error in (1, 0.001, 9)))
     assert "no sign of trouble" in rising
     assert f"onetake evaluate {run} " in rising
+    assert "R² is 1." in browser_page.inner_text("#lines")  # as the demo gives its result
+    kept = positions(run / "checkpoints")["generator"].best_step
+    later = {"step": 900, "val_loss": 0.5, "val_copies": 0.9, "val_score": 0.85}
+    verdict({"step": kept, "val_loss": 1, "val_copies": 0.03, "val_score": 0}, later)
+    assert all(x in browser_page.inner_text("#lines") for x in (f"of step {kept}. ", "3% of its samples"))
     assert "looked like copies" in verdict({"val_loss": 1, "val_copies": 0.4})
     assert "went badly" in verdict({"val_loss": 1}, {"val_loss": 1.5})
 

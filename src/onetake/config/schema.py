@@ -256,6 +256,8 @@ class ModelSettings(Settings):
     """The U-Net's levels, if not the dial's."""
     label_weight: NonNegativeFloat = 0.1
     """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
+    guess_labels: bool = True
+    """Guess a label that a quarter of the training clips lack, if a small network can read it."""
     retired: dict[str, int] = {}
     """Set for a backbone that a stored model brings: the sizes and switches that it was built with."""
     recompute_activations: bool = False

@@ -43,6 +43,11 @@ def generate_like(
     return ClipSet(pictures, [None] * count, drawn)
 
 
+def labels_like(pipe: VideoPipeline, labels: Labels) -> Labels:
+    """For a real clip's generated twin. A label that the real one lacks is drawn, as `sample` draws it."""
+    return {name: each for name, each in pipe.spec.labels.within_range(labels).items() if each is not None}
+
+
 def reconstruct(tokenizer: Tokenizer, clips: Iterable[np.ndarray], seed: int) -> Iterator[np.ndarray]:
     """Through the tokenizer, with the speckle that it also draws on generated clips."""
     for index, clip in enumerate(clips):

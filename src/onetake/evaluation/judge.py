@@ -10,7 +10,7 @@ import torch
 from onetake.data.batches import spread_evenly
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.evaluation.copies.searching import find_copies
-from onetake.evaluation.generating import generate_like, reconstruct
+from onetake.evaluation.generating import generate_like, labels_like, reconstruct
 from onetake.evaluation.intervals import FEWEST_PATIENTS
 from onetake.evaluation.labels.adherence import Measure, measured
 from onetake.evaluation.labels.effect import label_effects
@@ -21,7 +21,7 @@ from onetake.evaluation.real_clips import ClipSet, RealClips, in_two, patients_o
 from onetake.evaluation.realism.comparison import Comparison
 from onetake.evaluation.realism.completion import score_completion
 from onetake.evaluation.realism.network_features import FeatureNetwork
-from onetake.evaluation.results import Evaluation, Steps
+from onetake.evaluation.results import Completion, Evaluation, Steps
 from onetake.evaluation.scoring import Measured
 from onetake.models import retired
 from onetake.pipeline import VideoPipeline
@@ -77,14 +77,12 @@ class Judge:
             advance(0, 10, "realism")
             made = generate_like(pipe, reference, self.count, self.seed)
             # Neither set holds a clip that is reconstructed, which would make the two seem too alike.
-            comparison, originals = (
-                self._comparison(found, real, reference, others[::2]),
-                real.read(others[1::2]),
+            comparison = self._comparison(found, real, reference, others[::2])
+            originals = real.read(others[1::2])
+            decoded = [*reconstruct(pipe.tokenizer, originals.pictures, self.seed)]
+            readings = comparison.fill(
+                found, {"generated": made, "reconstructed": replace(originals, pictures=decoded)}
             )
-            reconstructed = replace(
-                originals, pictures=[*reconstruct(pipe.tokenizer, originals.pictures, self.seed)]
-            )
-            readings = comparison.fill(found, {"generated": made, "reconstructed": reconstructed})
             advance(2, 10, "copies")
             found.copies = find_copies(real, made.pictures)
             advance(3, 10, "labels and usefulness")
@@ -102,7 +100,11 @@ class Judge:
                     f"The segmentation study needs masks of {FEWEST_PATIENTS} held-out patients."
                 )
             advance(8, 10, "completion and steps")
-            self._completion(found, pipe, real)
+            if pipe.spec.observe.share:
+                usable = [clip for clip in real.held_out if clip.frames > 1 and clip.size in pipe.sizes]
+                found.completion = _completion(
+                    pipe, real.read(spread_evenly(usable, max(self.count // 8, FEWEST_PER_STAGE))), self.seed
+                )
             found.steps = self._time_steps(pipe, reference, comparison)
             advance(10, 10)
         return Measured(found, readings, targets)
@@ -125,25 +127,6 @@ class Judge:
         found.reference_digest = cache_key(sorted(clip.key for clip in reference))
         return Comparison(real.read(reference), real.read(known), self.network, self.seed)
 
-    def _completion(self, found: Evaluation, pipe: VideoPipeline, real: RealClips) -> None:
-        usable = [clip for clip in real.held_out if clip.frames > 1 and clip.size in pipe.sizes]
-        if not (pipe.spec.observe.share and usable):
-            return
-        clips = real.read(spread_evenly(usable, max(self.count // 8, FEWEST_PER_STAGE)))
-
-        def complete(place: int, observed: dict[int, np.ndarray]) -> np.ndarray:
-            labels, (frames, *size, _) = (
-                pipe.spec.labels.within_range(clips.labels[place]),
-                clips.pictures[place].shape,
-            )
-            made = pipe(
-                1, frames, labels, self.seed, size=(size[0], size[1]), observed=observed, indices=[place]
-            )
-            assert made.frames is not None
-            return made.frames[0]
-
-        found.completion = score_completion(clips.pictures, complete, clips.patients)
-
     def _time_steps(
         self, pipe: VideoPipeline, like: Sequence[WindowedClip] = (), comparison: Comparison | None = None
     ) -> list[Steps]:
@@ -157,3 +140,16 @@ class Judge:
             kernel = comparison.kernel_distances(made) if comparison and isinstance(made, ClipSet) else {}
             timed.append(Steps(steps=steps, clips=count, seconds_per_clip=seconds, kernel=kernel))
         return timed
+
+
+def _completion(pipe: VideoPipeline, clips: ClipSet, seed: int) -> list[Completion]:
+    def complete(place: int, observed: dict[int, np.ndarray]) -> np.ndarray:
+        labels, (frames, height, width, _) = (
+            labels_like(pipe, clips.labels[place]),
+            clips.pictures[place].shape,
+        )
+        made = pipe(1, frames, labels, seed, size=(height, width), observed=observed, indices=[place]).frames
+        assert made is not None
+        return made[0]
+
+    return score_completion(clips.pictures, complete, clips.patients)

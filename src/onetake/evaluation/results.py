@@ -59,9 +59,7 @@ class UsefulnessStudy(BaseModel, extra="allow"):
     test_patients: int
     fair: bool  # the generator saw no labelled clip that the predictor lacks
     scores: dict[str, dict[str, Estimate]]  # by arm, then by metric
-    gains: dict[
-        str, dict[str, Estimate]
-    ]  # of `both` over each arm without a generator, on the same resamples
+    gains: dict[str, dict[str, Estimate]]  # of `both` over each arm without a generator, paired
 
     @property
     def synthetic(self) -> dict[str, Estimate]:

@@ -32,12 +32,17 @@ from onetake.system.progress import say
 from onetake.system.scratch import temporary_folder
 from onetake.system.storage import check_unused, new_folder, write_json
 from onetake.workflows.load import load
+from onetake.workflows.stages.guesses import has_guesses
 from onetake.workflows.train import STAGES
 
 logger = logging.getLogger(__name__)
 
 Checkpoint = str | int | None
 Training = dict[str, Any] | None  # what a run knows of itself, for the methods paragraph
+GUESSED = (
+    "Training guessed missing labels, with a network like the one that judges them here. That flatters "
+    "their adherence, and a gain in usefulness may be the guesses' own."
+)
 NOT_A_RUN = "Give a run, or give real clips as --against."
 
 
@@ -111,10 +116,8 @@ def evaluate(  # type: ignore[misc]  # the overloads only say what is returned
         results, training = _evaluate_runs(models, judge)
     else:
         clips = as_clips(run) if is_arrays else None
-        results, training = (
-            [_evaluate_against(models[0], clips, against, labels, judge, needs_labels)],
-            [None],
-        )
+        results = [_evaluate_against(models[0], clips, against, labels, judge, needs_labels)]
+        training = [None]
     if folder:
         with new_folder(folder) as written:
             _write(written, models, results, training)
@@ -185,6 +188,7 @@ def _evaluate_runs(models: Sequence[Model], judge: Judge) -> tuple[list[Evaluati
             if real.cure:
                 logger.warning("Some clips that the model has seen cannot be searched. %s", real.cure)
             measured = judge.of_model(pipe, real)
+            measured.found.notes += [GUESSED] * has_guesses(model.run)
             folds += [(measured, real)] * bool(config.data.fold)
         results.append(measured.scored() if real else judge.of_speed(pipe))
         training.append(training_facts(model.run, config, pipe, real) if real else None)

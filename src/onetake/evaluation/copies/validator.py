@@ -41,14 +41,14 @@ class SampleValidator:
 
     def __call__(self, pipe: VideoPipeline) -> dict[str, float]:
         made = generate_like(pipe, self.held_out, self.count, self.seed).pictures
-        copies = float(np.mean([match.is_copy for match in self._screen.nearest(made)]))
+        copies = float(np.mean([match.is_copy for match in self.screen.nearest(made)]))
         if copies > TOO_MANY_COPIES and not self.has_warned:
             logger.warning("%.0f%% of the samples look like copies. %s", 100 * copies, TOO_FEW_CLIPS)
             self.has_warned = True
         return {"val_copies": copies, "val_score": max(copies - COPIES_BY_CHANCE, 0)}
 
     @cached_property
-    def _screen(self) -> CopyScreen:
+    def screen(self) -> CopyScreen:
         searched = self.real.split("train")
         known, unseen = self.real.pictures(searched, whole=True), self.real.pictures(self.held_out)
         return CopyScreen(known, unseen, warps=bool(self.real.data.views))  # only views teach moved copies

@@ -11,10 +11,11 @@ from onetake.errors import ConfigError, DataError
 from onetake.evaluation.generating import generate_like
 from onetake.evaluation.intervals import FEWEST_PATIENTS, Readings
 from onetake.evaluation.labels.adherence import with_truth
+from onetake.evaluation.labels.guessing import labelled
 from onetake.evaluation.labels.metrics import Target
 from onetake.evaluation.labels.network import DESCRIPTION, MOST_FRAMES
 from onetake.evaluation.labels.predictors import Predictor, Predictors, Read
-from onetake.evaluation.labels.usefulness import labelled, train_arms, train_augmented_arms
+from onetake.evaluation.labels.usefulness import train_arms, train_augmented_arms
 from onetake.evaluation.real_clips import ClipSet, RealClips, patients_of
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.output import describe_label
@@ -103,10 +104,8 @@ class LabelJudge:
     def _synthetic(self, generated: np.ndarray) -> np.ndarray:
         """The rows of the study's synthetic clips. They are made `--count` at a time, to spare memory."""
         count, labels = len(generated), dict([self.augment]) if self.augment else None
-        parts, wanted = (
-            [generated],
-            np.clip(len(self.rows), SYNTHETIC_PER_COUNT * count, REAL_PER_COUNT * count),
-        )
+        parts = [generated]
+        wanted = np.clip(len(self.rows), SYNTHETIC_PER_COUNT * count, REAL_PER_COUNT * count)
         if self.augment:  # as many as the commonest class has, and at least twice as many as it had
             sizes = Counter(clip.entry.labels.get(self.augment[0]) for clip in self.training)
             own = sizes[self.augment[1]]
@@ -126,10 +125,8 @@ class LabelJudge:
         if self.augment:
             place = [target.name for target in self.targets].index(self.augment[0])
             own = self.rows[truth[self.rows, place] == self.targets[place].encode(self.augment[1])]
-            arms, studied = (
-                train_augmented_arms(train, judge, truth, self.rows, own, synthetic),
-                range(place, place + 1),
-            )
+            arms = train_augmented_arms(train, judge, truth, self.rows, own, synthetic)
+            studied = range(place, place + 1)
         else:
             arms = train_arms(train, judge, self.targets, truth, self.rows, synthetic)
         answers = {arm: read(self.tested) for arm, read in arms.items()}

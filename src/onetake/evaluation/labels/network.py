@@ -76,7 +76,7 @@ def fit(
 
 
 def train_reader(
-    clips: Tensor,
+    clips: Sequence[Tensor],
     truth: np.ndarray,
     classes: Sequence[int],
     parts: Sequence[np.ndarray],
@@ -94,15 +94,20 @@ def train_reader(
     mean, std = is_number * known.mean(0).filled(0), np.where(is_number, known.std(0).filled(1), 1)
     targets = torch.from_numpy((truth - mean) / np.where(std > 0, std, 1)).float()
 
+    def batch(rows: np.ndarray) -> Tensor:
+        return torch.stack([clips[row] for row in rows]).to(device) / 255
+
     def loss(network: nn.Module, rng: np.random.Generator) -> Tensor:
         rows = np.concatenate([rng.choice(part, BATCH // len(parts)) for part in parts])
-        outputs = network(_augmented(clips[rows].to(device) / 255, rng)).split(sizes, 1)
+        outputs = network(_augmented(batch(rows), rng)).split(sizes, 1)
         return sum(map(_error, outputs, targets[rows].to(device).T, classes), torch.zeros((), device=device))
 
-    network = fit(lambda: LabelNetwork(clips.shape[2], sum(sizes)), loss, updates, seed, device)
+    network = fit(lambda: LabelNetwork(clips[0].shape[1], sum(sizes)), loss, updates, seed, device)
 
     def read(rows: np.ndarray) -> list[np.ndarray]:
-        outputs = torch.cat([network(some.to(device) / 255) for some in clips[rows].split(BATCH)]).cpu()
+        outputs = torch.cat(
+            [network(batch(rows[at : at + BATCH])) for at in range(0, len(rows), BATCH)]
+        ).cpu()
         columns = zip(outputs.double().split(sizes, 1), classes, mean, std, strict=True)
         return [each.softmax(1).numpy() if count else m + s * each.numpy() for each, count, m, s in columns]
 

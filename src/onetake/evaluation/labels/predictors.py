@@ -41,7 +41,7 @@ class Predictors:
 
     def network(self, truth: np.ndarray, parts: Sequence[np.ndarray]) -> Read:
         classes = [target.classes for target in self.targets]
-        return train_reader(torch.stack(self.inputs), truth, classes, parts, *self.training)
+        return train_reader(self.inputs, truth, classes, parts, *self.training)
 
     def own(self, predictor: Predictor, truth: np.ndarray, parts: Sequence[np.ndarray]) -> Read:
         """It gets copies, so that a model which augments in place spoils no other arm."""

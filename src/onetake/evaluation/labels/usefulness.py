@@ -3,25 +3,17 @@
 Every arm has the same first weights, augmentations and updates, and is tested on the same held-out patients.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, Estimate, PerClip
+from onetake.evaluation.labels.guessing import UNLABELLED_SHARE, Train, labelled, self_trained
 from onetake.evaluation.labels.metrics import F1, RECALL, Target, f1
 from onetake.evaluation.labels.predictors import Read
 from onetake.evaluation.results import UsefulnessStudy
 from onetake.pipeline.output import describe_label
-
-Train = Callable[[np.ndarray, Sequence[np.ndarray]], Read]
-"""From the truth (clips, targets) and the rows to learn from, in parts that count equally."""
-
-UNLABELLED_SHARE = 0.25  # of the training clips. From here on, self-training is a rival worth its time
-
-
-def labelled(truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return rows[np.isfinite(truth[rows]).any(1)]
 
 
 def train_arms(
@@ -36,10 +28,7 @@ def train_arms(
     real = labelled(truth, rows)
     arms = {"real": real_arm, "synthetic": train(truth, [made]), "both": train(truth, [real, made])}
     if np.isnan(truth[rows]).mean(0).max() >= UNLABELLED_SHARE:
-        guessed, lacking = truth.copy(), rows[np.isnan(truth[rows]).any(1)]
-        guesses = np.column_stack([*map(Target.likeliest, targets, real_arm(lacking))])
-        guessed[lacking] = np.where(np.isnan(truth[lacking]), guesses, truth[lacking])
-        arms["self-training"] = train(guessed, [real, lacking])
+        arms["self-training"] = self_trained(train, real_arm, targets, truth, rows)
     return arms
 
 

@@ -14,6 +14,7 @@ from onetake.data.windows import WindowedClip
 from onetake.errors import ConfigError, DataError
 from onetake.evaluation.copies.findings import copy_sentences
 from onetake.evaluation.copies.searching import find_copies
+from onetake.evaluation.generating import labels_like
 from onetake.evaluation.intervals import FEWEST_PATIENTS
 from onetake.evaluation.reader_study.files import Origin
 from onetake.evaluation.real_clips import RealClips, across_patients, patients_of
@@ -44,7 +45,7 @@ def choose_clips(
             raise ConfigError(f"Only {reason}, so --count can be at most {2 * len(pool)}.")
         notes.append(f"The study has {2 * len(pool)} clips, since only {reason}.")
     chosen = across_patients([pool[place] for place in rng_at(seed, "study").permutation(len(pool))], pairs)
-    labels = [pipe.spec.labels.within_range(clip.entry.labels) for clip in chosen]
+    labels = [labels_like(pipe, clip.entry.labels) for clip in chosen]
     made = pipe(frames=frames, size=chosen[0].size, conditions=labels, seed=seed).frames
     assert made is not None
     notes += _limits(real, chosen, made)

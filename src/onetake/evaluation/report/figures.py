@@ -83,6 +83,7 @@ def _dots(title: str, unit: str, rows: Mapping[str, Estimate], guide: float) -> 
     values, errors = with_errors(list(rows.values()))
     axes.errorbar(values, range(len(rows)), xerr=errors, fmt="o", capsize=3)
     axes.axvline(guide, **GUIDE)
+    axes.locator_params("x", nbins=4)
     axes.set_yticks(range(len(rows)), [figure_text(name) for name in rows])
     axes.set(title=title, xlabel=unit, ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticklabels([find_fonts(text) for text in axes.get_yticklabels()])

@@ -11,11 +11,10 @@ GOOD_SKILL, SOME_SKILL = 0.8, 0.3
 ENOUGH_PATIENTS = 10
 USABLE_DICE = 0.5
 ARMS = {
-    "real": "from the real training clips",
+    "real": "from real training clips",
     "both": "with synthetic ones added",
     "repeated": "with its real clips repeated",
-    "self-training": "by self-training, which needs no generator",
-    "synthetic": "from synthetic clips alone",
+    "self-training": "by self-training",
 }
 
 
@@ -69,7 +68,7 @@ def _usefulness(study: UsefulnessStudy) -> LabelFinding:
     if gravity == Gravity.GOOD and not all(each and each.low > 0 for each in rivals):
         gravity, verdict = Gravity.DOUBT, f"{verdict}, but might gain as much without a generator"
     change = f"changes by {gain.text()}" if gain else "is undefined"
-    figures = f"on {study.test_patients} held-out patients its {metric} {change}."
+    figures = f"on {_tested(study)} its {metric} {change}."
     if scores:
         figures += f" It is {in_words(f'{each.value:z.2f} {ARMS[arm]}' for arm, each in scores.items())}."
     if study.augmented and (recall := RECALL + study.augmented) in study.scores["real"]:
@@ -79,9 +78,9 @@ def _usefulness(study: UsefulnessStudy) -> LabelFinding:
 
 def _segmentation(study: SegmentationStudy | None) -> Iterator[LabelFinding]:
     if study:
-        scores = {"real": study.real, "both": study.both, "synthetic": study.synthetic}
+        scores = {"real": study.real, "both": study.both}
         figures = (
-            f"on {study.test_patients} held-out patients its Dice changes by {study.gain.text('.3f')}. "
+            f"on {_tested(study)} its Dice changes by {study.gain.text('.3f')}. "
             f"It is {in_words(f'{each.value:.2f} {ARMS[arm]}' for arm, each in scores.items())}."
         )
         has_learned = max(study.real.value, study.both.value) >= USABLE_DICE
@@ -101,6 +100,13 @@ def _verdict(gain: Estimate | None, has_learned: bool, patients: int, is_fair: b
     if not is_fair:
         return Gravity.DOUBT, "may gain only because the generator saw more real clips"
     return Gravity.GOOD, "gains from synthetic clips"
+
+
+def _tested(study: UsefulnessStudy | SegmentationStudy) -> str:
+    """Where no patient is known, each clip counts as one."""
+    return (
+        f"{study.test_patients} held-out {'patients' if study.test_patients < study.test_clips else 'clips'}"
+    )
 
 
 def _said(score: Score) -> str:

@@ -63,7 +63,8 @@ class Report:
         found, folder = self.found, path.absolute().parent
         alarms = [each for stage in self.stages for each in stage.summary if isinstance(each, Alarm)]
         stalled = [stage.name for stage in self.stages if stage.has_stalled]
-        headline = verdict.before_evaluation(alarms, stalled, self.outdated)
+        before = verdict.before_evaluation(alarms, stalled, self.outdated)
+        headline = verdict.after_evaluation(found) if found else before
         environment = Environment(
             loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
         )
@@ -73,11 +74,7 @@ class Report:
         page = environment.get_template("report.html.jinja").render(
             **vars(self),
             title=f"{folder.parent.name}/{folder.name}",
-            headline=verdict.after_evaluation(found)
-            if found
-            else headline
-            if self.has_generator
-            else verdict.TOKENIZER_ONLY,
+            headline=headline if self.has_generator else verdict.TOKENIZER_ONLY,
             topics=verdict.topics(found) if found else {},
             caveats=[*verdict.caveats(found), *found.notes] if found else alarms,
             tables=tables_by_topic(found) if found else {},

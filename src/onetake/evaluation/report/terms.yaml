@@ -23,7 +23,7 @@ balanced accuracy: The share of right answers, with each class counting equally.
 skill: The balanced accuracy, or R², on a scale from 0 for guessing to 1 for no error.
 recall: The share of a class's clips that are called by that class.
 F1: A score for one class that falls both with missed clips and with false alarms. 1 is perfect.
-self-training: The predictor guesses the missing labels of real clips, and is trained again on those too.
+self-training: The predictor guesses the missing labels of real clips, and is trained again with the surest guesses. It needs no generator.
 fair: Whether the predictor had every labelled clip that the generator had. If not, a gain may just pass those on.
 flagged: More like a training clip than 95% of unseen real clips are. So about one clip in 20 is flagged by chance.
 threshold: The similarity above which a clip is flagged. Identical clips have 1.

@@ -16,8 +16,7 @@ _DO_NOT_SHARE = {
 # Where there are no figures of copies, as in an export of the first release, the summary tells.
 _IN_SUMMARY = {"too many": "Too many generated clips look", "unknown": "Whether generated clips are copies"}
 _CURES = {
-    "tokenizer": "More clips or a longer generator will not help. "
-    "Raise tokenizer.latent_channels or tokenizer.time_share.",
+    "tokenizer": "More clips will not help. Raise `tokenizer.latent_channels` or `tokenizer.time_share`.",
     "generator": "Longer training or more clips may help.",
     None: "The lines below say where they fail.",
 }

@@ -12,7 +12,7 @@ from onetake.data.batches import spread_evenly
 from onetake.data.caches.frames import FrameCache
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.evaluation.copies.findings import Pair
-from onetake.evaluation.generating import reconstruct
+from onetake.evaluation.generating import labels_like, reconstruct
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report.page import Report, ShownClip, TrainedStage
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation, current_evaluation
@@ -61,10 +61,8 @@ def report_finished(
     results: Sequence[str] = (),
 ) -> None:
     config = read_run_config(run, "")
-    clips, cache = (
-        real.split("train", "val") if real else [],
-        FrameCache(cache_folder(config.cache, run) / "frames"),
-    )
+    clips = real.split("train", "val") if real else []
+    cache = FrameCache(cache_folder(config.cache, run) / "frames")
     cache.fill(clips, config.data)
     report_run(run, config, stages, clips, cache, pipe.tokenizer, pipe, results)
 
@@ -122,7 +120,7 @@ def _shown(
         videos = {title: real[index], "reconstructed": reconstructed}
         if pipe:
             size = clip.size if clip.size in pipe.sizes else None
-            labels = pipe.spec.labels.within_range(clip.entry.labels)
+            labels = labels_like(pipe, clip.entry.labels)
             made = pipe(
                 frames=min(clip.frames, pipe.spec.window), conditions=labels, size=size, indices=[index]
             )
