@@ -148,7 +148,7 @@ def test_a_clip_to_complete_or_edit_is_blanked_unless_text_is_kept(named, blanke
 
 def test_an_upload_is_blanked(named, blanked_run):
     uploads = pytest.importorskip("onetake.playground.uploads")
-    reader = uploads.Reader(onetake.load(blanked_run, device="cpu"))
+    reader = uploads.UploadReader(onetake.load(blanked_run, device="cpu"))
     given, notes = reader.given(named / "0.mkv", None, 5, "0")
     for frame in (given.keywords["observed"][0], reader.preview(given.recording, 5)[0]):
         assert frame[32:].any() and not frame[:32].any()

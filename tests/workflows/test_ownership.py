@@ -14,7 +14,7 @@ from onetake.config.options import DataOptions
 from onetake.config.sample_options import SampleOptions
 from onetake.errors import ConfigError, RunError
 from onetake.system.leftovers import clear_leftovers, partial_path
-from onetake.system.ownership import OwnFiles, holding
+from onetake.system.ownership import holding
 from onetake.workflows.inspect import inspect
 from onetake.workflows.sample import sample
 from onetake.workflows.sampling import folder as sample_folder
@@ -100,12 +100,8 @@ def test_a_second_sample_into_one_folder_is_refused(small):
     assert contents(OUT) == before
 
 
-@pytest.mark.parametrize("is_of_first_release", [False, True])
-def test_more_samples_keep_a_users_files(small, caplog, is_of_first_release):
+def test_more_samples_keep_a_users_files(small, caplog):
     draw(2)
-    if is_of_first_release:
-        for name in (OwnFiles.LIST, ".onetake-lock", "README.md"):
-            (OUT / name).unlink()
     table = (OUT / "labels.csv").read_bytes()
     (OUT / "labels.csv").write_bytes(table.replace(b"0001.npy,", b"0001.npy,1"))
     with pytest.raises(ConfigError, match=r"labels\.csv was edited"):

@@ -14,6 +14,7 @@ from onetake.errors import ConfigError, DataError
 from onetake.media import write_picture, write_video
 from onetake.pipeline.regions import blended
 from onetake.workflows.sample import sample
+from tests.workflows.conftest import STORED
 
 BOX = "20,16,30,28"
 
@@ -162,3 +163,18 @@ def test_a_folder_is_edited_clip_by_clip_with_the_labels_and_masks_that_hold(tin
     files[1].unlink()
     sample(tiny_run, out, options)
     assert np.array_equal(read(files[1]), before)
+
+
+def test_a_model_with_masks_draws_them_inside_and_keeps_the_clips_own_outside(tmp_path):
+    export = STORED / "v2-features/streaked-text-masks/export"
+    pipe = onetake.load(export, device="cpu")
+    clip, number = pipe().frames[0].repeat(4, 1).repeat(4, 2), pipe.spec.masks.values[1]
+    own, asked = np.zeros((2, *clip.shape[:3], 1), np.uint8)
+    own[:, 8:24], asked[:, :, 32:44] = number, number
+    (data := tmp_path / "data").mkdir()
+    for path, frames in ((data / "a.mkv", clip), (data / "a_gt.mkv", own), (tmp_path / "asked.mkv", asked)):
+        write_video(path, frames, 20)
+    options = SampleOptions(from_=data, masks="{stem}_gt", region=BOX, mask=tmp_path / "asked.mkv")
+    (file,) = sample(export, tmp_path / "out", options)
+    assert is_edit_of(read(file), clip, box())
+    assert np.array_equal(read(tmp_path / "out/masks/0000.mkv"), np.where(box()[..., None], asked, own))

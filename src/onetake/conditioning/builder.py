@@ -40,8 +40,8 @@ class InputBuilder:
         values: dict[str, Tensor] = {}
         for name, condition in self.conditions.items():
             values[name] = condition.of_example(example, values, rng)
-        is_told = any(each.tells_labels(values[name]) for name, each in self.conditions.items())
-        if is_told and example.label_dropout and rng.random() < UNLABELLED_SHARE:
+        is_implied = any(each.implies_labels(values[name]) for name, each in self.conditions.items())
+        if is_implied and example.label_dropout and rng.random() < UNLABELLED_SHARE:
             values[LABELS] = torch.full_like(values[LABELS], torch.nan)
         return values
 

@@ -78,7 +78,7 @@ class Condition(Settings):
         """One row's value, for a batch whose longest clip has `latent_frames`."""
         return value
 
-    def tells_labels(self, value: Tensor) -> bool:
+    def implies_labels(self, value: Tensor) -> bool:
         """Whether this row's value implies labels. Such rows often lose them, as requests do."""
         return False
 

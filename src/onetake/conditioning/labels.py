@@ -55,7 +55,7 @@ class LabelSchema(Condition):
         else:
             cells = np.repeat([row[:-1] for row in self.cells], [row[-1] for row in self.cells], axis=0)
         subjects = np.unique(patients, return_inverse=True)[1] if patients else np.arange(len(cells))
-        columns = list(self.with_private(self.private_names).conditions)  # told from the exact counts
+        columns = list(self.with_private(self.private_names).conditions)  # while the counts are still exact
         for place, each in enumerate(columns):
             if each.values:  # its quantiles would tell how many have each value
                 columns[place] = each.model_copy(update={"edges": [each.edges[0], each.edges[-1]]})

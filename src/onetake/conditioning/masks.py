@@ -62,7 +62,7 @@ class Masks(Condition):
     def padded(self, value: Tensor, latent_frames: int) -> Tensor:
         return pad_in_time(value, latent_frames)
 
-    def tells_labels(self, value: Tensor) -> bool:
+    def implies_labels(self, value: Tensor) -> bool:
         return bool(self.are_given(value[None]))
 
     @staticmethod

@@ -1,6 +1,6 @@
 """Text, as a few numbers that join the labels.
 
-As in unCLIP (Ramesh et al. 2022), a training row is told measures of its own clip, and sampling draws them
+As in unCLIP (Ramesh et al. 2022), a training row is given measures of its own clip, and sampling draws them
 for the prompt. Exact measures are learned far sooner than words, each of which covers a range.
 """
 
@@ -20,7 +20,7 @@ from onetake.errors import ModelError
 from onetake.models.text_encoder import TextEncoder
 
 BLUR = 0.2  # noise on a row's other numbers, so that a caption's wording does not single out its clip
-LEAST_GUIDANCE = 20  # of the measures, times the one asked for. Without it, clips spill into the next grade
+LEAST_GUIDANCE = 20  # of the measures, times the one asked for. Less gives sizes that other words describe
 FIRST_DIGITS = 8209  # where in the noise the draw of the measures starts to read
 
 
@@ -69,7 +69,7 @@ class Text(Condition):
         numbers, guidance = request.given[self.NAME].to(noise.device), LEAST_GUIDANCE * request.guidance
         return self.reading.drawn(numbers, 2**0.5 * torch.erfinv(2 * uniforms - 1), guidance)
 
-    def tells_labels(self, value: Tensor) -> bool:
+    def implies_labels(self, value: Tensor) -> bool:
         return not value[0].isnan()
 
     def dropped(self, values: Tensor) -> Tensor:

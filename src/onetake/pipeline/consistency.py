@@ -25,7 +25,7 @@ def check_spec(spec: ModelSpec, path: Path, cure: str) -> None:
 
 
 def check_networks(spec: ModelSpec, generator: object, tokenizer: object, path: Path) -> None:
-    """Each was checked against its own weights, so where they differ from the spec, that is the stranger."""
+    """Each network fits its own weights, so if one differs from the spec, the spec is blamed."""
     if not isinstance(generator, Backbone) or not isinstance(tokenizer, Tokenizer | None):
         raise ModelError(f"{path.parent} has a generator and a tokenizer in the wrong folders. {COPY_AGAIN}")
     fits = [generator.config.get(name, value) == value for name, value in spec.input_shape._asdict().items()]

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from onetake.errors import ConfigError
+from onetake.media import fit_frames
 from onetake.models.generators.gaussian import Coordinates
 from onetake.models.tokenizers.base import Tokenizer
-from onetake.pipeline.regions import Region
+from onetake.pipeline.regions import Region, checked_region
 
 DEFAULT_STRENGTH = 0.5
 TOLERANCE = 0.2  # of standardised latents: how far a kept cell may be from the source's
@@ -47,6 +48,28 @@ def checked_source(source: np.ndarray, frames: int | None) -> np.ndarray:
             f"The source has {len(clip)} frames, so its edit cannot have {frames}. Ask for fewer."
         )
     return clip[:frames]
+
+
+def checked_edit(
+    source: np.ndarray | None,
+    strength: float | None,
+    region: np.ndarray | None,
+    size: tuple[int, int],
+    tokenizer: Tokenizer | None,
+) -> Edit | None:
+    """None also if nothing of the source is to be kept."""
+    if source is None and (strength is not None or region is not None):
+        raise ConfigError("A strength or a region is that of an edit. Give the clip as --from or source=.")
+    if strength is None:
+        strength = DEFAULT_STRENGTH if region is None else 1
+    if not 0 <= strength <= 1:
+        raise ConfigError(f"The strength runs from 0, which keeps the clip, to 1. It cannot be {strength}.")
+    if source is None or (strength == 1 and region is None):
+        return None
+    if not tokenizer:
+        raise ConfigError("An edit needs a tokenizer to encode its clip. Give --tokenizer.")
+    inside = None if region is None else checked_region(region, source.shape, size)
+    return Edit(fit_frames(source, size, tokenizer.grid.channels), float(strength), inside)
 
 
 def there_and_back(length: int, start: int, frames: int) -> np.ndarray:

@@ -44,7 +44,7 @@ def check_area(size: tuple[int, int], trained: Sequence[tuple[int, int]]) -> Non
 
 
 def finite(result: Tensor) -> Tensor:
-    """As pixels, anything else would pass for a black clip."""
+    """NaN would be written as black, and pass for a clip."""
     if not result.isfinite().all():
         raise NotFiniteError(
             "The model's result is not finite, so there is no clip. Ask for labels and guidance nearer to "

@@ -6,11 +6,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from onetake.errors import ConfigError
+
 FEWEST_FRAMES = 4
 SLOWEST, FASTEST = 0.7, 1.25  # a loop's pace, as a multiple of its clip's
 SIDE = 16  # of the thumbnails that are compared, in which speckle has averaged out
 VISIBLE = 0.05  # a closing step within this share of its neighbours' size is left alone
 LONGEST_SEARCH = 32  # frames at each end
+
+
+def check_loop(frames: int, is_timed: bool) -> None:
+    if frames < FEWEST_FRAMES:
+        raise ConfigError(f"A loop needs at least {FEWEST_FRAMES} frames, and this clip has {frames}.")
+    if is_timed:
+        raise ConfigError(
+            "A loop moves its frames in time, so it cannot hold observed frames, fit a mask or keep "
+            "what is outside a region. Leave one out, or edit the whole clip with --strength."
+        )
 
 
 def frames_to_make(frames: int, window: int) -> int:

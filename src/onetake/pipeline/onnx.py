@@ -25,7 +25,7 @@ MAX_DIFFERENCE = 2  # levels of 255: the two runtimes round differently
 
 
 class _Graph(nn.Module):
-    """One window at the commonest size. The pipeline's own sampler is traced, so the two cannot part."""
+    """One window at the commonest size. The pipeline's own sampler is traced, so both give one clip."""
 
     def __init__(self, pipe: VideoPipeline, sampler: Sampler) -> None:
         super().__init__()

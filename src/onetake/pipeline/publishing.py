@@ -59,11 +59,10 @@ def push(
     repo_id: str,
     publish: str | Sequence[str],
     force: bool,
-    *,
     private: bool,
     token: str | None,
     subfolder: str | None,
-    **commit: Any,
+    commit: dict[str, Any],
 ) -> str:
     """From a folder of its own, so that nothing but the model goes up, in one commit."""
     with temporary_folder() as staging:

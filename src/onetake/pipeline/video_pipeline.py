@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,21 +19,20 @@ from onetake.config.schema import MAX_SIDE
 from onetake.data.labels import Label
 from onetake.data.randomness import rng_at
 from onetake.errors import ConfigError
-from onetake.media import fit_frames
 from onetake.models.compiling import Compiled
-from onetake.models.pixels import from_pictures, to_pictures
+from onetake.models.pixels import to_pictures
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import publishing, saving
+from onetake.pipeline.completion import checked_observed
 from onetake.pipeline.dataset import SyntheticClips
-from onetake.pipeline.edits import DEFAULT_STRENGTH, Edit, checked_source
+from onetake.pipeline.edits import checked_edit, checked_source
 from onetake.pipeline.gate import History
 from onetake.pipeline.given_masks import checked_masks, fitted_masks
 from onetake.pipeline.limits import check_area, check_counts, check_keywords
-from onetake.pipeline.loops import FEWEST_FRAMES
+from onetake.pipeline.loops import check_loop
 from onetake.pipeline.making import Maker, Order
 from onetake.pipeline.output import Call, Make, Screen, VideoOutput
-from onetake.pipeline.regions import checked_region
 from onetake.pipeline.sampling import Sampler
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import check_fits, compute_dtype, pick_device
@@ -140,9 +140,13 @@ class VideoPipeline:
         if frames is None:
             frames = len(clips[0]) if clips else self.spec.window
         size = self._checked_size(size, [*(observed or {}).values(), *(each[0] for each in clips)])
-        edit = self._edit(source, strength, region, size, observed)
+        edit = checked_edit(source, strength, region, size, self.tokenizer)
+        if edit and observed:
+            raise ConfigError("An edit changes all of its clip's frames. Leave the observed ones out.")
+        if (loop or observed) and not self.tokenizer:
+            raise ConfigError("Loops and observed frames need a tokenizer. Give --tokenizer.")
         if loop:
-            self._check_loop(frames, is_timed=bool(observed) or classes is not None or region is not None)
+            check_loop(frames, is_timed=bool(observed) or classes is not None or region is not None)
         per_clip = [] if conditions is None or isinstance(conditions, Mapping) else list(conditions)
         if count is None:
             count = len(indices) if indices is not None else len(per_clip) or 1
@@ -157,19 +161,11 @@ class VideoPipeline:
         indices = range(count) if indices is None else [int(index) for index in indices]
         shared = conditions if isinstance(conditions, Mapping) else {}
 
-        schema = self.spec.labels
-        rows = schema.rows_for(per_clip or [shared], balance, count)
-        labels = [rows[place % len(rows)] for place in range(count)]
-        schema.warn_outside_range(labels)
-        if observed or prompt or edit or classes is not None:  # a drawn label could contradict them
-            labels = [dict.fromkeys(schema.names) | given for given in labels]
+        is_steered = bool(observed or prompt or edit or classes is not None)
+        labels = self._labels(per_clip or [shared], balance, indices, int(seed), draws=not is_steered)
         if edit and not edit.strength:  # nothing steers the source itself
-            labels = [dict.fromkeys(schema.names) for _ in labels]
-        drawn: dict[int, dict[str, Label]] = {}  # once for each index, so that a sweep moves one label only
-        for given, i in zip(labels, indices, strict=True):
-            drawn.setdefault(i, schema.complete(given, rng_at(int(seed), "labels", i)))
-        labels = [drawn[i] | given for given, i in zip(labels, indices, strict=True)]
-        pictures = self._fit_observed(observed or {}, frames, size)
+            labels = [dict.fromkeys(row) for row in labels]
+        pictures = checked_observed(observed or {}, frames, size, self.spec, self.tokenizer)
         if prompt is not None:
             further[Text.NAME] = self._encode_prompt(prompt)
         masks = None if classes is None else fitted_masks(classes, frames, size)
@@ -200,16 +196,11 @@ class VideoPipeline:
             "Device": self.device.type,
         }
         if edit:
-            part = "all" if not (edit.strength or loop) else "region" if edit.region else "edit"
+            real_part = "all" if not (edit.strength or loop) else "region" if edit.region else "edit"
         else:
-            part = (
-                "none"
-                if not pictures
-                else "all"
-                if len(pictures) == frames and self.spec.observe.exact
-                else "frames"
-            )
-        vars(made)["call"] = Call(self, request, part, mask is not None, no_copies)
+            is_whole = len(pictures) == frames and self.spec.observe.exact
+            real_part = "all" if is_whole else "frames" if pictures else "none"
+        vars(made)["call"] = Call(self, request, real_part, mask is not None, no_copies)
         return made
 
     def dataset(
@@ -233,6 +224,23 @@ class VideoPipeline:
         make = partial(self, seed=seed, no_copies=no_copies, **options)
         make(conditions=rows[:1])  # a mistake shows here and not in a worker, and workers share one screen
         return SyntheticClips(make, count, rows, self.spec.labels)
+
+    def _labels(
+        self,
+        asked: Sequence[Any],
+        balance: str | Sequence[str],
+        indices: Sequence[int],
+        seed: int,
+        draws: bool,
+    ) -> list[dict[str, Label]]:
+        """Each clip's. Those left out are unknown unless it `draws` them, which could contradict an input."""
+        schema, drawn = self.spec.labels, dict[int, dict[str, Label]]()
+        rows = [*islice(cycle(schema.rows_for(asked, balance, len(indices))), len(indices))]
+        schema.warn_outside_range(rows)
+        for row, i in zip(rows, indices, strict=True):
+            if draws and i not in drawn:  # once for each index, so that a sweep moves one label only
+                drawn[i] = schema.complete(row, rng_at(seed, "labels", i))
+        return [drawn.get(i, dict.fromkeys(schema.names)) | row for row, i in zip(rows, indices, strict=True)]
 
     def _maker(self, sampler: Sampler, order: Order) -> Maker:
         networks: tuple[Any, Any, Any] = (self._compiled or self.generator, self.tokenizer, self.segmenter)
@@ -279,75 +287,6 @@ class VideoPipeline:
                 f"A prompt is one text for all the clips, not {prompt!r}. Give words, or leave it out."
             )
         return self.spec.text.encode(prompt)
-
-    def _edit(
-        self,
-        source: np.ndarray | None,
-        strength: float | None,
-        region: np.ndarray | None,
-        size: tuple[int, int],
-        observed: object,
-    ) -> Edit | None:
-        if source is None:
-            if strength is not None or region is not None:
-                raise ConfigError(
-                    "A strength or a region is that of an edit. Give the clip as --from or source=."
-                )
-            return None
-        if strength is None:
-            strength = DEFAULT_STRENGTH if region is None else 1
-        if not 0 <= strength <= 1:
-            raise ConfigError(
-                f"The strength runs from 0, which keeps the clip, to 1. It cannot be {strength}."
-            )
-        if strength == 1 and region is None:
-            return None
-        if not self.tokenizer:
-            raise ConfigError("An edit needs a tokenizer to encode its clip. Give --tokenizer.")
-        if observed:
-            raise ConfigError("An edit changes all of its clip's frames. Leave the observed ones out.")
-        inside = None if region is None else checked_region(region, source.shape, size)
-        return Edit(fit_frames(source, size, self.tokenizer.grid.channels), float(strength), inside)
-
-    def _check_loop(self, frames: int, is_timed: bool) -> None:
-        if not self.tokenizer:
-            raise ConfigError(
-                "A loop is closed in pixels, and this model has no tokenizer. Give --tokenizer."
-            )
-        if frames < FEWEST_FRAMES:
-            raise ConfigError(f"A loop needs at least {FEWEST_FRAMES} frames, and this clip has {frames}.")
-        if is_timed:
-            raise ConfigError(
-                "A loop moves its frames in time, so it cannot hold observed frames, fit a mask or keep "
-                "what is outside a region. Leave one out, or edit the whole clip with --strength."
-            )
-
-    def _fit_observed(
-        self, observed: Mapping[int, np.ndarray], frames: int, size: tuple[int, int]
-    ) -> dict[int, Tensor]:
-        if not observed:
-            if self.spec.observe.share == 1:
-                logger.warning(
-                    "This model always saw an observed frame in training. Give it one for good clips."
-                )
-            return {}
-        if not self.tokenizer:
-            raise ConfigError("Observed frames need a tokenizer to encode them. Give --tokenizer.")
-        if not self.spec.observe.share:
-            raise ConfigError("This model was trained without observed frames (observe.share is 0).")
-        pictures = {}
-        for index, picture in observed.items():
-            picture = np.atleast_3d(picture)
-            if not 0 <= index < frames:
-                raise ConfigError(f"Observed frame {index} is not among the frames 0 to {frames - 1}.")
-            if picture.dtype != np.uint8 or picture.shape[2:] not in ((1,), (3,)) or not picture.size:
-                raise ConfigError(
-                    f"Observed frame {index} must be uint8 (H, W, 1 or 3), "
-                    f"not {picture.dtype} {picture.shape}."
-                )
-            fitted = from_pictures(fit_frames(picture[None], size, self.tokenizer.grid.channels))
-            pictures[int(index)] = fitted.to(self.device)
-        return pictures
 
     def to(self, device: Any = None, dtype: torch.dtype | None = None) -> Self:
         """Move to a device. A dtype sets the precision of the work, while the weights stay in fp32.
@@ -424,12 +363,8 @@ class VideoPipeline:
         The repository must be private, or is made so, unless `private` is False.
         """
         saving.check_weight_format(safe_serialization, variant)
-        commit: dict[str, Any] = {
-            "commit_message": commit_message or "Upload VideoPipeline",
-            "create_pr": create_pr,
-        }
-        where: dict[str, Any] = {"private": private is not False, "token": token, "subfolder": subfolder}
-        return publishing.push(self, repo_id, publish, force, **where, **commit)
+        commit = {"commit_message": commit_message or "Upload VideoPipeline", "create_pr": create_pr}
+        return publishing.push(self, repo_id, publish, force, private is not False, token, subfolder, commit)
 
     @classmethod
     def from_pretrained(

@@ -18,7 +18,7 @@ from onetake.media.clip import Stream
 from onetake.media.overlay import overlay
 from onetake.pipeline import VideoPipeline
 from onetake.playground.controls import MAX_WINDOWS, idle_controls, label_names, learned_guidance, written
-from onetake.playground.uploads import Reader, noted, preview
+from onetake.playground.uploads import UploadReader, noted, preview
 from onetake.system.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ MAX_NAME_BYTES, MAX_WORD = 200, 24  # file systems take 255 bytes
 
 
 @dataclass
-class Request:
+class Choices:
     """What the controls ask for."""
 
     keywords: dict[str, Any] = field(default_factory=dict)  # of the model's call
@@ -46,9 +46,9 @@ class Request:
         return number
 
 
-class Answers:
+class Responder:
     def __init__(self, pipe: VideoPipeline, controls: Mapping[str, Any], scratch: Path) -> None:
-        self.pipe, self.controls, self.scratch, self.reader = pipe, controls, scratch, Reader(pipe)
+        self.pipe, self.controls, self.scratch, self.reader = pipe, controls, scratch, UploadReader(pipe)
 
     def __call__(self, values: Mapping[str, Any], download: str | None = None) -> dict[str, Any]:
         """A preview, the file of the "clip" or of its "masks", or a `problem`. The server keeps none."""
@@ -120,8 +120,8 @@ class Answers:
             )
         return answer
 
-    def _request(self, values: Mapping[str, Any]) -> Request:
-        spec, request = self.pipe.spec, Request()
+    def _request(self, values: Mapping[str, Any]) -> Choices:
+        spec, request = self.pipe.spec, Choices()
         keywords, stated = request.keywords, request.stated
         numeric = (name for name in values if isinstance(self.controls[name], gr.Slider | gr.Number))
         numbers = {name: request.number(values[name], self.controls[name]) for name in numeric}

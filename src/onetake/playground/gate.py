@@ -1,4 +1,4 @@
-"""Answers the player's requests, and lets through to Gradio only what the page needs of it.
+"""Responder the player's requests, and lets through to Gradio only what the page needs of it.
 
 Left alone, Gradio serves uploads back, fetches any URL that is given in place of a file, and bounds each
 uploaded file but not their sum. Its own queue reloads the page when a connection drops, so it is not used.
@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from onetake.playground.answer import Answers
+from onetake.playground.answer import Responder
 from onetake.playground.uploads import MAX_UPLOAD, Uploads
 
 MAX_MESSAGE, MAX_WAITING = 2**16, 16
@@ -26,8 +26,8 @@ _READS = re.compile(
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, uploads: Uploads, answers: Answers, model: str) -> None:
-        self.app, self.uploads, self.answers, self.model = app, uploads, answers, model
+    def __init__(self, app: ASGIApp, uploads: Uploads, respond: Responder, model: str) -> None:
+        self.app, self.uploads, self.respond, self.model = app, uploads, respond, model
         self.turn, self.waiting = asyncio.Lock(), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,7 +62,7 @@ class Gate:
         """A tab that closes sends no values."""
         if model != self.model:
             return {"problem": "The playground now runs another model. Reload the page."}
-        controls = self.answers.controls
+        controls = self.respond.controls
         values = {name: values[name] for name in controls} if values else {}
         files = {
             name: self.uploads.find(PurePath(value))
@@ -75,6 +75,6 @@ class Gate:
         self.waiting += 1
         try:
             async with self.turn:
-                return await run_in_threadpool(self.answers, values | files, download)
+                return await run_in_threadpool(self.respond, values | files, download)
         finally:
             self.waiting -= 1

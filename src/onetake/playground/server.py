@@ -12,7 +12,7 @@ from starlette.middleware import Middleware
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError
 from onetake.pipeline import VideoPipeline
-from onetake.playground.answer import Answers
+from onetake.playground.answer import Responder
 from onetake.playground.gate import Gate
 from onetake.playground.page import appearance, build_page
 from onetake.playground.uploads import MAX_UPLOAD, Uploads
@@ -34,7 +34,7 @@ def serving(pipe: VideoPipeline, host: str, port: int, name: str = "Playground")
     # Gradio's own folder is shared with every other Gradio app, and only this variable names another.
     with temporary_folder() as folder, _variable("GRADIO_TEMP_DIR", str(folder / "uploads")):
         page, controls = build_page(pipe, name, model := cache_key(pipe.spec.fingerprint()))
-        gate = Middleware(Gate, Uploads(folder / "uploads"), Answers(pipe, controls, folder), model)
+        gate = Middleware(Gate, Uploads(folder / "uploads"), Responder(pipe, controls, folder), model)
         try:
             with _variable("no_proxy", "*"):  # Gradio calls its own address as it starts
                 # Each is spelled out, since Gradio would otherwise take it from the environment.

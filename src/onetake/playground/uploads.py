@@ -62,7 +62,7 @@ class Uploads:
         return set(self.root.glob("*/")).difference(*self._used.values())
 
 
-class Reader:
+class UploadReader:
     """It keeps the last results, so that a slider does not wait for decoding."""
 
     def __init__(self, pipe: VideoPipeline) -> None:

@@ -60,12 +60,9 @@ class OwnFiles:
             return True
         return path.is_file() and {name: file_digest(path).hex()} in read_lines(self.folder / self.LIST)
 
-    def adopt(self, name: str, content: Path) -> None:
-        append_line(self.folder / self.LIST, {name: file_digest(content).hex()})
-
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """The digest is noted first, so that no kill leaves a file that seems to be the user's."""
         with atomic_file(self.folder / name) as partial:
             yield partial
-            self.adopt(name, partial)
+            append_line(self.folder / self.LIST, {name: file_digest(partial).hex()})

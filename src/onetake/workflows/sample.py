@@ -41,7 +41,6 @@ CLIPS_PER_PROBE = 16  # testing a label's effect takes two clips for each so man
 
 
 def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
-    _check_format(options.format)
     check_counts(options.count, options.frames, options.steps)
     sweep, size = parse_conditions(options.with_), parse_size(options.size)
     pipe = load(
@@ -55,7 +54,7 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         logger.warning("This model has no tokenizer, so latents are written. Pictures need --tokenizer.")
     if options.compile:
         pipe.compile()
-    # Clip n takes the labels of row n, round and round. A sweep's clips are siblings: they share a noise.
+    # Clip n takes the labels of row n modulo their number. A sweep's clips are siblings: they share a noise.
     rows: Sequence[Row] = pipe.spec.labels.rows_for(sweep, options.balance, options.count)
     siblings = 1 if options.balance else len(sweep)
     starts, each = find_starts(options, pipe, size), options.count * siblings
@@ -64,12 +63,9 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
     public, names = review(pipe, options.publish), pipe.spec.labels.names
     hidden = [c.name for c in public.labels.conditions if not c.is_like(pipe.spec.labels.column(c.name))]
     of_folder = [each, *(start.key for start in starts)] if starts[0].key else []
-    fingerprint = _fingerprint(
-        options, sweep, first.keywords | request, model_digest(pipe), *hidden, *of_folder
-    )
-    folder = SampleFolder(
-        out, fingerprint, pipe.spec, options.format if pipe.tokenizer else "safetensors", total, siblings
-    )
+    asked = (_content(first.keywords | request), sweep, options.balance, options.format, options.no_copies)
+    fingerprint = cache_key(asked, model_digest(pipe), hidden, of_folder)
+    folder = SampleFolder(out, fingerprint, pipe.spec, _suffix(pipe, options.format), total, siblings)
     screen = open_screen(Path(model).expanduser(), pipe) if options.no_copies else None
     noise_column = unused_name("noise", names) if screen or siblings > 1 else None
     warnings = _labels_without_effect(pipe, rows[0], first.keywords | request, total)
@@ -88,12 +84,8 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
             make = screen(make, [] if given.pictures is None else list(given.pictures)) if screen else make
             for numbers in missing:
                 conditions = [start.labels | rows[number % len(rows)] for number in numbers]
-                yield (
-                    numbers,
-                    make(conditions=conditions, indices=[n // siblings for n in numbers]),
-                    start,
-                    given,
-                )
+                made = make(conditions=conditions, indices=[n // siblings for n in numbers])
+                yield numbers, made, start, given
 
     searched: list[np.ndarray] = []  # for text
 
@@ -113,13 +105,9 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
         if call.real != "none":
             logger.warning("These clips are made from the --from clip, so they show its patient or subject.")
         written, screening = folder.rows(), []
-        if noise_column:
-            for row in written:  # the first release kept no such column
-                row.setdefault(noise_column, int(Path(row["path"]).stem) // siblings)
         if screen and noise_column:
-            screening = screen.sentences(
-                len(written), sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
-            )
+            dropped = sum(row[noise_column] // ATTEMPT_STRIDE for row in written)
+            screening = screen.sentences(len(written), dropped)
             say(screening[0])
         described = {
             "Checkpoint": options.checkpoint,
@@ -147,7 +135,6 @@ def sample(model: str | Path, out: Path, options: SampleOptions) -> list[Path]:
 
 def save_output(made: VideoOutput, out: Path, format: str, publish: str | Sequence[str]) -> list[Path]:
     """`VideoOutput.save`."""
-    _check_format(format)
     if not (call := made.call):
         raise ConfigError(
             "Only the result of a call can be saved, and no copy of it: the card needs the model."
@@ -166,34 +153,23 @@ def save_output(made: VideoOutput, out: Path, format: str, publish: str | Sequen
         keeps_text=call.real != "none",
         screening=["Clips that looked like copies of training clips were made again."] * call.is_screened,
     )
-    with SampleFolder(
-        out, "saved", pipe.spec, format if pipe.tokenizer else "safetensors", len(rows), 1
-    ) as folder:
+    with SampleFolder(out, "saved", pipe.spec, _suffix(pipe, format), len(rows), 1) as folder:
         folder.write(numbers, made, rows, made.fps, Given({}))
         folder.finish(folder.rows(), card)
     return [out / folder.name(number) for number in numbers]
 
 
-def _check_format(format: str) -> None:
+def _suffix(pipe: VideoPipeline, format: str) -> str:
     if format not in WRITE_FORMATS:
         raise ConfigError(f"There is no format '{format}'. {known_names(format, WRITE_FORMATS)}")
+    return format if pipe.tokenizer else "safetensors"
 
 
-def _fingerprint(
-    options: SampleOptions, sweep: object, call: dict[str, Any], digest: str, *more: object
-) -> str:
-    """What was added since the first release counts only where it is used, so that its folders continue."""
-    request = {name: call[name] for name in ("frames", "seed", "steps", "guidance", "size", "solver")}
-    pictures = [(i, picture.tobytes()) for i, picture in call.get("observed", {}).items()]
-    later = [
-        (name, (value.shape, sha256(value.tobytes()).digest()) if isinstance(value, np.ndarray) else value)
-        for name in ("prompt", "mask", "source", "strength", "loop", "region")
-        if (value := call.get(name)) is not None and value is not False
-    ]
-    balance = [options.balance] * bool(options.balance)
-    return cache_key(
-        request, sweep, pictures, options.format, options.no_copies, digest, *balance, *later, *more
-    )
+def _content(value: object) -> object:
+    """With each array as its digest."""
+    if isinstance(value, dict):
+        return {name: _content(each) for name, each in value.items()}
+    return (value.shape, sha256(value.tobytes()).hexdigest()) if isinstance(value, np.ndarray) else value
 
 
 def _labels_without_effect(pipe: VideoPipeline, asked: Row, call: dict[str, Any], total: int) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors.torch import save
@@ -93,7 +92,7 @@ class SampleFolder(ExitStack):
         return [row | {name: row.get(column) for name, column in self.renamed.items()} for row in rows]
 
     def finish(self, rows: Sequence[Row], card: str) -> None:
-        self._check_table(self.journal)
+        self._check_table()
         with self.own.writing(TABLE) as path:
             write_table(path, rows)
         if self.own.may_replace(CARD):
@@ -119,7 +118,7 @@ class SampleFolder(ExitStack):
             is_asked = path.stem.isdecimal() and int(path.stem) < self.total
             if is_asked and path.name == self.name(int(path.stem)) and path.name not in journal.done:
                 self._check_absent(path.name)
-        self._check_table(journal)
+        self._check_table()
         return journal
 
     def _check_absent(self, name: str) -> None:
@@ -129,10 +128,7 @@ class SampleFolder(ExitStack):
                 "Move it away, or give another --out."
             )
 
-    def _check_table(self, journal: Journal) -> None:
-        is_of_first_release = not (self.out / OwnFiles.LIST).exists()
-        if is_of_first_release and _is_table_of(self.out / TABLE, journal.rows()):
-            self.own.adopt(TABLE, self.out / TABLE)
+    def _check_table(self) -> None:
         if not self.own.may_replace(TABLE):
             raise ConfigError(
                 f"{self.out / TABLE} was edited, and is never replaced. Rename it, or give another --out."
@@ -189,18 +185,6 @@ class SampleFolder(ExitStack):
         elif drawn is not None:
             is_padded = not (made.call and made.call.request["Region"])
             yield name, as_stored(drawn[..., None], self.suffix) if is_padded else drawn[..., None]
-
-
-def _is_table_of(path: Path, rows: Sequence[Row]) -> bool:
-    """The first release noted no digests. Its table is the journal as it was when a command last ended."""
-    if not path.is_file():
-        return False
-    content = path.read_bytes()
-    with TemporaryDirectory() as folder:
-        write_table(whole := Path(folder, TABLE), rows)
-        mark = b"\xef\xbb\xbf"  # a later row with an accent adds it
-        expected = whole.read_bytes().removeprefix(mark)
-        return content.endswith(b"\n") and expected.startswith(content.removeprefix(mark))
 
 
 def _write_side_by_side(path: Path, clips: Sequence[np.ndarray], fps: float | None) -> None:
