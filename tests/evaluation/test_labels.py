@@ -161,6 +161,15 @@ def test_naming_the_rare_class_every_time_raises_its_recall_and_is_no_gain():
     assert study.gains["real"][study.metric].value == pytest.approx(20 / 110 - 10 / 15)
 
 
+def test_arms_that_agree_on_ten_clips_are_not_shown_to_be_equal():
+    truth = np.arange(20) % 2
+    read = with_truth(
+        [*map(str, range(20))], truth, dict.fromkeys(("real", "both"), np.eye(2)[truth]), **FACTS
+    )
+    gain = score_study(CLASS, read, 0).gains["real"]["recall of b"]
+    assert (gain.value, gain.high) == (0, pytest.approx(1 - 0.025**0.1))
+
+
 def test_the_interval_of_a_gain_holds_the_truth_when_errors_go_by_patient():
     rng, patients, held = np.random.default_rng(0), [f"p{row // 4}" for row in range(80)], []
     for seed in range(120):

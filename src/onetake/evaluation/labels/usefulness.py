@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, Estimate, PerClip
+from onetake.evaluation.intervals import FEWEST_PATIENTS, Bootstrap, Estimate, PerClip, proportion
 from onetake.evaluation.labels.guessing import UNLABELLED_SHARE, Train, labelled, self_trained
 from onetake.evaluation.labels.metrics import F1, RECALL, Target, f1
 from onetake.evaluation.labels.predictors import Read
@@ -64,6 +64,15 @@ def score_study(target: Target, read: PerClip, seed: int) -> UsefulnessStudy | N
         }
         return {name: each for name, each in found.items() if each}
 
+    def gains(metrics: dict[str, Any]) -> dict[str, Estimate]:
+        """Two arms that agree on all of a class's few clips may still differ, which no resample shows."""
+        found = estimates({name: both[name] - values for name, values in metrics.items()}, {})
+        for name in found.keys() & trials:
+            value, unseen = found[name].value, proportion(0, trials[name]).high
+            least = Estimate(value=value, low=max(value - unseen, -1), high=min(value + unseen, 1))
+            found[name] = found[name].at_least_as_wide_as(least)
+        return found
+
     both = resampled["both"]
     return UsefulnessStudy(
         label=target.name,
@@ -72,10 +81,6 @@ def score_study(target: Target, read: PerClip, seed: int) -> UsefulnessStudy | N
         test_clips=len(truth),
         test_patients=bootstrap.units,
         scores={arm: estimates(metrics, trials) for arm, metrics in resampled.items()},
-        gains={
-            arm: estimates({name: both[name] - values for name, values in metrics.items()}, {})
-            for arm, metrics in resampled.items()
-            if arm not in ("synthetic", "both")
-        },
+        gains={arm: gains(each) for arm, each in resampled.items() if arm not in ("synthetic", "both")},
         **facts,
     )
