@@ -33,8 +33,8 @@ MINUTES, SHORT_MINUTES = 20, 4  # on one core
 WITHOUT = {
     "no detail network": ["detail.time_share=0"],
     "no autoguidance": ["flow.autoguidance=1"],
-    "no probe": ["model.label_weight=0"],
-    "no weights on rows": ["flow.weight_power=0", "model.label_weight=0.3"],
+    "no sketcher": ["sketch.time_share=0"],
+    "no weights on rows": ["flow.weight_power=0"],
     "no jumps from the ends": ["flow.end_share=0"],
     "no derivative limit": ["flow.derivative_limit=null"],
     "no weight decay": ["train.weight_decay=0"],

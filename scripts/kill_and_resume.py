@@ -31,7 +31,7 @@ STAGES = {
     "obtain_tokenizer": "tokenizer",
     "_encode_clips": "encoding",
     "fit_segmenter": "segmenter",
-    "fit_probe": "probe",
+    "fit_sketcher": "sketch",
     "fit_generator": "generator",
     "fit_detail": "detail",
     "report_run": "report",

@@ -123,7 +123,7 @@ def test_one_process_agrees_with_two(clips, replicated, tmp_path):
     )
     # Rounding in the latents turns the Gaussian's weakest components, so the later stages get the same ones.
     run = shutil.copytree(replicated, tmp_path / "run")
-    for later in ("model", "checkpoints/probe", "checkpoints/generator", "checkpoints/detail"):
+    for later in ("model", "checkpoints/sketch", "checkpoints/generator", "checkpoints/detail"):
         shutil.rmtree(run / later)
     succeed(command(clips, run, *SIX_STEPS))
     assert_agree(run, replicated)

@@ -80,7 +80,7 @@ def test_lora_changes_only_the_blocks_by_low_rank_and_is_merged(clips, tiny_run,
         clips, tmp_path / "run", init=base, set={"train.lora_rank": 2, "precision": "fp32"}, **QUICK
     )
     before, after = (onetake.load(each).generator for each in (base, run))
-    adapted = {name for name in changed(before, after) if not name.startswith("condition.")}
+    adapted = {name for name in changed(before, after) if not name.startswith(("condition.", "sketch."))}
     # The blocks' layers adapt. Inputs, outputs, norms and biases do not.
     wanted = {
         "convnet": {"blocks.0.space.weight", "blocks.1.from_still.weight"},

@@ -30,7 +30,7 @@ def test_the_generator_learns_from_right_guesses_and_from_no_others(tmp_path, ca
 
     monkeypatch.setattr(GeneratorTask, "__init__", watched)
     options = {"preset": "tiny", "size": 16, "steps": 100, "tokenizer_steps": 2, "device": "cpu"}
-    settings = {"detail.time_share": 0, "model.label_weight": 0, "train.keep": "last"}
+    settings = {"detail.time_share": 0, "sketch.time_share": 0, "train.keep": "last"}
     run = onetake.train(VIDEOS, tmp_path, labels=LABELS, condition=[*LABELS], set=settings, **options)
     printed = " ".join(capsys.readouterr().err.split())
     assert "'dice' stay unknown, since a small network cannot read it" in printed

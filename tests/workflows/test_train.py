@@ -55,14 +55,14 @@ def test_the_tokenizers_held_out_error_falls(clips, tmp_path):
 
 
 def test_held_out_clips_and_labels_leave_no_trace_in_the_weights(clips, tmp_path):
-    """After one update, since among several the held-out clips choose the probe's."""
+    """After one update, since among several the held-out clips choose the sketcher's."""
     runs, options = [], QUICK | {"steps": 1, "set": FP32}
     for name, held_out in {"a": "02.mp4,1", "b": "06.mp4,80"}.items():
         table = tmp_path / f"{name}.csv"
         others = "".join(f"{i:02}.mp4,5,test\n" for i in range(2, 16) if f"{i:02}" != held_out[:2])
         table.write_text(f"path,ef,split\n00.mp4,20,train\n01.mp4,30,train\n{held_out},val\n{others}")
         runs.append(onetake.train(clips, tmp_path / name, labels=table, condition="ef", **options))
-    assert (runs[0] / "checkpoints/probe").is_dir()
+    assert (runs[0] / "checkpoints/sketch").is_dir()
     for file in [*runs[0].glob("model/**/*.*"), *runs[0].glob("checkpoints/*/*/shard-*")]:
         assert file.read_bytes() == (runs[1] / file.relative_to(runs[0])).read_bytes()
 
@@ -119,7 +119,7 @@ def test_stills_go_through_every_stage(tmp_path, channels):
     write_table(data / "labels.csv", [{"path": f"{index}.npy", "level": index % 2} for index in range(8)])
     run = onetake.train(data, tmp_path / "run", condition="level", **QUICK)
     stages = {path.name for path in (run / "checkpoints").iterdir()}
-    assert stages == {"tokenizer", "probe", "generator", "detail"}
+    assert stages == {"tokenizer", "sketch", "generator", "detail"}
     pipe = onetake.load(run)
     assert pipe(2, guidance=2).frames.shape == (2, 1, *pipe.sizes[0], channels)
 

@@ -8,10 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from onetake.conditioning.condition import Condition, Example, Request, Values
+from onetake.conditioning.masks import Masks
+from onetake.conditioning.observed import ObservedFrames
 from onetake.errors import ConfigError, known_names
+from onetake.models.generators.observed import ObservedLayout
 
-LABELS, VALID = "labels", "valid"
+LABELS, VALID, SKETCH = "labels", "valid", "sketch"
 UNLABELLED_SHARE = 0.5  # of the rows in which another condition implies the labels
+
+
+def shows_layout(values: Values, layout: ObservedLayout) -> Tensor:
+    """(B,): the rows that are shown a frame or a mask. A sketch could contradict those, so they get none."""
+    shown = layout.shown(values[ObservedFrames.NAME]).flatten(1).any(1)
+    return shown | Masks.are_given(values[Masks.NAME]) if Masks.NAME in values else shown
 
 
 class InputBuilder:

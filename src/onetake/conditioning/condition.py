@@ -1,10 +1,12 @@
 """What every kind of condition defines, and the registry of the kinds that a run can add."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from onetake.config.schema import RunConfig, Settings
@@ -45,6 +47,13 @@ def low_digits(noise: Tensor, first: int, count: int) -> Tensor:
     """(B, count) uniform numbers for a draw, so that a clip stays a function of its noise and conditions."""
     digits = noise.flatten(1)[:, [(first + i) % noise[0].numel() for i in range(count)]] * 1024
     return digits - digits.floor()
+
+
+def independent_noise(noise: Tensor, count: int) -> Tensor:
+    """(B, count) unit normal numbers, by Box and Muller's transform of the low digits."""
+    radii, turns = low_digits(noise, 0, count + count % 2).chunk(2, dim=1)
+    radii, angles = (-2 * (1 - radii).log()).sqrt(), 2 * math.pi * turns
+    return torch.cat([radii * angles.cos(), radii * angles.sin()], dim=1)[:, :count]
 
 
 class Condition(Settings):

@@ -20,6 +20,7 @@ _ADDED: dict[int, Tree] = {
         "data": {"unknown": [""], "keep_text": None},
         "flow": {"end_share": 0.0, "autoguidance": 1.0},
         "model": {"guess_labels": False},
+        "sketch": {"time_share": 0.0},
         "detail": {"time_share": 0.0},
     },
 }
@@ -62,7 +63,7 @@ UPGRADE_STEPS = {
     ),
 }
 # These sections of an earlier release's config were made for networks that a new run does not get.
-_OF_THE_RECIPE = ("tokenizer.", "model.", "flow.", "train.", "data.views", "detail.")
+_OF_THE_RECIPE = ("tokenizer.", "model.", "flow.", "train.", "data.views", "sketch.", "detail.")
 _OF_THE_USER = (
     *("tokenizer.source", "tokenizer.scaled", "model.conditions", "train.steps", "train.freeze"),
     *("train.lora_rank", "flow.type", "flow.max_guidance", "flow.label_dropout"),
@@ -106,7 +107,7 @@ def config_for_new_run(tree: Tree) -> Tree:
     if not is_earlier(tree):
         return tree
     keeps_backbone = value_at(tree, "model.type") not in (None, "convnet", "transformer")
-    dropped = ("tokenizer.", "detail.", "model.retired") if keeps_backbone else _OF_THE_RECIPE
+    dropped = ("tokenizer.", "sketch.", "detail.", "model.retired") if keeps_backbone else _OF_THE_RECIPE
     asked_for_views = value_at(tree, "data.flip_views") or value_at(tree, "data.reverse_views")
     kept = (*_OF_THE_USER, "data.views") if asked_for_views else _OF_THE_USER
     return nested({k: v for k, v in leaves(current_config(tree)) if k in kept or not k.startswith(dropped)})

@@ -10,8 +10,9 @@ RECIPE: dict[str, Any] = {
     "tokenizer": {"train": {"lr": 8e-3, "validations": 2, "previews": 1}},
     # A clip that flashes has many times the usual error, and would lead the training.
     "flow": {"weight_power": 1.0, "weight_eps": 2.0},
-    "train": {"batch_size": 16, "lr": 4.5e-3, "weight_decay": 0.1, "validations": 3, "previews": 2},
-    "detail": {"train": {"lr": 1e-3}},
+    "train": {"batch_size": 16, "lr": 4.5e-3, "weight_decay": 0.3, "validations": 3, "previews": 2},
+    "sketch": {"train": {"batch_size": 384}},
+    "detail": {"train": {"lr": 8e-3}},
 }
 
 
@@ -30,7 +31,12 @@ def _for_gpus(size: int, width: int, tokenizer_width: int, minutes: int) -> dict
         "model": {"width": width},
         "flow": {"max_guidance": 8.0},
         "train": longer | {"lr": 4.5e-3 * (64 / width) ** 0.5},
-        "detail": {"width": tokenizer_width // 4, "train": {"batch_size": 128}},
+        "sketch": {
+            "width": 2 * width,
+            "time_share": 0.05,
+            "train": {"batch_size": 2048, "lr": 5e-3 * (96 / width) ** 0.5},
+        },
+        "detail": {"time_share": 0.3, "width": tokenizer_width // 4, "train": {"batch_size": 128}},
         "masks": {"width": 32, "time_share": 0.05},
     }
 
@@ -43,11 +49,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "minutes": None,
         "log_every": 2,
         "data": {"size": 32, "frames": 9, "max_windows": 4},
-        "tokenizer": {"width": 16, "space_factor": 8, "train": _FEW_STEPS},
+        "tokenizer": {"width": 16, "space_factor": 8, "latent_channels": 8, "train": _FEW_STEPS},
         "model": {"width": 32},
         "flow": {"max_guidance": 8.0},
         "observe": {"share": 0.5},
         "train": {**_FEW_STEPS, "steps": 20},
+        "sketch": {"width": 32, "train": {"batch_size": 4}},
         "detail": {"width": 8, "train": {"batch_size": 4}},
         "masks": {"train": {"batch_size": 4}},
     },

@@ -212,7 +212,7 @@ class TokenizerSettings(Settings):
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
     space_factor: Literal[4, 8, 16, 32] = 16
     """Compression of each side."""
-    latent_channels: Count = 8
+    latent_channels: Count = 12
     """Numbers per latent cell."""
     width: int = Field(default=128, ge=16, le=MOST, multiple_of=16)
     """Channels at the latent level. The finer levels have fewer."""
@@ -254,8 +254,6 @@ class ModelSettings(Settings):
     """The convnet's blocks, if not the dial's."""
     unet: UNetSettings | None = None
     """The U-Net's levels, if not the dial's."""
-    label_weight: NonNegativeFloat = 0.1
-    """Weight of the error with which a probe reads the labels from the generator's clips. 0 trains none."""
     guess_labels: bool = True
     """Guess a label that a quarter of the training clips lack, if a small network can read it."""
     retired: dict[str, int] = {}
@@ -308,14 +306,23 @@ class FlowSettings(Settings):
     """Standard deviation of the noise."""
     derivative_limit: float | None = Field(default=3.0, gt=0)
     """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
-    autoguidance: float = Field(default=1.2, ge=1)
+    autoguidance: float = Field(default=1.1, ge=1)
     """The learned velocity lies this many times as far from the Gaussian's as the data's does. 1 is off."""
     end_share: float = Field(default=0.6, ge=0, le=2 / 3)
     """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""
 
 
+class SketchSettings(Settings):
+    time_share: float = Field(default=0.2, ge=0, lt=1)
+    """Its share of the minutes that it, the generator and the detail network have. 0 trains no sketcher."""
+    width: int = Field(default=192, ge=8, le=MOST)
+    """Features in each of the sketcher's blocks."""
+    train: ShortTrainSettings = ShortTrainSettings()
+    """Its training. `steps` defaults to the generator's, up to 16,000."""
+
+
 class DetailSettings(Settings):
-    time_share: float = Field(default=0.28, ge=0, lt=1)
+    time_share: float = Field(default=0.45, ge=0, lt=1)
     """Its share of the minutes that the generator and it have. 0 trains no detail network."""
     width: int = Field(default=32, ge=8, le=MOST)
     """Channels of the finest level of the detail network, and of its critic."""
@@ -382,6 +389,7 @@ class RunConfig(Settings):
     flow: FlowSettings = FlowSettings()
     observe: ObserveSettings = ObserveSettings()
     train: TrainSettings = TrainSettings()
+    sketch: SketchSettings = SketchSettings()
     detail: DetailSettings = DetailSettings()
     masks: MaskSettings = MaskSettings()
     text: TextSettings = TextSettings()

@@ -29,7 +29,6 @@ class FlowLoss:
     reconstruction: Tensor
     error: Tensor
     total: Tensor
-    landing: Tensor  # z - h u, where each row's jump ends
 
 
 class Passes(NamedTuple):
@@ -111,7 +110,7 @@ class FlowMatching:
             conditions = {**conditions, "guidance": draws.guidance}
 
         passes = Passes(network, bare or network, joint)
-        u, instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
+        instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
         residual = instant - guided
         error = emphasised = masked_mean(residual.square(), batch.loss_mask)
@@ -123,7 +122,7 @@ class FlowMatching:
         if settings.reconstruction_weight:
             reconstruction = masked_mean((z - t * instant - x).square(), batch.loss_mask)
         total = weighted + settings.reconstruction_weight * reconstruction
-        return FlowLoss(weighted, reconstruction, error.detach(), total, z - per_row(draws.h, z) * u)
+        return FlowLoss(weighted, reconstruction, error.detach(), total)
 
     def _times(self, uniforms: Tensor) -> Tensor:
         if self.settings.times == "uniform":
@@ -146,10 +145,9 @@ class FlowMatching:
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """u, and the instantaneous velocity as the network implies it and as it should be."""
-        u = self.velocity(passes.trained, z, draws.t, draws.h, conditions)
-        return u, u, v
+    ) -> tuple[Tensor, Tensor]:
+        """The instantaneous velocity as the network implies it and as it should be."""
+        return self.velocity(passes.trained, z, draws.t, draws.h, conditions), v
 
 
 class MeanFlow(FlowMatching):
@@ -211,12 +209,11 @@ class MeanFlow(FlowMatching):
         draws: Draws,
         conditions: Conditions,
         unlabelled: Conditions,
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor]:
         t, h, rows = draws.t, draws.h, draws.interval_rows
         guided, predicted = self._guide(passes.bare, z, v, draws, conditions, unlabelled)
         if not len(rows):
-            u = self.velocity(passes.trained, z, t, h, conditions)
-            return u, u, guided
+            return self.velocity(passes.trained, z, t, h, conditions), guided
 
         inputs, their_conditions = (z[rows], t[rows], h[rows]), take_rows(conditions, rows)
         with torch.no_grad():
@@ -245,7 +242,7 @@ class MeanFlow(FlowMatching):
             # Where a long jump crosses from one kind of clip to another, its derivative is all but infinite.
             allowed, size = (each.flatten(1).norm(dim=1) for each in (limit * along, correction))
             correction = correction * per_row((allowed / size.clamp(min=1e-12)).clamp(max=1), correction)
-        return u, u + torch.zeros_like(v).index_copy_(0, rows, correction), guided
+        return u + torch.zeros_like(v).index_copy_(0, rows, correction), guided
 
     @torch.no_grad()
     def _guide(

@@ -18,6 +18,10 @@ class Network(ModelMixin, ConfigMixin):
     ADAPTED_KINDS: ClassVar[tuple[type[nn.Module], ...]] = (nn.Linear,)
     LABELS: ClassVar[tuple[str, ...]] = ()
     """They embed the labels, and go on learning beside LoRA, since a label may be new."""
+    MOMENTUM: ClassVar[float] = 0.95
+    """Muon's."""
+    TRAINED_APART: ClassVar[tuple[str, ...]] = ()
+    """They have a stage of their own, so this network's checkpoints lack them."""
     THREAD_SAFE: ClassVar[bool] = False
     """A call keeps nothing on the network, so two may run at once."""
     REPLAYABLE: ClassVar[bool] = False

@@ -1,5 +1,6 @@
 """One window of latents from noise."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,12 +9,18 @@ import torch
 from torch import Tensor
 
 from onetake.conditioning import Request
-from onetake.conditioning.condition import Values
+from onetake.conditioning.builder import LABELS, SKETCH, shows_layout
+from onetake.conditioning.condition import Values, independent_noise
+from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import Stills
+from onetake.data.warps import WARP_NUMBERS
 from onetake.errors import ConfigError, known_names
+from onetake.flows.batch import Network
 from onetake.flows.objectives import MeanFlow, build_flow
-from onetake.flows.samplers import integrate
+from onetake.flows.samplers import Velocity, integrate
 from onetake.models.generators import Backbone
+from onetake.models.generators.gaussian import Coordinates
+from onetake.models.generators.sketcher import Sketcher, sketch_of
 from onetake.pipeline.edits import EditStart, Layout, start_time
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
@@ -61,35 +68,80 @@ class Sampler:
         **given: Any,
     ) -> Tensor:
         """Unit noise (B, C, T', H, W) to latents. `given` holds the other conditions by name."""
-        spec, flow, builder = self.spec, build_flow(self.spec.flow), self.spec.builder
+        spec, builder = self.spec, self.spec.builder
         if observed:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
         request = Request(noise, frames, given, spec.layout, spec.labels.category_counts, self.guidance)
         values = builder.of_request(request)
-        z, t, layout = noise * spec.flow.noise_std, 1.0, None
+        t, source = 1.0, None
         if edit:
-            source = spec.standardise(edit.latents)
-            prior = network.prior(z, values["observed"], None)
             t = start_time(edit.strength, spec.observe.rest is not None)
-            z = torch.lerp(prior.whiten(source) if prior else source, z, t)
-            if prior and edit.kept is not None:
-                layout = Layout(prior, source, edit.kept)
-                z = layout.start(z, t)
+            source = spec.standardise(edit.latents)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
-        if self.network_guidance == 1:
-            u = flow.field(network, inputs)
-        else:
-            u = flow.guided_field(network, inputs, unconditional, self.network_guidance)
-        with autocast(z.device, dtype):
-            z = integrate(u, z, self.steps, self.solver, t)
-        latents = network.unwhiten(z, values["observed"], None)
-        if layout:  # the network moves the picture a little
-            latents = latents + layout.change(latents)
+        prior = partial(network.prior, noise, values["observed"], None)
+        z, kept = noise * spec.flow.noise_std, None
+        # Only a request that gives masks reads the tensor, since an exported graph could not.
+        has_layout = observed or (Masks.NAME in given and shows_layout(values, spec.layout).any())
+        if network.sketcher and not has_layout:
+            inputs[SKETCH] = self._sketch(
+                network.sketcher, dtype, noise, inputs, unconditional, t, source, edit
+            )
+        elif edit:
+            kept = edit.kept
+        if source is not None:
+            own = prior(sketch_of(source).expand(len(z), -1, -1, -1, -1) if SKETCH in inputs else None)
+            z = torch.lerp(own.whiten(source) if own else source, z, t)
+        field = self._field(network, inputs, unconditional)
+        latents = self._solved(field, dtype, prior(inputs.get(SKETCH)), z, t, source, kept)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])
         return spec.restore(latents)
+
+    def _sketch(
+        self,
+        sketcher: Sketcher,
+        dtype: torch.dtype,
+        noise: Tensor,
+        inputs: Values,
+        unconditional: Values,
+        t: float,
+        source: Tensor | None,
+        edit: EditStart | None,
+    ) -> Tensor:
+        batch, channels, _, *cells = noise.shape
+        z = independent_noise(noise, (channels + 1) * math.prod(cells)).view(batch, -1, 1, *cells)
+        prior, own = sketcher.prior(z), None if source is None else sketch_of(source)
+        if own is not None:
+            z = torch.lerp(prior.whiten(own), z, t)
+        framing = sketcher.framing(noise.shape[2:], noise.new_zeros(batch, WARP_NUMBERS))
+        field = self._field(sketcher, {LABELS: inputs[LABELS], "framing": framing}, unconditional)
+        return self._solved(field, dtype, prior, z, t, own, edit.kept if edit else None)
+
+    def _field(self, network: Network, inputs: Values, unconditional: Values) -> Velocity:
+        flow = build_flow(self.spec.flow)
+        if self.network_guidance == 1:
+            return flow.field(network, inputs)
+        return flow.guided_field(network, inputs, unconditional, self.network_guidance)
+
+    def _solved(
+        self,
+        u: Velocity,
+        dtype: torch.dtype,
+        prior: Coordinates | None,
+        z: Tensor,
+        t: float,
+        source: Tensor | None,
+        kept: Tensor | None,
+    ) -> Tensor:
+        """Follow the flow from z at the time t. The result lines up with `source` in the `kept` cells."""
+        layout = Layout(prior, source, kept) if prior and source is not None and kept is not None else None
+        z = layout.start(z, t) if layout else z
+        with autocast(z.device, dtype):
+            z = integrate(u, z, self.steps, self.solver, t)
+        x = prior.unwhiten(z) if prior else z
+        return x + layout.change(x) if layout else x  # the network moves the picture a little
 
     def _kept_by(self, edit: EditStart, source: Tensor, values: Values, noise: Tensor) -> dict[str, Tensor]:
         """The conditions that an edit takes from its clip, whose standardised latents are `source`."""

@@ -11,7 +11,8 @@ from onetake.conditioning.text import Text
 from onetake.data.caches.latents import LatentClip
 from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
-from onetake.models.probe import LabelProbe
+from onetake.models.generators.gaussian import Gaussian
+from onetake.models.generators.sketcher import Sketcher
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import ModelSpec, VideoPipeline
@@ -32,7 +33,8 @@ class Products:
     text: Text | None = None
     captions: dict[str, Tensor] = field(default_factory=dict)  # each one's vector
     segmenter: Segmenter | None = None
-    probe: LabelProbe | None = None
+    gaussian: Gaussian | None = None
+    sketcher: Sketcher | None = None
     pipe: VideoPipeline | None = None
 
 

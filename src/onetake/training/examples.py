@@ -1,20 +1,20 @@
 """Batches of cached latents with their conditions and noise, as a flow trains on them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 import torch
 
 from onetake.conditioning import Example
-from onetake.conditioning.builder import VALID
+from onetake.conditioning.builder import SKETCH, VALID, shows_layout
 from onetake.conditioning.observed import pad_in_time
 from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FlowMatching, build_flow
 from onetake.models.generators import Backbone
+from onetake.models.generators.sketcher import sketch_of
 from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
 
@@ -25,9 +25,11 @@ INTERVAL_ROWS = "interval_rows"  # a batch that is moved to the device whole mus
 
 
 class Examples:
-    def __init__(self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool) -> None:
+    def __init__(
+        self, spec: ModelSpec, cache: LatentCache, sample_posterior: bool, sketched: bool = False
+    ) -> None:
         self.spec, self.builder, self.cache = spec, spec.builder, cache
-        self.sample_posterior = sample_posterior
+        self.sample_posterior, self.sketched = sample_posterior, sketched
         largest = 2 * spec.latent_channels * spec.window * max(rows * columns for rows, columns in spec.cells)
         self._window = lru_cache(CACHED_NUMBERS // largest)(self._read)
 
@@ -44,7 +46,7 @@ class Examples:
         uniforms[:, FlowMatching.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
         times = build_flow(self.spec.flow).times(uniforms).tolist()
         for (clip, rng), t in zip(rows, times, strict=True):
-            example = self._example(_maybe_unaugmented(clip, t, rng), rng)
+            example = self.example(clip, rng, _is_augmented(t, rng))
             latents.append(example.latents)
             values.append(self.builder.of_example(example, rng))
             noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))
@@ -63,13 +65,17 @@ class Examples:
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
         x, prior = moved["x"], None
-        if gaussian := network.prior(x, values[observed.NAME], values.get(VALID)):
+        if self.sketched:
+            has_none = shows_layout(values, self.spec.layout)[:, None, None, None, None]
+            values[SKETCH] = sketch_of(x, values.get(VALID)).masked_fill(has_none, torch.nan)
+        if gaussian := network.prior(x, values[observed.NAME], values.get(VALID), values.get(SKETCH)):
             x, prior = gaussian.whiten(x), gaussian.velocity
         data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None], prior)
         return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(INTERVAL_ROWS)).to(device)
 
-    def _example(self, clip: LatentClip, rng: np.random.Generator) -> Example:
-        augmentation, window = int(rng.integers(len(clip.keys))), int(rng.integers(clip.windows))
+    def example(self, clip: LatentClip, rng: np.random.Generator, augmented: bool) -> Example:
+        augmentation = int(rng.integers(len(clip.keys) if augmented else 1))
+        window = int(rng.integers(clip.windows))
         if self.sample_posterior:
             return self._read(clip, augmentation, window, rng)
         return self._window(clip, augmentation, window)
@@ -93,7 +99,7 @@ def _uniforms(rng: np.random.Generator) -> torch.Tensor:
     return torch.from_numpy(rng.random(FlowMatching.UNIFORMS, dtype=np.float32))
 
 
-def _maybe_unaugmented(clip: LatentClip, t: float, rng: np.random.Generator) -> LatentClip:
-    """The clip, with or without its augmentations. The odds against are (t / (1 - t) / FRAMING_NOISE)³."""
+def _is_augmented(t: float, rng: np.random.Generator) -> bool:
+    """The odds against are (t / (1 - t) / FRAMING_NOISE)³."""
     against = (FRAMING_NOISE * (1 - t)) ** 3
-    return replace(clip, keys=clip.keys[:1]) if rng.random() * (t**3 + against) >= against else clip
+    return rng.random() * (t**3 + against) < against

@@ -114,7 +114,9 @@ class Learner:
         if settings.optimizer == "adamw":
             groups.append({"params": hidden, "weight_decay": settings.weight_decay})
         elif hidden:
-            optimizers["muon"] = Muon(hidden, settings.lr, settings.weight_decay, self.devices.dtype)
+            optimizers["muon"] = Muon(
+                hidden, settings.lr, settings.weight_decay, self.devices.dtype, self.module.MOMENTUM
+            )
         return optimizers | {"adamw": torch.optim.AdamW(groups, settings.lr, settings.betas, fused=True)}
 
 
@@ -136,8 +138,11 @@ def load_ema(module: Network, settings: TrainSettings, state: Mapping[str, Tenso
         adapters = _adapt(module, settings)
     # What was frozen has no EMA.
     averaged = {name for key in state if (name := key.removeprefix(f"average/{prefix}")) != key}
-    kinds = {name: "average" if name in averaged else "weights" for name in module.state_dict()}
-    module.load_state_dict({name: state[f"{kind}/{prefix}{name}"] for name, kind in kinds.items()})
+    names = [name for name in module.state_dict() if not lies_in(name, module.TRAINED_APART)]
+    kinds = {name: "average" if name in averaged else "weights" for name in names}
+    module.load_state_dict(
+        {name: state[f"{kind}/{prefix}{name}"] for name, kind in kinds.items()}, strict=False
+    )
     if adapters:
         adapters.merge_and_unload()
 

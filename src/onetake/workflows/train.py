@@ -42,17 +42,31 @@ from onetake.training.spinning import limit_openmp_spinning
 from onetake.workflows.dry_run import dry_run
 from onetake.workflows.stages.detail import DETAIL
 from onetake.workflows.stages.frames import FRAMES
+from onetake.workflows.stages.gaussian import GAUSSIAN
 from onetake.workflows.stages.generator import GENERATOR, publish_model
 from onetake.workflows.stages.guesses import GUESSES
 from onetake.workflows.stages.latents import LATENTS
-from onetake.workflows.stages.probe import PROBE
 from onetake.workflows.stages.segmenter import MASKS, SEGMENTER
+from onetake.workflows.stages.sketch import SKETCH
 from onetake.workflows.stages.text import CAPTIONS, TEXT
 from onetake.workflows.stages.tokenizer import TOKENIZER, describe_training, fit_tokenizer
 
 logger = logging.getLogger(__name__)
 
-STAGES = [FRAMES, MASKS, CAPTIONS, TOKENIZER, LATENTS, TEXT, SEGMENTER, GUESSES, PROBE, GENERATOR, DETAIL]
+STAGES = [
+    FRAMES,
+    MASKS,
+    CAPTIONS,
+    TOKENIZER,
+    LATENTS,
+    TEXT,
+    SEGMENTER,
+    GUESSES,
+    GAUSSIAN,
+    SKETCH,
+    GENERATOR,
+    DETAIL,
+]
 NOTHING_TRAINED = "Nothing was trained, since the run has had its budget. Give more --steps or --minutes."
 FORECAST_FROM = 500  # steps. For fewer, timing the stages would take too large a part of the run
 NEARLY_DONE = 95  # percent of a stage's budget

@@ -9,6 +9,7 @@ from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import MeanFlow
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.gaussian import cosine_modes
+from onetake.models.generators.sketcher import sketch_of
 from onetake.system.hardware import autocast
 
 EITHER = pytest.mark.parametrize("backbone", ["convnet", "folded_convnet", "transformer"])
@@ -84,6 +85,8 @@ def test_any_frame_count_and_aspect_ratio_keeps_its_shape(backbone, frames, heig
 @EITHER
 def test_every_parameter_gets_a_gradient_after_the_target_pass(backbone, dtype):
     net, (z, t, h, conditions) = network(type=backbone), inputs()
+    if net.HAS_GAUSSIAN:
+        conditions["sketch"] = sketch_of(z)
     with autocast(z.device, dtype):
         loss = MeanFlow(FlowSettings()).loss(
             net, FlowBatch(z, conditions), Draws.of(torch.randn_like(z), t, h)

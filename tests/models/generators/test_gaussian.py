@@ -8,6 +8,7 @@ from onetake.flows.objectives import MeanFlow
 from onetake.flows.samplers import integrate
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.gaussian import MOST_COMPONENTS, interpolation
+from onetake.models.generators.sketcher import sketch_of
 
 FRAMES = 8
 
@@ -28,7 +29,8 @@ def untrained(cells=(2, 3)):
 
 def drawn(network, noise, steps=1, solver="jump", **conditions):
     field = MeanFlow(FlowSettings()).field(network, {"labels": torch.zeros(len(noise), 0), **conditions})
-    return network.unwhiten(integrate(field, noise, steps, solver), conditions.get("observed"), None)
+    prior = network.prior(noise, conditions.get("observed"), None, conditions.get("sketch"))
+    return prior.unwhiten(integrate(field, noise, steps, solver))
 
 
 def statistics(clips):
@@ -71,6 +73,16 @@ def test_with_observed_frames_it_draws_what_interpolation_leaves():
 @pytest.mark.parametrize("shape", [(FRAMES, 2, 3), (1, 2, 3), (11, 5, 4), (3, 1, 2)])
 def test_whitening_is_undone_at_any_length_and_size(shape):
     network, clips = untrained(), torch.randn(2, 2, *shape)
-    torch.testing.assert_close(
-        network.unwhiten(network.whiten(clips, None, None), None, None), clips, atol=1e-3, rtol=0
-    )
+    prior = network.prior(clips, None, None)
+    torch.testing.assert_close(prior.unwhiten(prior.whiten(clips)), clips, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("cells", [(2, 3), (3, 2)], ids=["fitted size", "another size"])
+def test_a_clip_has_its_sketchs_mean_picture_and_a_row_without_one_is_free(cells):
+    network, real = untrained(), drifting(1000, cells)
+    sketch, noise = sketch_of(real), torch.randn_like(real)
+    sketch[500:] = torch.nan
+    made = drawn(network, noise, sketch=sketch)
+    assert (made - real)[:500].mean(2).std() < 0.02 * real.std()
+    assert made[:500].diff(dim=2).std().item() == pytest.approx(0.3, rel=0.08)
+    torch.testing.assert_close(made[500:], drawn(network, noise[500:]))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from onetake.models.tokenizers import autoencoder
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.detail import ANGLES, Critic, Detail, positions
-from onetake.workflows.stages.detail import Game
+from onetake.workflows.stages.detail import CRITIC_LOSS, Game
 from onetake.workflows.stages.tokenizer import reconstruction_loss
 
 
@@ -82,6 +82,7 @@ def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways
         "plain": torch.zeros(8, 1, 2, 16, 16),
         "real": torch.randint(100, 156, (8, 1, 2, 16, 16), dtype=torch.uint8),
         "times": torch.tensor([[0.0, 1]] * 8),
+        "is_paired": torch.zeros(8),
         "angles": 6.28 * torch.rand(8, ANGLES, 8, 8),
         "places": positions(8, 8, "cpu").expand(8, -1, -1, -1),
     }
@@ -96,4 +97,7 @@ def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways
 
     told = loss_after_training(game.critic)
     assert told < 0.6
+    game.zero_grad()
+    game(batch, False)["objective"].mean().backward()
+    assert game.log_penalty.grad.item() == pytest.approx(told - CRITIC_LOSS)  # a winning critic is held back
     assert loss_after_training(game.detail) > told + 0.02

@@ -1,13 +1,14 @@
 """What a generator's network declares, and the registry of all of them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 from torch import Tensor
 
 from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.errors import ConfigError, known_names
 from onetake.models.generators.gaussian import Coordinates
+from onetake.models.generators.sketcher import Sketcher
 from onetake.models.network import Network
 
 
@@ -28,6 +29,7 @@ class Backbone(Network):
     NAME: ClassVar[str]
     """Its value of the setting `model.type`."""
     LABELS: ClassVar[tuple[str, ...]] = ("condition",)
+    TRAINED_APART = ("sketch",)
     TAKES_MASKS: ClassVar[bool] = False
     """If so, it has `add_mask_input`, and its `forward` the keyword `mask`."""
     HAS_GAUSSIAN: ClassVar[bool] = False
@@ -48,15 +50,20 @@ class Backbone(Network):
         """For `mask`, (B, channels, T, H, W). The network's config must then hold `mask_channels`."""
         raise NotImplementedError
 
-    def prior(self, like: Tensor, observed: Tensor | None, valid: Tensor | None) -> Coordinates | None:
+    @property
+    def sketcher(self) -> Sketcher | None:
+        """With one, `forward` takes the keyword `sketch`, which is NaN for the rows that have none."""
+        return cast(Sketcher | None, self._modules.get("sketch"))
+
+    def add_sketcher(self, sketcher: Sketcher) -> None:
+        self.register_to_config(sketcher_width=sketcher.width)
+        self.sketch = sketcher
+
+    def prior(
+        self, like: Tensor, observed: Tensor | None, valid: Tensor | None, sketch: Tensor | None = None
+    ) -> Coordinates | None:
         """Its Gaussian for a batch of this shape, if it has one. The flow then runs on whitened latents."""
         return None
-
-    def whiten(self, latents: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
-        return prior.whiten(latents) if (prior := self.prior(latents, observed, valid)) else latents
-
-    def unwhiten(self, x: Tensor, observed: Tensor | None, valid: Tensor | None) -> Tensor:
-        return prior.unwhiten(x) if (prior := self.prior(x, observed, valid)) else x
 
     @classmethod
     def matches_settings(cls, settings: ModelSettings) -> bool:

@@ -18,17 +18,18 @@ from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.errors import ConfigError
 from onetake.models.generators.backbone import Backbone, InputShape, register_backbone
 from onetake.models.generators.embeddings import (
+    NORM_EPS,
     POSITION_FEATURES,
+    TIME_SCALE,
     ConditionEmbedding,
     StepEmbedding,
     position_features,
 )
-from onetake.models.generators.gaussian import Coordinates, Gaussian
+from onetake.models.generators.gaussian import KNOWN, Coordinates, Gaussian
 from onetake.models.generators.observed import ObservedLayout
+from onetake.models.generators.sketcher import Sketcher
 from onetake.models.tangent import Linear, add_constant, convolve, linear_map, multiply_add, normalise, silu
 
-TIME_SCALE = 0.15  # on t and h. An embedding that changes faster makes MeanFlow's target diverge
-NORM_EPS = 1e-2  # large, since the norm of a nearly blank cell would have a huge derivative
 DILATIONS = (1, 2, 4)  # frames between the taps of a convolution over time, block by block
 SMALL_SPREAD = 0.2  # of standardised latents. Corrections to weaker coefficients are damped
 
@@ -79,11 +80,13 @@ class LatentConvNet(Backbone):
         depth: int,
         mask_channels: int = 0,
         gaussian_shape: Sequence[int] = (1, 1, 1),
+        sketcher_width: int = 0,
     ) -> None:
         super().__init__()
         self.layout = ObservedLayout.of_channels(latent_channels, observed_channels)
         self.cells_in = Linear(2 * latent_channels, width)
         self.observed_in = Linear(latent_channels + 1, width, bias=False)
+        self.sketch_in = Linear(2, width, bias=False)
         self.position = Linear(POSITION_FEATURES, 2 * width)
         self.condition = ConditionEmbedding(categories, width)
         self.step = StepEmbedding(width)
@@ -97,6 +100,8 @@ class LatentConvNet(Backbone):
         self.add_gaussian(gaussian_shape)
         if mask_channels:
             self.add_mask_input(mask_channels)
+        if sketcher_width:
+            self.add_sketcher(Sketcher(latent_channels, gaussian_shape, categories, sketcher_width))
 
     @classmethod
     def build(cls, settings: ModelSettings, flow: FlowSettings, shape: InputShape) -> Self:
@@ -120,7 +125,9 @@ class LatentConvNet(Backbone):
         nn.init.normal_(self.mask_in.weight, std=channels**-0.5)  # from zero, a short run would hardly use it
         self.LABELS = (*self.LABELS, "mask_in")  # type: ignore[misc]
 
-    def prior(self, like: Tensor, observed: Tensor | None, valid: Tensor | None) -> Coordinates:
+    def prior(
+        self, like: Tensor, observed: Tensor | None, valid: Tensor | None, sketch: Tensor | None = None
+    ) -> Coordinates:
         batch, _, frames, *cells = like.shape
         if valid is None:
             valid = torch.ones(batch, frames, dtype=torch.bool, device=like.device)
@@ -129,9 +136,10 @@ class LatentConvNet(Backbone):
         counts = self.layout.shown(observed).sum(2)
         stills = self.layout.stills(observed).sum(1) / counts.clamp(min=1)[:, None, :, None, None]
         # Where a latent spans several frames, a still is only an estimate of it.
-        doubt = 1e-4 if self.layout.time_factor == 1 else 0.2
+        doubt = KNOWN if self.layout.time_factor == 1 else 0.2
         with torch.autocast(like.device.type, enabled=False):
-            return self.gaussian.coordinates(valid, stills, (counts > 0) & valid, doubt)
+            scores = None if sketch is None else self.gaussian.scores(sketch[:, :-1, 0])
+            return self.gaussian.coordinates(valid, stills, (counts > 0) & valid, doubt, scores)
 
     def forward(
         self,
@@ -144,9 +152,10 @@ class LatentConvNet(Backbone):
         valid: Tensor | None = None,
         guidance: Tensor | None = None,
         mask: Tensor | None = None,
+        sketch: Tensor | None = None,
     ) -> Tensor:
         with torch.autocast(z.device.type, enabled=False):
-            prior = self.prior(z, observed, valid)
+            prior = self.prior(z, observed, valid, sketch)
             if valid is not None:
                 z = linear_map(lambda each: each.where(valid[:, None, :, None, None], 0), z)
             spread, natural = prior.spread, prior.spread / prior.gain  # after whitening, and before
@@ -168,6 +177,13 @@ class LatentConvNet(Backbone):
 
         flags = prior.shown[:, None, :, None, None].expand(-1, 1, *z.shape[2:])
         context = self.observed_in(torch.cat([prior.interpolated, flags], dim=1).movedim(1, -1))
+        # The sketch's mean picture has come in with the prior. This is how much each cell changes.
+        change = (
+            torch.full_like(prior.interpolated[:, :1, :1], math.nan) if sketch is None else sketch[:, -1:]
+        )
+        context = context + self.sketch_in(
+            torch.cat([change.nan_to_num(), ~change.isnan()], 1).movedim(1, -1)
+        )
         if mask is not None:
             context = context + self.mask_in(mask.movedim(1, -1))
         given = (position, condition[:, None, None, None], label_gain)

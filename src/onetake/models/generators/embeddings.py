@@ -10,6 +10,8 @@ from torch.autograd.forward_ad import unpack_dual
 from onetake.models.tangent import Linear, add_constant, dual
 
 POSITION_FEATURES = 96
+TIME_SCALE = 0.15  # on t and h. An embedding that changes faster makes MeanFlow's target diverge
+NORM_EPS = 1e-2  # large, since the norm of a nearly blank cell would have a huge derivative
 
 
 def sinusoidal_embedding(x: Tensor, frequencies: Tensor) -> Tensor:

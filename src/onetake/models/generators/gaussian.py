@@ -18,10 +18,12 @@ from torch import Tensor, nn
 from onetake.models.tangent import multiply_add
 
 MOST_COMPONENTS = 256  # the other directions of a frame share one variance
+SKETCHED_COMPONENTS = 40  # the weaker ones are local, and convolutions learn them from fewer clips
 TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
 WEAKEST = 1e-3  # of a mode's mean variance, since few clips understate their weakest components
 MOST_ENERGY = 2  # of a clip's changes, over the median clip's
 SUBSPACE_ITERATIONS = 6
+KNOWN = 1e-4  # the share of its variance that a coefficient keeps once it is given
 
 
 def cosine_modes(valid: Tensor, count: int, frames: int | None = None) -> Tensor:
@@ -132,8 +134,25 @@ class Gaussian(nn.Module):
         self.variances.copy_(torch.cat([held, left], dim=1) + WEAKEST * whole / len(basis) + 1e-6)
         self._resized.clear()
 
-    def coordinates(self, valid: Tensor, stills: Tensor, shown: Tensor, doubt: float) -> Coordinates:
-        """`stills` (B, C, T, H, W) count where `shown` (B, T). `doubt` is the variance's share left there."""
+    def scores(self, pictures: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, K): the components that a sketch gives, on the scale of the fitted size."""
+        mean, basis = self._at(pictures.shape[2:])
+        scale = (self.mean.numel() / mean.numel()) ** 0.5
+        return (pictures - mean[:, 0]).flatten(1) @ basis[:, :SKETCHED_COMPONENTS] * scale
+
+    def outlines(self, pictures: Tensor) -> Tensor:
+        """(B, C, H, W) with those components alone."""
+        mean, basis = self._at(pictures.shape[2:])
+        strongest = basis[:, :SKETCHED_COMPONENTS]
+        return mean[:, 0] + ((pictures - mean[:, 0]).flatten(1) @ strongest @ strongest.T).view_as(pictures)
+
+    def coordinates(
+        self, valid: Tensor, stills: Tensor, shown: Tensor, doubt: float, scores: Tensor | None = None
+    ) -> Coordinates:
+        """`stills` (B, C, T, H, W) count where `shown` (B, T). `doubt` is the variance's share left there.
+
+        `scores` (B, k) are the first components of each clip's mean picture, or NaN.
+        """
         (batch, frames), cells = valid.shape, (stills.shape[3], stills.shape[4])
         mean, basis = self._at(cells)
         modes, mixing = cosine_modes(valid, frames), interpolation(shown)
@@ -142,13 +161,20 @@ class Gaussian(nn.Module):
         shares = ((modes - modes @ mixing) @ fitted).square() + doubt * (modes @ fitted).square()
         area = math.prod(cells) / self.mean[0].numel()
         scaled = torch.cat([self.variances[:, :-1] * area, self.variances[:, -1:]], dim=1)
-        root, (numbers, count) = (shares @ scaled).clamp(min=1e-8) ** 0.25, basis.shape
+        variances, (numbers, count) = shares @ scaled, basis.shape
+        centred = (stills - mean).where(shown[:, None, :, None, None], 0)
+        interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)
+        if scores is not None:
+            scores = F.pad(scores, (0, self.variances.shape[1] - scores.shape[1]), value=math.nan)
+            is_known = ~scores.isnan()[:, None] & (torch.arange(frames, device=valid.device) == 0)[:, None]
+            variances = variances.where(~is_known, variances * KNOWN)
+            picture = scores[:, :count].nan_to_num() @ basis.T * area**0.5
+            interpolated = interpolated + picture.view(batch, -1, 1, *cells)
+        root = variances.clamp(min=1e-8) ** 0.25
         root = torch.cat(
             [root[..., :count], root[..., -1:].expand(-1, -1, numbers * (numbers > count))], dim=2
         )
         scale = TYPICAL_SPREAD * self.variances[:, :-1].sqrt().mean().rsqrt()
-        centred = (stills - mean).where(shown[:, None, :, None, None], 0)
-        interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)
         return Coordinates(valid, shown, modes, basis, cells, mean, interpolated, scale / root, scale * root)
 
     def _at(self, cells: Sequence[int]) -> tuple[Tensor, Tensor]:

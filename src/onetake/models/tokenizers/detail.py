@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from onetake.models.tokenizers.layers import Residual, channels_last, zeroed
+from onetake.models.tokenizers.layers import channels_last, zeroed
 
 # The logarithms of how fast each field of noise turns: by the picture's change there, and by the frame.
 FIRST_RATES = ((0.7, 1.7, 2.7, 3.2, 3.7, 4.2, 4.7, 5.2), (-6, -6, -6, -5.5, -4.5, -3.5, -2, -1))
 FIELDS = len(FIRST_RATES[0])
 ANGLES = 3 * FIELDS  # random numbers for each 2x2 pixels: every field's phase, and its two rates
 RATE_PACE = 10  # so that the rates cross their range within a short training
-UNIT = 0.15  # of the output, in the pixels' range of 2
+UNIT = 0.1  # of the output, in the pixels' range of 2
 
 
 def positions(height: int, width: int, device: torch.device) -> Tensor:
@@ -30,24 +30,28 @@ def distance_travelled(video: Tensor) -> Tensor:
     return F.avg_pool2d(steps, 5, 1, 2, count_include_pad=False).cumsum(1)
 
 
+def _level(pixels: Tensor) -> Tensor:
+    """atanh, which stretches the levels near black and white, where the least noise shows."""
+    return ((1.01 + pixels) / (1.01 - pixels)).log() / 2
+
+
 class Detail(nn.Module):
     """A small U-Net on single frames at half size.
 
-    Its noise turns with the distance that the picture has travelled. So speckle stays where the picture
-    stays and is renewed where it moves, and no frame has to see another.
+    The picture sets how strong the noise is at each place. That noise turns with the distance that the
+    picture has travelled. So speckle stays where the picture stays and is renewed where it moves, and no
+    frame has to see another.
     """
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.log_rates = nn.Parameter(torch.tensor(FIRST_RATES)[:, :, None, None] / RATE_PACE)
-        self.first = nn.Conv2d(4 * channels + FIELDS + 2, width, 3, padding=1)
-        self.coarse = nn.Sequential(
-            nn.SiLU(),
-            nn.Conv2d(width, 2 * width, 4, 2, 1),
-            Residual(2 * width),
-            nn.Conv2d(2 * width, width, 1),
-            nn.Upsample(scale_factor=2, mode="bilinear"),
-        )
+        self.first = nn.Conv2d(4 * channels + 3, width, 3, padding=1)
+        self.fine_noise = nn.Conv2d(FIELDS, width, 3, padding=1, bias=False)
+        self.coarse_noise = nn.Conv2d(FIELDS, 2 * width, 1, 2, bias=False)
+        self.down = nn.Conv2d(width, 2 * width, 4, 2, 1)
+        self.coarse = nn.Conv2d(2 * width, 2 * width, 3, padding=1)
+        self.up = nn.Conv2d(2 * width, 2 * width, 1)
         self.fine = nn.Conv2d(width, width, 3, padding=1)
         self.out = zeroed(nn.Conv2d(width, 4 * channels, 3, padding=1))
 
@@ -62,10 +66,22 @@ class Detail(nn.Module):
         per_change, per_frame = math.sqrt(2) * (RATE_PACE * self.log_rates).exp()
         turned = phase + per_change * by_change.cos() * travelled[:, :, None]
         turned = turned + per_frame * by_time.cos() * times[:, :, None, None, None]
-        pixels = rearrange(video, "b c t (h p) (w q) -> b t (c p q) h w", p=2, q=2)
-        places = places[:, None].expand(len(video), video.shape[2], -1, -1, -1)
-        x = self.first(channels_last(torch.cat([2 * pixels, 0.7 * turned.cos(), places], 2).flatten(0, 1)))
-        x = F.silu(x + self.coarse(x))
+        noise = channels_last(turned.cos().flatten(0, 1))
+
+        pixels = rearrange(video, "b c t (h p) (w q) -> (b t) c (p q) h w", p=2, q=2)
+        halved = pixels.mean(2)
+        blurred = F.avg_pool2d(halved, 3, 1, 1, count_include_pad=False)[:, :, None]
+        sharpened = torch.lerp(blurred, pixels, 4).flatten(1, 2)
+        places = places[:, None].expand(len(video), video.shape[2], -1, -1, -1).flatten(0, 1)
+        x = self.first(
+            channels_last(torch.cat([2 * sharpened, places, _level(halved.mean(1, keepdim=True))], 1))
+        )
+
+        y = self.down(F.silu(x))
+        y = torch.addcmul(y, y, self.coarse_noise(noise))
+        y = self.up(F.silu(y + self.coarse(F.silu(y))))
+        shift, gain = F.interpolate(y, scale_factor=2, mode="bilinear").chunk(2, dim=1)
+        x = F.silu(torch.addcmul(x + shift, 1 + gain, self.fine_noise(noise)))
         detail = self.out(x + F.silu(self.fine(x))).float()
         return video + UNIT * rearrange(
             detail, "(b t) (c p q) h w -> b c t (h p) (w q)", b=len(video), p=2, q=2
@@ -77,7 +93,7 @@ class Critic(nn.Sequential):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__(
-            nn.Conv2d(4 * channels + 2, width, 4, 2, 1),
+            nn.Conv2d(3 * channels + 2, width, 4, 2, 1),
             nn.LeakyReLU(0.2),
             nn.Conv2d(width, 2 * width, 4, 2, 1),
             nn.LeakyReLU(0.2),
@@ -88,13 +104,30 @@ class Critic(nn.Sequential):
 
     @staticmethod
     def inputs(pairs: Tensor, places: Tensor) -> Tensor:
-        """(B, C, 2, H, W) as the blurred picture, each frame's detail, the change, and the place.
+        """(B, C, 2, H, W) as the first frame blurred, its detail, the change, and the place.
 
-        asinh brings faint grain and strong edges to one scale, so that the critic sees both.
+        asinh brings faint grain and strong edges to one scale, so that the critic sees both. No gradient
+        passes the blurred frame, which is not the detail network's to change.
         """
-        blurred = F.avg_pool2d(pairs.flatten(1, 2), 5, 1, 2, count_include_pad=False).view_as(pairs)
-        detail = pairs - blurred
-        change = torch.lerp(detail, pairs, 0.3).diff(dim=2)
-        parts = [2 * blurred[:, :, :1], (detail / 0.02).asinh(), (change / 0.01).asinh()]
-        where = F.interpolate(places, scale_factor=2)
-        return channels_last(torch.cat([torch.cat(parts, dim=2).flatten(1, 2), where], dim=1))
+        first, second = pairs.unbind(2)
+        blurred = F.avg_pool2d(first, 5, 1, 2, count_include_pad=False)
+        parts = [
+            _level(blurred.detach()),
+            ((first - blurred) / 0.03).asinh(),
+            ((second - first) / 0.015).asinh(),
+        ]
+        return channels_last(torch.cat([*parts, F.interpolate(places, scale_factor=2)], dim=1))
+
+
+def band_energies(pairs: Tensor, plain: Tensor) -> Tensor:
+    """(B, 6, H / 8, W / 8): log |detail| and log |change between the frames|, in three octaves each."""
+    level = torch.stack([(pairs - plain)[:, :, 0].mean(1), pairs.diff(dim=2)[:, :, 0].mean(1)], dim=1)
+    energies = []
+    for side in (8, 4):
+        coarser = F.avg_pool2d(level, 2)
+        energies.append(
+            F.avg_pool2d((level - F.interpolate(coarser, level.shape[2:])).abs(), side, ceil_mode=True)
+        )
+        level = coarser
+    energies.append(F.avg_pool2d(level.abs(), 2, ceil_mode=True))
+    return (torch.cat(energies, dim=1) + 0.004).log()  # half a grey level

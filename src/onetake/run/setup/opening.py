@@ -183,6 +183,8 @@ def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> Run
     layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
     if not _suits_detail(tokenizer, found) or layers["observe.share"] == 1:  # it needs frames shown
         layers.derive({"detail": {"time_share": 0.0}})
+    if layers["observe.share"] == 1:
+        layers.derive({"sketch": {"time_share": 0.0}})
     if tokenizer and layers["init"]:  # the initial generator has learned this encoder's latents
         layers.derive(nested({"tokenizer.train.freeze": ["encoder"]}))
     return layers.settle()

@@ -86,6 +86,8 @@ def settings_from_model(initial: VideoPipeline) -> Tree:
         tree["masks"] = {"share": spec.masks.share, "width": initial.segmenter.config["width"]}
     if tokenizer and (width := tokenizer.config.get("detail_width")):
         tree["detail"] = {"width": width}
+    if generator.sketcher:
+        tree["sketch"] = {"width": generator.sketcher.width}
     return merge(tree, settings_to_measure_statistics(spec))
 
 

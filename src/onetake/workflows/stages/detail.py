@@ -1,13 +1,14 @@
 """The stage that trains the detail network, until a critic cannot tell patches of samples from real ones.
 
-It learns on the generator's own clips, and not on reconstructions: the decoder draws its training frames
-far better than new ones, so reconstructions would teach it to add too little.
+Half of its rows are the generator's own clips, since the decoder draws those worse than its training frames.
+The others are reconstructions, each set against its own real clip. Without them the detail network would try
+to make up for all that the generator gets wrong, and draw spots that are in no clip.
 """
 
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,14 @@ from onetake.evaluation.report import Curve
 from onetake.models.network import Network
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
-from onetake.models.tokenizers.detail import ANGLES, Critic, Detail, distance_travelled, positions
+from onetake.models.tokenizers.detail import (
+    ANGLES,
+    Critic,
+    Detail,
+    band_energies,
+    distance_travelled,
+    positions,
+)
 from onetake.pipeline import VideoPipeline
 from onetake.run.setup.opening import Run
 from onetake.run.stage import Products, Stage
@@ -34,10 +42,13 @@ from onetake.training.task import Batch, Replayable, to_device
 from onetake.workflows.stages.generator import preview_of, publish_model
 
 CROP, LAGS = 32, (1, 1, 2, 4)  # pixels; frames between the two of a pair
-MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on
-ANCHOR_WEIGHT = 10.0  # of the mean change in the picture at a quarter size
-PENALTY_WEIGHT, PENALTY_PERIOD = 5.0, 4  # of the critic's squared gradient, in every fourth update
-ADVERSARIAL = {"optimizer": "adamw", "betas": (0, 0.99), "ema": 0.1, "schedule": {"lr_type": "FIXED"}}
+MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on, and of the reconstructed
+ANCHOR_WEIGHT = 30.0  # of the mean squared change in the picture at a quarter size
+ENERGY_WEIGHT = 4.0  # of the squared error in a reconstruction's band energies
+PENALTY_PERIOD = 4  # the critic's gradient is penalised in every fourth update
+CRITIC_LOSS = 0.64  # which the penalty's weight steers towards. At 0.69 the critic is guessing
+LOG_PENALTIES = (math.log(0.1), math.log(3), math.log(300))  # that weight's lowest, first and highest
+ADVERSARIAL = {"betas": (0, 0.99), "weight_decay": 0.1, "clip": 1e3, "ema": 0.1}
 MOST_DEFAULT_STEPS = 20_000
 
 Kind = tuple[tuple[int, int], int]  # a clip's size, and its frames up to the longest lag
@@ -46,27 +57,41 @@ Kind = tuple[tuple[int, int], int]  # a clip's size, and its frames up to the lo
 class Game(Network):
     """The detail network and its critic, which one backward pass trains against each other."""
 
+    HIDDEN = (*(f"detail.{part}" for part in ("down", "coarse", "up", "fine")), "critic")
+    MOMENTUM = 0.5  # more would make the two circle each other
+
     def __init__(self, detail: Detail, critic: Critic) -> None:
         super().__init__()
         self.detail, self.critic = detail, critic
+        self.log_penalty = nn.Parameter(torch.tensor([LOG_PENALTIES[1]]))
 
     def forward(self, batch: Batch, penalises: bool) -> dict[str, Tensor]:
         plain, places = batch["plain"].float(), batch["places"]
         made = self.detail(plain, distance_travelled(plain), batch["times"], batch["angles"], places)
-        anchor = F.avg_pool2d((made - plain).flatten(1, 2), 4).abs().mean((1, 2, 3))
+        anchor = F.avg_pool2d((made - plain).flatten(1, 2), 4).square().mean((1, 2, 3))
+        made, real = made.clamp(-1, 1), to_unit_range(batch["real"])
+        energy = (band_energies(made, plain) - band_energies(real, plain)).square().mean((1, 2, 3))
         # The critic sees whole grey levels, as of a real clip. The gradient passes by, with its sign turned.
-        made = made.clamp(-1, 1)
         made = to_unit_range(((made.detach() + 1) * 127.5).round()) - (made - made.detach())
-        both = Critic.inputs(torch.cat([to_unit_range(batch["real"]), made]), places.repeat(2, 1, 1, 1))
+        both = Critic.inputs(torch.cat([real, made]), places.repeat(2, 1, 1, 1))
         of_real, of_made = self.critic(both).float().chunk(2)
         loss = F.softplus(of_made - of_real).mean((1, 2, 3))  # relativistic, as in R3GAN (Huang et al. 2024)
-        objective = loss + ANCHOR_WEIGHT * anchor
+        # The penalty's weight is a Lagrange multiplier: it rises while the critic wins, and else it falls.
+        within = self.log_penalty.detach().clamp(LOG_PENALTIES[0], LOG_PENALTIES[2])
+        steering = self.log_penalty * (loss.detach() - CRITIC_LOSS) + (self.log_penalty - within).square()
+        objective = loss + ANCHOR_WEIGHT * anchor + ENERGY_WEIGHT * batch["is_paired"] * energy
+        objective = objective + (steering - steering.detach())
         if penalises:
             both = both.detach().requires_grad_()
             (slope,) = torch.autograd.grad(self.critic(both).mean((1, 2, 3)).sum(), both, create_graph=True)
             penalty = slope.square().sum((1, 2, 3)).view(2, -1).mean(0)
-            objective = objective + PENALTY_WEIGHT * PENALTY_PERIOD * penalty
-        return {"objective": objective, "loss": loss, "anchor": anchor}
+            objective = objective + within.exp() * PENALTY_PERIOD * penalty
+        return {
+            "objective": objective,
+            "loss": loss,
+            "anchor": anchor,
+            "penalty_weight": within.exp().expand_as(loss),
+        }
 
 
 class DetailTask:
@@ -79,14 +104,15 @@ class DetailTask:
         self.clips = [clip for clip in clips if clip.entry.split == "train"]
         crops = [Shape(1, *(min(side, CROP) for side in clip.size)) for clip in self.clips]
         self.plan = RepeatingBatchPlan(crops, self.settings.batch_size, self.seed)
+        self.largest = max(clip.frames * math.prod(clip.size) for clip in self.clips)
         self.places: dict[tuple[int, int], Tensor] = {}
-        self.generated = self._generate()
+        self.generated, self.reconstructed = self._generate(), self._reconstruct()
 
     def rows(self, step: int) -> int:
         return len(self.plan.batch(step))
 
     def load(self, step: int, rows: range) -> Batch:
-        """Each row is the same crop of a real clip and of a generated one, in two frames."""
+        """Each row is the same crop of a real clip and of a decoded one, in two frames."""
         members, loaded = self.plan.batch(step), defaultdict(list)
         for row in rows:
             clip, rng = self.clips[members[row]], rng_at(self.seed, self.name, step, row)
@@ -94,6 +120,12 @@ class DetailTask:
             plain = like[rng.integers(len(like))]
             start = clip.offset(int(rng.integers(len(clip.starts)))) + int(rng.integers(clip.frames - lag))
             first = int(rng.integers(plain.shape[1] - lag))
+            if row % 2:
+                pairs = self.reconstructed[_kind(clip)]
+                clip, start, plain = pairs[rng.integers(len(pairs))]
+                first = int(rng.integers(clip.frames - lag))
+                start += first
+            loaded["is_paired"].append(torch.tensor(row % 2))
             y, x = (_crop(side, rng) for side in clip.size)
             loaded["real"].append(self.run.frames.read(clip, start, lag + 1)[:, :, y, x][:, [0, lag]])
             loaded["plain"].append(plain[:, :, y, x][:, [first, first + lag]])
@@ -127,29 +159,49 @@ class DetailTask:
         return VideoPipeline(pipe.generator, tokenizer, pipe.spec, pipe.segmenter)
 
     def _generate(self) -> dict[Kind, list[Tensor]]:
-        """Decoded clips without detail, (C, T, H, W) on the host, of each kind of training clip."""
-        pipe, tokenizer, kinds = self.pipe, self.pipe.tokenizer, defaultdict(list)
-        for clip in self.clips:
-            kinds[_kind(clip)].append(clip)
-        largest = max(clip.frames * math.prod(clip.size) for clip in self.clips)
-        most = min(MOST_CLIPS // math.isqrt(pipe.spec.default_steps), 4 * len(self.clips))
-        most = min(most, MOST_NUMBERS // (largest * tokenizer.grid.channels))
-        of_latents, generated = VideoPipeline(pipe.generator, None, pipe.spec), {}
-
-        def decode(latents: Tensor) -> Tensor:
-            return tokenizer.decode(latents[None].to(tokenizer.device))[0].half().cpu()
-
-        for (size, frames), clips in kinds.items():
-            cells = (size[0] // tokenizer.grid.space_factor, size[1] // tokenizer.grid.space_factor)
-            count, longest = max(1, most * len(clips) // len(self.clips)), max(clip.frames for clip in clips)
-            like = spread_evenly(clips * -(-count // len(clips)), count)
+        pipe, generated = self.pipe, {}
+        of_latents, factor = VideoPipeline(pipe.generator, None, pipe.spec), pipe.tokenizer.grid.space_factor
+        for (size, frames), like in self._examples(MOST_CLIPS // math.isqrt(pipe.spec.default_steps)).items():
             labels = [pipe.spec.labels.within_range(clip.entry.labels) for clip in like]
+            longest, cells = max(clip.frames for clip in like), (size[0] // factor, size[1] // factor)
             made = of_latents(frames=longest, conditions=labels, seed=self.seed, size=cells).latents
-            assert made is not None
-            generated[size, frames] = list(map_clips(decode, made, tokenizer.device, largest, tokenizer))
+            generated[size, frames] = self._decoded(lambda latents: latents[None], made)
             halves = positions(size[0] // 2, size[1] // 2, torch.device("cpu"))
             self.places[size] = F.interpolate(halves[None], scale_factor=2)[0]
         return generated
+
+    def _reconstruct(self) -> dict[Kind, list[tuple[WindowedClip, int, Tensor]]]:
+        """Windows of training clips, each with the frame that it starts at, and as it is decoded."""
+        tokenizer, rng, pairs = self.pipe.tokenizer, rng_at(self.seed, self.name), {}
+
+        def encode(window: tuple[WindowedClip, int]) -> Tensor:
+            pixels = self.run.frames.read(*window, window[0].frames)
+            return tokenizer.encode(to_unit_range(pixels[None].to(tokenizer.device)))
+
+        for kind, clips in self._examples(MOST_CLIPS).items():
+            windows = [(clip, clip.offset(int(rng.integers(len(clip.starts))))) for clip in clips]
+            pairs[kind] = [(*a, b) for a, b in zip(windows, self._decoded(encode, windows), strict=True)]
+        return pairs
+
+    def _decoded(self, latents_of: Callable[[Any], Tensor], items: Any) -> list[Tensor]:
+        """Clips without detail, (C, T, H, W) on the host."""
+        tokenizer = self.pipe.tokenizer
+
+        def decode(item: Any) -> Tensor:
+            return tokenizer.decode(latents_of(item).to(tokenizer.device))[0].half().cpu()
+
+        return list(map_clips(decode, items, tokenizer.device, self.largest, tokenizer))
+
+    def _examples(self, most: int) -> dict[Kind, list[WindowedClip]]:
+        """About `most` training clips, as far as memory allows, and at least one of each kind."""
+        kinds = defaultdict(list)
+        for clip in self.clips:
+            kinds[_kind(clip)].append(clip)
+        most = min(
+            most, 4 * len(self.clips), MOST_NUMBERS // (self.largest * self.pipe.tokenizer.grid.channels)
+        )
+        counts = {kind: max(1, most * len(clips) // len(self.clips)) for kind, clips in kinds.items()}
+        return {kind: spread_evenly(kinds[kind] * -(-n // len(kinds[kind])), n) for kind, n in counts.items()}
 
 
 def _kind(clip: WindowedClip) -> Kind:

@@ -1,7 +1,7 @@
 """The stage that trains the generator on the cached latents, under a flow."""
 
+import copy
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -11,18 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onetake.conditioning.builder import LABELS, VALID
-from onetake.conditioning.text_projection import MEASURES, OTHERS
+from onetake.conditioning.text_projection import MEASURES
 from onetake.config.schema import ModelSettings
 from onetake.data.batches import RepeatingBatchPlan, length_bucket, spread_evenly
 from onetake.data.buckets import Shape
-from onetake.data.caches.latents import LatentClip
 from onetake.data.labels.splits import FEWEST_HELD_OUT
 from onetake.data.randomness import rng_at
 from onetake.evaluation.copies.validator import COPY_CURVES, SampleValidator, copy_summary
 from onetake.evaluation.real_clips import RealClips
 from onetake.evaluation.report import Curve
-from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FLOWS, FlowMatching, build_flow
 from onetake.media import tile
 from onetake.media.overlay import overlay
@@ -32,7 +29,6 @@ from onetake.models.generators.backbone import find_backbone
 from onetake.models.segmenter import Segmenter
 from onetake.models.weights import weights_digest
 from onetake.pipeline import ModelSpec, VideoPipeline
-from onetake.pipeline.edits import window_of
 from onetake.pipeline.folder import load_network
 from onetake.run.folder.checkpoint import load_checkpoint
 from onetake.run.folder.seen import Seen
@@ -53,7 +49,6 @@ logger = logging.getLogger(__name__)
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
-FITTED_WINDOWS, FITTED_NUMBERS = 2048, 2**25  # for the Gaussian
 JUMPS_FROM = 0.4  # of the budget
 
 
@@ -70,9 +65,9 @@ class GeneratorTask:
         self.config, self.spec, self.tokenizer = config, spec, products.tokenizer
         # Without the validator only the held-out error could choose, which is lowest before clips look best.
         self.settings = config.train if validator else config.train.model_copy(update={"keep": "last"})
-        self.examples = Examples(spec, run.latents, config.data.sample_posterior)
+        self.examples = Examples(spec, run.latents, config.data.sample_posterior, bool(products.sketcher))
         self.run, self.devices = run, run.devices
-        self.segmenter, self.probe = products.segmenter, products.probe
+        self.segmenter, self.sketcher = products.segmenter, products.sketcher
         self.flow, self.validator = build_flow(spec.flow), validator
         # Such a jump takes three more passes, which serve many rows as fast as a few.
         self.jump_period = 2 if spec.flow.tangent == "predicted" and spec.flow.instant_share >= 0.75 else 1
@@ -109,11 +104,7 @@ class GeneratorTask:
         # A compiled graph drops tangents, and shards need the same passes in every process.
         joint = None if self.compiled or learner.sharded else learner.module.joint_pass(learner.wrapped)
         loss = self.flow.loss(self.compiled or learner.wrapped, data, draws, learner.module, joint)
-        losses = {"objective": loss.total, "loss": loss.error}
-        if self.probe and len(draws.interval_rows):
-            misread = self._misread(learner.module, data, draws, loss.landing)
-            losses["objective"] = loss.total + self.config.model.label_weight * misread
-        return losses
+        return {"objective": loss.total, "loss": loss.error}
 
     def _scheduled(self, batch: Batch, progress: float) -> Batch:
         """No row jumps at first: the flow is learned much faster alone, and jumps only follow it."""
@@ -121,19 +112,6 @@ class GeneratorTask:
         if self.has_jumped or INTERVAL_ROWS in batch:
             return batch
         return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_UNIFORM), 0)}
-
-    def _misread(self, network: Any, data: FlowBatch, draws: Draws, landing: Tensor) -> Tensor:
-        """(B,): how differently the probe reads a row's generated clip and its real one."""
-        probe, conditions = self.probe, data.conditions
-        assert probe is not None
-        observed, valid = conditions[self.spec.observe.NAME], conditions.get(VALID)
-        prior = network.prior(landing, observed, valid)
-        made, real = (probe(prior.unwhiten(each) if prior else each, valid) for each in (landing, data.x))
-        told = conditions[LABELS][:, : len(self.spec.labels.names)]
-        if self.spec.text:
-            told = torch.cat([told, conditions[LABELS][:, -MEASURES - OTHERS : -OTHERS]], dim=1)
-        wanted = probe.beliefs(real) + 0 * probe.targets(told)  # NaN for a label that the row was not told
-        return probe.error(made, wanted) * ((draws.h == draws.t) & ~draws.dropped)
 
     def replayable(self, batch: Batch, progress: float) -> Replayable | None:
         if not self.may_replay:
@@ -159,19 +137,21 @@ class GeneratorTask:
                 errors.append(flow.loss(network, *given).error)
         watched = {}
         if self.validator:  # before the jumps, one step copies nothing only because it has not been learned
-            pipe = self._pipeline(network, self.spec.without_observed())
+            pipe = self.pipeline(network, self.spec.without_observed())
             watched = self.validator(pipe) if self.has_jumped else {"val_score": 1.0}
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:
-        pipe = self._pipeline(network, self.spec.without_observed(), self.segmenter)
+        pipe = self.pipeline(network, self.spec.without_observed(), self.segmenter)
         return preview_of(pipe, self.config.seed) if self.tokenizer else None
 
     def publish(self, network: nn.Module) -> None:
         if not has_checkpoint(self.run.folder, "finishing"):  # `_keep_finishing` chooses its weights
-            publish_model(self._pipeline(network, self.spec, self.segmenter), self.run)
+            publish_model(self.pipeline(network, self.spec, self.segmenter), self.run)
 
-    def _pipeline(self, network: Any, spec: ModelSpec, segmenter: Segmenter | None = None) -> VideoPipeline:
+    def pipeline(self, network: Any, spec: ModelSpec, segmenter: Segmenter | None = None) -> VideoPipeline:
+        if self.sketcher:
+            network.add_sketcher(copy.deepcopy(self.sketcher).to(network.device))
         return VideoPipeline(network, self.tokenizer, spec, segmenter)
 
 
@@ -214,16 +194,11 @@ def fit_generator(run: Run, products: Products) -> None:
                 carried = carried_columns(initial.spec, spec)
                 moved = transfer_weights(initial.generator, network, carried, columns)
                 say(f"Generator from {config.init}. {moved}")
-            keeps_gaussian = (
-                initial and initial.spec.gaussian_shape and initial.spec.latent_mean == spec.latent_mean
-            )
-            if spec.gaussian_shape and not keeps_gaussian:
-                network.gaussian.fit(_typical_windows(run, task.clips, spec))
+            if products.gaussian:
+                network.gaussian.load_state_dict(products.gaussian.state_dict())
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.detail.time_share), run)
-    products.pipe = VideoPipeline(
-        loop.train().to(run.devices.device), task.tokenizer, spec, products.segmenter
-    )
+    products.pipe = task.pipeline(loop.train().to(run.devices.device), spec, products.segmenter)
     if has_checkpoint(run.folder, "finishing"):
         _keep_finishing(run, products.pipe)
     updates = loop.position.step
@@ -233,18 +208,6 @@ def fit_generator(run: Run, products: Products) -> None:
             "Run the same command with more --minutes to continue.",
             updates,
         )
-
-
-def _typical_windows(run: Run, clips: Sequence[LatentClip], spec: ModelSpec) -> Tensor:
-    """(N, C, T, H, W) of the Gaussian's shape. Short clips run back and forth, and stills count last."""
-    assert spec.gaussian_shape
-    frames, *cells = spec.gaussian_shape
-    usual = [clip for clip in clips if list(clip.cells) == cells]
-    usual = [clip for clip in usual if clip.frames > 1] or usual
-    most = min(FITTED_WINDOWS, 1 + FITTED_NUMBERS // (spec.latent_channels * math.prod(spec.gaussian_shape)))
-    chosen = spread_evenly([(clip, window) for clip in usual for window in range(clip.windows)], most)
-    windows = (spec.standardise(run.latents.window(clip, 0, window)[0]) for clip, window in chosen)
-    return torch.cat([window_of(each[None], 0, frames) for each in windows])
 
 
 def _keep_finishing(run: Run, pipe: VideoPipeline) -> None:

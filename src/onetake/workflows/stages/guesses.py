@@ -36,7 +36,7 @@ def guess_labels(run: Run, products: Products) -> None:
         <= (1 - UNLABELLED_SHARE) * len(rows)
     ]
     if targets and run.config.model.guess_labels:
-        # These get guesses too, since they choose the probe's weights.
+        # These get guesses too, since they choose the sketcher's weights.
         held_out = spread_evenly([clip for clip in products.clips if clip.entry.split == "val"], MOST_CLIPS)
         guesses = run.devices.on_first(lambda: _guesses(run, clips, held_out, targets))
         products.latents = [

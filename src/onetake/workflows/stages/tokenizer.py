@@ -15,6 +15,7 @@ from onetake.data.batches import RepeatingBatchPlan, spread_evenly
 from onetake.data.buckets import Shape
 from onetake.data.catalog import Catalog
 from onetake.data.randomness import normal, rng_at
+from onetake.data.warps import draw_warps, warped
 from onetake.data.windows import WindowedClip, playback_rate
 from onetake.errors import ConfigError
 from onetake.evaluation.realism.fidelity import psnr, ssim
@@ -33,8 +34,11 @@ from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.task import Batch, Replayable, to_device
 
-LATENT_NOISE = 0.2  # at most, so that latents which are a little off decode well
-LATENT_WEIGHT = 1e-3  # of their mean square, or they would outgrow that noise
+LATENT_NOISE = 0.3  # at most, so that latents which are a little off decode well
+# With few clips half of the frames are warped, or the decoder would draw only those clips well. Warps also
+# cost sharpness, so beyond that count their share falls with its square.
+MOST_WARPED, FEW_CLIPS = 0.5, 280
+LATENT_WEIGHT = 2e-3  # of their mean square, or they would outgrow that noise
 VALIDATION_CLIPS = 16
 PREVIEW_CLIPS = 4
 
@@ -83,7 +87,10 @@ class TokenizerTask:
         """uint8 (C, 1, H, W) to a frame in [-1, 1], and (1, H, W), false where it is padded."""
         size = pixels.shape[2:]
         if not self.config.augment:
-            return to_unit_range(pixels[:, 0]), torch.ones(1, *size, dtype=torch.bool)
+            frame = to_unit_range(pixels[:, 0])
+            if rng.random() < MOST_WARPED * min(FEW_CLIPS / len(self.clips), 1) ** 2:
+                frame = warped(frame[None], draw_warps(rng, 1))[0]
+            return frame, torch.ones(1, *size, dtype=torch.bool)
         sample: Any = {"video": pixels, "generator": torch.Generator().manual_seed(int(rng.integers(2**63)))}
         for augment in video_train_augmentations(["video"], min(size), max(*size, 16)).values():
             sample = augment(sample)
@@ -136,7 +143,8 @@ def reconstruction_loss(decoded: Tensor, frames: Tensor, valid: Tensor) -> tuple
 
     The differences keep edges. The root mean square keeps small things, which an absolute error gives up.
     """
-    error = (decoded - frames) * valid
+    is_clipped = (frames.abs() == 1) & (decoded * frames > 1)  # beyond black or white is no error
+    error = (decoded - frames) * (valid & ~is_clipped)
     absolute, down, across = (
         each.abs().mean((1, 2, 3)) for each in (error, error.diff(dim=2), error.diff(dim=3))
     )

@@ -32,6 +32,7 @@ data:
   - view
   group: null
   val_fraction: null
+  fold: null
   size: 16
   buckets: null
   frames: 5
@@ -60,33 +61,19 @@ tokenizer:
     steps: 60
     batch_size: 4
     accumulate: 1
-    optimizer: muon
     lr: 0.008
-    betas:
-    - 0.9
-    - 0.95
-    weight_decay: 0.01
+    previews: 1
     schedule:
-      lr_type: LINEAR
-      warmup_type: LINEAR
       warmup_iters: 2
-      warmup_factor: 0.1
-      decay_factor: 0.1
-      decay_step: null
-    schedules: {}
-    clip: 1.0
-    ema: 0.03
-    keep: last
     freeze: []
     validations: 1
-    previews: 1
 model:
   type: convnet
   conditions: []
   width: 32
   depth: 1
   unet: null
-  label_weight: 0.1
+  guess_labels: true
   retired: {}
   recompute_activations: false
 flow:
@@ -106,7 +93,7 @@ flow:
   unlabelled_blend: 0.0
   noise_std: 1.0
   derivative_limit: 3.0
-  autoguidance: 1.2
+  autoguidance: 1.1
   end_share: 0.6
 observe:
   share: 0.5
@@ -122,7 +109,7 @@ train:
   betas:
   - 0.9
   - 0.95
-  weight_decay: 0.1
+  weight_decay: 0.3
   schedule:
     lr_type: LINEAR
     warmup_type: LINEAR
@@ -138,14 +125,23 @@ train:
   lora_rank: 0
   validations: 1
   previews: 1
+sketch:
+  time_share: 0.2
+  width: 32
+  train:
+    steps: null
+    batch_size: 4
+    accumulate: 1
+    lr: 0.005
+    previews: 1
 detail:
-  time_share: 0.28
+  time_share: 0.45
   width: 8
   train:
     steps: null
     batch_size: 4
     accumulate: 1
-    lr: 0.001
+    lr: 0.008
     previews: 1
 masks:
   time_share: 0.1
@@ -157,7 +153,6 @@ masks:
     accumulate: 1
     lr: 0.005
     previews: 1
-    validations: 2
 text:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   share: 0.7
