@@ -21,7 +21,7 @@ VIDEOS = np.stack([draw_clip(np.random.default_rng(n), 30 + 3 * n, 5)[:, ::2, ::
 LABELS = {
     "ef": np.where(np.arange(12) == 1, np.nan, 30.125 + 3 * np.arange(12)),
     "view": [None, *"ABABABABABC"],
-    "patient": [f"Doe{n}" for n in range(12)],
+    "patient": [f"JaneDoe{n}" for n in range(12)],
 }
 
 
@@ -103,7 +103,7 @@ def test_an_export_is_evaluated_against_real_clips_and_holds_nothing_of_the_run(
     assert {each.label for each in found.effects} == {"ef", "view"}
     assert any("may have trained on" in note for note in found.notes)
     assert {path: path.read_bytes() for path in export.rglob("*.*")} == before
-    assert not [word for word in (b"Doe", b".npy", bytes(run)) if word in b"".join(before.values())]
+    assert not [word for word in (b"JaneDoe", b".npy", bytes(run)) if word in b"".join(before.values())]
 
 
 def test_a_result_saves_a_folder_of_samples_under_the_gates_rules(tmp_path):

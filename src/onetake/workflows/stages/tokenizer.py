@@ -38,6 +38,8 @@ LATENT_NOISE = 0.3  # at most, so that latents which are a little off decode wel
 # With few clips half of the frames are warped, or the decoder would draw only those clips well. Warps also
 # cost sharpness, so beyond that count their share falls with its square.
 MOST_WARPED, FEW_CLIPS = 0.5, 280
+# A few frames get far more noise. A decoder that never saw such latents turns some into white blots.
+FAR_SHARE, FAR_NOISE = 1 / 16, 1.8
 LATENT_WEIGHT = 2e-3  # of their mean square, or they would outgrow that noise
 VALIDATION_CLIPS = 16
 PREVIEW_CLIPS = 4
@@ -80,7 +82,8 @@ class TokenizerTask:
             noise = normal(rng, self.config.latent_channels, *(side // factor for side in frame.shape[1:]))
             loaded["frames"].append(frame)
             loaded["valid"].append(valid)
-            loaded["noise"].append(torch.from_numpy(noise * (LATENT_NOISE * rng.random())))
+            most = FAR_NOISE if rng.random() < FAR_SHARE else LATENT_NOISE
+            loaded["noise"].append(torch.from_numpy(noise * (most * rng.random())))
         return {name: torch.stack(each) for name, each in loaded.items()}
 
     def _augmented(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
