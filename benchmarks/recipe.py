@@ -32,6 +32,7 @@ from onetake.system.storage import atomic_folder, read_lines, write_json
 MINUTES, SHORT_MINUTES = 20, 4  # on one core
 WITHOUT = {
     "no detail network": ["detail.time_share=0"],
+    "no augmented copies": ["data.views=0"],
     "no autoguidance": ["flow.autoguidance=1"],
     "no sketcher": ["sketch.time_share=0"],
     "no weights on rows": ["flow.weight_power=0"],

@@ -9,7 +9,8 @@ from onetake.models.generators import Backbone
 from onetake.training.examples import Examples
 
 
-def test_augmented_copies_are_rare_at_high_noise(tiny_run, tmp_path):
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_augmented_copies_are_rare_at_high_noise(tiny_run, tmp_path, share):
     spec, cache = onetake.load(tiny_run).spec.without_observed(), LatentCache(tmp_path)
     keys, rng = ("clip", "a", "b", "c"), np.random.default_rng(0)
     latents = torch.randn(4, 8, 9, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -19,10 +20,10 @@ def test_augmented_copies_are_rare_at_high_noise(tiny_run, tmp_path):
 
     examples = Examples(spec, cache, sample_posterior=False)
     data, draws = examples.on_device(
-        examples.load([(clip, rng)] * 1500), build_flow(spec.flow), Backbone(), "cpu"
+        examples.load([(clip, rng)] * 1500, augmented=share), build_flow(spec.flow), Backbone(), "cpu"
     )
     is_itself = (data.x == spec.standardise(latents[0])).flatten(1).all(1).float()
     odds = (draws.t / (1 - draws.t) / 2) ** 3
-    expected = 1 - 3 / 4 / (odds + 1)
+    expected = 1 - share * 3 / 4 / (odds + 1)
     for rows in (draws.t < 0.5, (draws.t > 0.5) & (draws.t < 0.75), draws.t > 0.75):
         assert is_itself[rows].mean().item() == pytest.approx(expected[rows].mean().item(), abs=0.07)

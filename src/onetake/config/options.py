@@ -48,7 +48,7 @@ class TrainOptions(DataOptions):
     fold: str | None = None
     """K/N, such as 2/5: test on the Kth of N folds of patients. `evaluate` pools the runs of several."""
     size: int | None = None
-    """Side of a square of the wanted area, in pixels. Aspect ratios are kept."""
+    """Side of a square of the wanted area, in pixels. By default as large as the clips and budget bear."""
     frames: int | None = None
     """The longest window trained on."""
     fps: float | None = None

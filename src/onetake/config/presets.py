@@ -1,9 +1,16 @@
 """The one recipe, as far as it differs from the schema's defaults, and the presets that scale it."""
 
+import math
 from typing import Any
 
-from onetake.config.tree import merge
+from onetake.config.schema import DataSettings, TokenizerSettings
+from onetake.config.tree import merge, value_at
 from onetake.errors import ConfigError, known_names
+
+LARGEST_DEFAULT_SIZE = 256
+COMPRESSED_BEYOND, MOST_COMPRESSION = 128, 64  # a size, and a tokenizer's space factor
+
+MOST_DEFAULT_VIEWS, VIEW_PIXELS_A_MINUTE, STEPS_A_MINUTE = 12, 2**25, 1500
 
 RECIPE: dict[str, Any] = {
     "minutes": 10,
@@ -48,7 +55,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "minutes": None,
         "log_every": 2,
-        "data": {"size": 32, "frames": 9, "max_windows": 4},
+        "data": {"size": 32, "frames": 9, "max_windows": 4, "views": 0},
         "tokenizer": {"width": 16, "space_factor": 8, "latent_channels": 8, "train": _FEW_STEPS},
         "model": {"width": 32},
         "flow": {"max_guidance": 8.0},
@@ -103,3 +110,27 @@ def preset(name: str) -> dict[str, Any]:
     if not isinstance(name, str) or name not in PRESETS:
         raise ConfigError(f"There is no preset '{name}'. {known_names(str(name), PRESETS)}")
     return merge(RECIPE, PRESETS[name], {"preset": name})
+
+
+def size_for_budget(name: str, minutes: float | None) -> int:
+    """The preset's size. More minutes than its own buy a larger one, at the same time for each pixel."""
+    settings = preset(name)
+    size = value_at(settings, "data.size") or DataSettings().size
+    if not (minutes and settings["minutes"]):
+        return size
+    larger = min(int(size * math.sqrt(minutes / settings["minutes"])), LARGEST_DEFAULT_SIZE)
+    return max(size, larger - larger % math.lcm(16, compression_for_size(name, larger)))
+
+
+def compression_for_size(name: str, size: int) -> int:
+    """The preset's space factor, doubled with each doubling of the size, so that the grid stays small."""
+    factor = value_at(preset(name), "tokenizer.space_factor") or TokenizerSettings().space_factor
+    return min(factor * 2 ** round(math.log2(max(size / COMPRESSED_BEYOND, 1))), MOST_COMPRESSION)
+
+
+def views_for_budget(name: str, pixels: int, minutes: float | None, steps: int | None) -> int:
+    """Augmented copies of clips with so many pixels in all: more, the more often training will pass them."""
+    if (fixed := value_at(preset(name), "data.views")) is not None:
+        return fixed
+    budget = minutes or (steps or 0) / STEPS_A_MINUTE
+    return min(int(VIEW_PIXELS_A_MINUTE * budget / max(pixels, 1)), MOST_DEFAULT_VIEWS)

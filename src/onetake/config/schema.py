@@ -72,7 +72,7 @@ class DataSettings(Settings):
     fold: str | None = None
     """`K/N`: patients are dealt into N folds, and the Kth is the test split. A given split is ignored."""
     size: int = Field(default=64, ge=8, le=MAX_SIDE)
-    """Side of a square of the wanted area. Aspect ratios are kept."""
+    """Side of a square of the wanted area. [The default](planning.md#the-default-size) follows the budget."""
     buckets: str | None = None
     """A bucket preset to use instead of buckets built from `size`."""
     frames: Count = 17
@@ -90,7 +90,7 @@ class DataSettings(Settings):
     max_windows: Count = 32
     """The most windows taken from one clip, spread over its length."""
     views: int = Field(default=0, ge=0, le=MOST_VIEWS)
-    """Augmentations: how many zoomed and shifted copies are added of each training clip."""
+    """Augmentations: zoomed and shifted copies of each training clip. By default they follow the budget."""
     flip_views: bool = False
     """Mirror half of those copies."""
     reverse_views: bool = False
@@ -210,8 +210,8 @@ class TokenizerSettings(Settings):
     """A folder or Hub id to load instead of training."""
     scaled: bool = True
     """Apply a diffusers VAE's own latent scaling. Off when `init` was trained on EchoLVFM's latents."""
-    space_factor: Literal[4, 8, 16, 32] = 16
-    """Compression of each side."""
+    space_factor: Literal[4, 8, 16, 32, 64] = 16
+    """Compression of each side. By default it [follows the size](planning.md#the-default-size)."""
     latent_channels: Count = 12
     """Numbers per latent cell."""
     width: int = Field(default=128, ge=16, le=MOST, multiple_of=16)

@@ -20,7 +20,7 @@ from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import Velocity, integrate
 from onetake.models.generators import Backbone
 from onetake.models.generators.gaussian import Coordinates
-from onetake.models.generators.sketcher import Sketcher, sketch_of
+from onetake.models.generators.sketcher import Sketcher, sketch_of, with_change_of
 from onetake.pipeline.edits import EditStart, Layout, start_time
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
@@ -94,6 +94,8 @@ class Sampler:
             z = torch.lerp(own.whiten(source) if own else source, z, t)
         field = self._field(network, inputs, unconditional)
         latents = self._solved(field, dtype, prior(inputs.get(SKETCH)), z, t, source, kept)
+        if SKETCH in inputs and source is None:
+            latents = with_change_of(inputs[SKETCH], latents)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])

@@ -34,19 +34,23 @@ class Examples:
         self._window = lru_cache(CACHED_NUMBERS // largest)(self._read)
 
     def load(
-        self, rows: Sequence[tuple[LatentClip, np.random.Generator]], turn: tuple[int, int] = (0, 1)
+        self,
+        rows: Sequence[tuple[LatentClip, np.random.Generator]],
+        turn: tuple[int, int] = (0, 1),
+        augmented: float = 0,
     ) -> Batch:
         """A random window of each clip, on the host. The clips have one size, and any lengths.
 
         `turn` is (i, n) for update i of every n. The rows with h > 0 of all n go into the last ones, since
-        their derivative costs about as much for a few rows as for many.
+        their derivative costs about as much for a few rows as for many. `augmented` is the share of the rows
+        at low noise that may be augmented copies.
         """
         latents, values, noises = [], [], []
         uniforms = torch.stack([_uniforms(rng) for _, rng in rows])
         uniforms[:, FlowMatching.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
         times = build_flow(self.spec.flow).times(uniforms).tolist()
         for (clip, rng), t in zip(rows, times, strict=True):
-            example = self.example(clip, rng, _is_augmented(t, rng))
+            example = self.example(clip, rng, _is_augmented(t, rng) and rng.random() < augmented)
             latents.append(example.latents)
             values.append(self.builder.of_example(example, rng))
             noises.append(torch.from_numpy(normal(rng, *example.latents.shape)))

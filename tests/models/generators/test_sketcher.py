@@ -10,7 +10,7 @@ from onetake.conditioning.condition import independent_noise
 from onetake.config.schema import FlowSettings
 from onetake.data.warps import LARGEST, warped
 from onetake.flows.objectives import MeanFlow
-from onetake.models.generators.sketcher import STILL_VARIANCE, Sketcher, sketch_of
+from onetake.models.generators.sketcher import STILL_VARIANCE, Sketcher, sketch_of, with_change_of
 
 
 def test_a_sketch_is_the_mean_and_the_change_of_the_frames_that_are_not_padding():
@@ -19,6 +19,15 @@ def test_a_sketch_is_the_mean_and_the_change_of_the_frames_that_are_not_padding(
     assert mean == 2
     assert change == pytest.approx(math.log1p(1 / STILL_VARIANCE) / 2 - 2)
     torch.testing.assert_close(sketch_of(latents[:, :, :2]).flatten(), torch.tensor([mean, change]))
+
+
+def test_motion_is_scaled_cell_by_cell_to_the_sketchs_and_the_mean_stays():
+    torch.manual_seed(0)
+    mean, motion = torch.randn(2, 3, 1, 4, 5), torch.randn(2, 3, 9, 4, 5)
+    motion -= motion.mean(2, keepdim=True)
+    wanted = mean + motion * (0.5 + torch.rand(2, 1, 1, 4, 5))
+    torch.testing.assert_close(with_change_of(sketch_of(wanted), mean + motion), wanted, atol=0.01, rtol=0)
+    assert torch.equal(with_change_of(sketch_of(wanted), mean), mean)
 
 
 def test_a_sketchs_noise_is_normal_and_tells_nothing_of_the_clips():

@@ -23,7 +23,7 @@ def tokenizer(space_factor=8, channels=1):
 
 
 @given(
-    st.sampled_from([4, 8, 16, 32]),
+    st.sampled_from([4, 8, 16, 32, 64]),
     st.sampled_from([1, 3]),
     st.integers(1, 3),
     st.integers(1, 40),

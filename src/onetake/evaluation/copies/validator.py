@@ -21,7 +21,7 @@ MOST_HELD_OUT = 128
 COPIES_BY_CHANCE = 0.05  # the screen flags this share of unseen real clips
 TOO_FEW_CLIPS = (
     "The clips are too few for so much training, which has begun to copy them. Add clips, or start a run "
-    "with more data.views, which copies less."
+    "with fewer --minutes."
 )
 
 COPY_CURVES = [

@@ -30,6 +30,14 @@ def sketch_of(latents: Tensor, valid: Tensor | None = None) -> Tensor:
     return torch.cat([mean, (variance / STILL_VARIANCE).log1p() / 2 - 2], dim=1)
 
 
+def with_change_of(sketch: Tensor, latents: Tensor) -> Tensor:
+    """The latents, with each cell's motion scaled to the sketch's. One jump leaves its size to chance."""
+    mean = latents.mean(2, keepdim=True)
+    variance = (latents - mean).square().mean((1, 2), keepdim=True)
+    wanted = STILL_VARIANCE * (2 * (sketch[:, -1:] + 2)).exp()
+    return mean + (latents - mean) * (wanted / (variance + STILL_VARIANCE)).sqrt()
+
+
 class Sketcher(Network):
     """A perceptron on the principal components of a sketch, which corrects a fitted Gaussian's flow.
 

@@ -18,17 +18,22 @@ from onetake.models.tokenizers.base import LatentGrid, Tokenizer
 from onetake.models.tokenizers.detail import ANGLES, Detail, distance_travelled, positions
 from onetake.models.tokenizers.layers import Residual, channels_last
 
-PATCH = 4  # pixels on a side at the finest level
 POSITION_SIDE = 4  # of the decoder's table of positions, which is stretched over any frame
 # Each level's share of the width, coarsest first.
-ENCODER_WIDTHS, DECODER_WIDTHS = (1, 1 / 2, 1 / 4, 1 / 8), (1, 1 / 2, 3 / 8, 1 / 4)
+ENCODER_WIDTHS, DECODER_WIDTHS = (1, 1 / 2, 1 / 4), (1, 1 / 2, 3 / 8)
 PIXELS_AT_ONCE = {"cpu": 2**17}  # to stay in cache. Other devices take 2^22
+
+
+def patch_side(grid: LatentGrid) -> int:
+    """Pixels on a side at the finest level. Larger cells have larger patches, and so cost about the same."""
+    return max(4, grid.space_factor // 4)
 
 
 class Encoder(nn.Module):
     def __init__(self, grid: LatentGrid, widths: list[int]) -> None:
         super().__init__()
-        self.first = nn.Conv2d(grid.channels, widths[-1], 2 * PATCH, PATCH, PATCH // 2)
+        patch = patch_side(grid)
+        self.first = nn.Conv2d(grid.channels, widths[-1], 2 * patch, patch, patch // 2)
         self.levels = nn.Sequential()
         for finer, coarser in pairwise(reversed(widths)):
             self.levels.extend([nn.SiLU(), nn.Conv2d(finer, coarser, 4, 2, 1)])
@@ -47,12 +52,13 @@ class Decoder(nn.Module):
         self.levels = nn.Sequential(Residual(widths[0]))
         for coarser, finer in pairwise(widths):
             self.levels.extend([nn.ConvTranspose2d(coarser, finer, 4, 2, 1), Residual(finer)])
-        self.out = nn.Conv2d(widths[-1], grid.channels * PATCH**2, 3, padding=1)
+        self.patch = patch_side(grid)
+        self.out = nn.Conv2d(widths[-1], grid.channels * self.patch**2, 3, padding=1)
 
     def forward(self, latents: Tensor) -> Tensor:
         x = self.first(channels_last(latents))
         x = x + F.interpolate(self.position, x.shape[2:], mode="bilinear").to(x.dtype)
-        return F.pixel_shuffle(self.out(F.silu(self.levels(x))), PATCH).float()
+        return F.pixel_shuffle(self.out(F.silu(self.levels(x))), self.patch).float()
 
 
 class FrameAutoencoder(Tokenizer):
@@ -65,11 +71,17 @@ class FrameAutoencoder(Tokenizer):
 
     @register_to_config
     def __init__(
-        self, channels: int, latent_channels: int, space_factor: int, width: int, detail_width: int = 0
+        self,
+        channels: int,
+        latent_channels: int,
+        space_factor: int,
+        width: int,
+        detail_width: int = 0,
+        trained_size: int = 0,
     ) -> None:
         super().__init__()
         self.grid = LatentGrid(channels, latent_channels, 1, space_factor)
-        levels = (space_factor // PATCH).bit_length()
+        levels = (space_factor // patch_side(self.grid)).bit_length()
         down, up = (
             [max(8, int(width * s)) for s in each[:levels]] for each in (ENCODER_WIDTHS, DECODER_WIDTHS)
         )

@@ -123,7 +123,7 @@ class Tokenizer(Network):
     def digest(self, *, with_decoder: bool) -> str:
         """Without the decoder it changes only with the latents, so tuning the decoder keeps a cache valid."""
         left_out = {"detail"} if with_decoder else {"detail", "decoder"}  # the detail is learned later
-        settings = {k: v for k, v in self.config.items() if not k.startswith(("_", "detail_"))}
+        settings = {k: v for k, v in self.config.items() if not k.startswith(("_", "detail_", "trained_"))}
         weights = {k: v for k, v in self.state_dict().items() if left_out.isdisjoint(k.split("."))}
         described = json.dumps(settings, sort_keys=True) + weights_digest(weights)
         return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()

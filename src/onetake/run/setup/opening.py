@@ -13,6 +13,7 @@ import torch
 from onetake.conditioning.condition import find_condition
 from onetake.config.layers import Layers, layer
 from onetake.config.migration import config_for_new_run
+from onetake.config.presets import compression_for_size, size_for_budget, views_for_budget
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, nested, read_tree
 from onetake.data.caches.frames import FrameCache
@@ -169,11 +170,14 @@ def _inherited_settings(initial: VideoPipeline, data: DataSettings) -> Tree:
 def _derive_from_data(layers: Layers, found: Data, inherited: Tree, device: torch.device) -> None:
     layers.derive({"preset": settings.pick_preset(device, len(found.clips))})
     if isinstance(found, Catalog):
+        minutes = None if layers["tokenizer.source"] else layers["minutes"]
+        layers.derive({"data": {"size": size_for_budget(layers["preset"], minutes)}})
         derived = settings.settings_from_clips([entry.info for entry in found.entries], layers.data)
     else:
         statistics = str(found.statistics[0]) if len(found.statistics) == 1 else None
         derived = {"data": {"standardise": "per_channel", "latent_stats": statistics}}
     layers.derive(merge(derived, inherited))
+    layers.derive({"tokenizer": {"space_factor": compression_for_size(layers["preset"], layers.data.size)}})
     has_text = layers["text.share"] and any(entry.caption for entry in found.entries)
     if not (layers.data.condition or layers["model.conditions"] or has_text):  # nothing to guide towards
         layers.derive({"flow": {"max_guidance": 1.0}})
@@ -181,8 +185,14 @@ def _derive_from_data(layers: Layers, found: Data, inherited: Tree, device: torc
 
 def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> RunConfig:
     layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
-    if not _suits_detail(tokenizer, found) or layers["observe.share"] == 1:  # it needs frames shown
+    if tokenizer and not layers["init"] and (size := tokenizer.config.get("trained_size")):
+        layers.derive({"data": {"size": size}})  # its decoder knows the subject at that scale alone
+    if not _has_own_tokenizer(tokenizer, found) or layers["observe.share"] == 1:  # it needs frames shown
         layers.derive({"detail": {"time_share": 0.0}})
+    if _has_own_tokenizer(tokenizer, found):  # a pretrained VAE would take too long to encode them
+        pixels = settings.training_pixels(found.entries, layers.data)
+        views = views_for_budget(layers["preset"], pixels, layers["minutes"], layers["train.steps"])
+        layers.derive({"data": {"views": views}})
     if layers["observe.share"] == 1:
         layers.derive({"sketch": {"time_share": 0.0}})
     if tokenizer and layers["init"]:  # the initial generator has learned this encoder's latents
@@ -190,7 +200,7 @@ def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> Run
     return layers.settle()
 
 
-def _suits_detail(tokenizer: Tokenizer | None, found: Data) -> bool:
+def _has_own_tokenizer(tokenizer: Tokenizer | None, found: Data) -> bool:
     return isinstance(found, Catalog) and isinstance(tokenizer, FrameAutoencoder | None)
 
 
@@ -262,7 +272,7 @@ def _check_is_possible(
             f"The backbone '{config.model.type}' is retired, and only a stored model brings it. "
             "Leave model.type out. See CHANGELOG.md."
         )
-    if config.detail.time_share and not _suits_detail(tokenizer, found):
+    if config.detail.time_share and not _has_own_tokenizer(tokenizer, found):
         raise ConfigError(
             "A detail network needs the clips' pictures and a tokenizer of the present kind. "
             "Leave detail.time_share out."

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from onetake.config.presets import size_for_budget
 from onetake.data.caches.latents import LatentClip
 from onetake.data.catalog import Entry
 from onetake.data.labels import Label
@@ -14,6 +15,7 @@ from onetake.echolvfm.latents import LatentFolder
 from onetake.media.finding.sequences import natural_key
 from onetake.pipeline.output import describe_label
 from onetake.run.setup.opening import Run
+from onetake.run.setup.settings import size_of_clips
 from onetake.run.stage import Stage
 from onetake.system.processors import cores
 from onetake.system.progress import duration
@@ -39,7 +41,12 @@ def describe_plan(
         "Shapes": ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common())
         + ("; stills" if data.frames == 1 else f"; up to {data.frames} frames {rate}"),
     }
-
+    if videos and not data.buckets:
+        of_clips = size_of_clips([clip.entry.info for clip in videos], data)
+        of_budget = size_for_budget(config.preset, config.minutes)
+        rows["Size"] = (
+            f"{data.size}; the clips are large enough for {of_clips}, and the budget for {of_budget}"
+        )
     rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}
     where = plural(cores(), "CPU core") if devices.device.type == "cpu" else devices.device.type
     processes = f", {devices.count} processes ({config.parallel})" * (devices.count > 1)

@@ -13,6 +13,7 @@ from onetake.config.migration import current_config
 from onetake.config.schema import RUN_FORMAT_VERSION, DataSettings, RunConfig
 from onetake.config.tree import Tree, checked, leaves, merge, nested, read_tree, value_at
 from onetake.data.buckets import size_that_gives
+from onetake.data.catalog import Entry
 from onetake.data.windows import common_rate
 from onetake.echolvfm.imported import settings_to_measure_statistics
 from onetake.errors import ConfigError
@@ -51,10 +52,14 @@ def pick_preset(device: torch.device, clips: int) -> str:
     return "base" if clips >= CLIPS_FOR_BASE and memory >= MEMORY_FOR_BASE else "small"
 
 
+def size_of_clips(infos: Sequence[ClipInfo], data: DataSettings) -> int:
+    area = data.crop[2] * data.crop[3] if data.crop else median(info.height * info.width for info in infos)
+    return max(16, math.isqrt(int(area)) // 16 * 16)
+
+
 def settings_from_clips(infos: Sequence[ClipInfo], data: DataSettings) -> Tree:
     """Never more frames or pixels than the clips have."""
     fps = data.fps or common_rate(infos, data.frames)
-    area = data.crop[2] * data.crop[3] if data.crop else median(info.height * info.width for info in infos)
     frames = min(data.frames, max(frame_count(info, fps) for info in infos))
     return {
         "observe": {"share": 0.0} if frames == 1 else {},
@@ -62,9 +67,14 @@ def settings_from_clips(infos: Sequence[ClipInfo], data: DataSettings) -> Tree:
             "fps": fps,
             "channels": max(info.channels for info in infos),
             "frames": frames,
-            "size": min(data.size, max(16, math.isqrt(int(area)) // 16 * 16)),
+            "size": min(data.size, size_of_clips(infos, data)),
         },
     }
+
+
+def training_pixels(entries: Sequence[Entry], data: DataSettings) -> int:
+    lengths = (frame_count(entry.info, data.fps) for entry in entries if entry.split == "train")
+    return data.size**2 * sum(min(length, data.max_windows * data.frames) for length in lengths)
 
 
 def settings_from_model(initial: VideoPipeline) -> Tree:

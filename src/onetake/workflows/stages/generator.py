@@ -49,6 +49,7 @@ logger = logging.getLogger(__name__)
 VALIDATION_ROWS = 64
 PREVIEW_CLIPS, WATCHED_BATCHES = 8, 4
 FEWEST_UPDATES = 100
+PLAIN_EPOCHS = 50  # after so many passes over the clips, half of the rows may be augmented copies
 JUMPS_FROM = 0.4  # of the budget
 
 
@@ -91,7 +92,9 @@ class GeneratorTask:
         members = self.plan.batch(step)
         position = (self.config.seed, self.name, step)
         chosen = [(self.clips[members[row]], rng_at(*position, row)) for row in rows]
-        return self.examples.load(chosen, (step % self.jump_period, self.jump_period))
+        epochs = step * self.settings.batch_size / len(self.clips)
+        turn = (step % self.jump_period, self.jump_period)
+        return self.examples.load(chosen, turn, epochs / (epochs + PLAIN_EPOCHS))
 
     def losses(self, learner: Learner, batch: Batch, progress: float) -> dict[str, Tensor]:
         batch = self._scheduled(batch, progress)

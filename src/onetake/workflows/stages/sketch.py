@@ -38,6 +38,8 @@ PLAIN_SHARE = 0.1  # of a clip's sketches, those without a warp
 WARPED_FRAMES = 4  # spread over a window, which they stand for
 VALIDATION_CLIPS, VALIDATION_ROWS = 128, 1024
 LARGEST_RISE = 0.03  # of the held-out error over its lowest. Beyond it, samples begin to copy training clips
+# The sketcher's times. The exact relations among its numbers, and with a label, show only at low noise.
+LOW_NOISE = {"time_mean": -0.8, "time_std": 1.4}
 MOST_DEFAULT_STEPS, STEPS_A_VALIDATION = 16_000, 400
 
 
@@ -55,7 +57,7 @@ class SketchTask:
         )
         # Jumps cost little here, so more rows make them. A sketch is not blurred, and needs no autoguidance.
         flow = {"instant_share": min(spec.flow.instant_share, 0.5), "autoguidance": 1.0}
-        self.flow = build_flow(spec.flow.model_copy(update=flow))
+        self.flow = build_flow(spec.flow.model_copy(update=flow | LOW_NOISE))
         self.examples = Examples(spec.without_observed(), run.latents, config.data.sample_posterior)
         # A pretrained VAE would take hours to encode the warped frames.
         self.tokenizer = products.tokenizer if isinstance(products.tokenizer, FrameAutoencoder) else None

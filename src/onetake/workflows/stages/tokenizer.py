@@ -187,6 +187,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
             torch.manual_seed(config.seed)
             shape = {name: getattr(config.tokenizer, name) for name in FrameAutoencoder.SHAPE}
             network = FrameAutoencoder(channels=config.data.channels, **shape)
+    network.register_to_config(trained_size=config.data.size)
     if network.detail:  # it has a stage of its own
         network.detail.requires_grad_(False)
     learner = Learner(network, config.tokenizer.train.in_full(), run.devices, sharded=False)
