@@ -55,6 +55,7 @@ def test_another_checkpoint_never_passes_as_the_published_model(run, tmp_path):
     methods, sources = ((tmp_path / "paper" / x).read_text() for x in ("methods.tex", "references.bib"))
     for words in ("12 training clips and 4 validation clips", "32x32", "PyTorch 2", "conditioned on ef and"):
         assert words in methods
+    assert "Muon, with a peak learning rate of 0.0045" in methods
     assert set(re.findall(r"cite\{(\w+)", methods)) == set(re.findall(r"@\w+\{(\w+)", sources))
     assert str(tmp_path) not in methods
     row, kernel = rows_of(tmp_path / "paper" / "realism.csv")[0], found.realism["texture"]["generated"].kernel

@@ -63,6 +63,7 @@ def test_export_samples_like_its_run_from_anywhere(evaluated, tmp_path):
         "| view | binary | A, B |",
         "32x32",
         "## Limits",
+        "The settings that sampling needs are in",  # those of training stay with the run
     ):
         assert words in card(moved)
 

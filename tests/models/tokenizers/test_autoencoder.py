@@ -77,7 +77,7 @@ def test_the_loss_of_an_even_error_and_of_padding():
 
 def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways():
     torch.manual_seed(0)
-    game = Game(Detail(1, 8), Critic(1, 8))
+    game = Game(Detail(1, 8), Critic(1, 8), patch=4)
     batch = {
         "plain": torch.zeros(8, 1, 2, 16, 16),
         "real": torch.randint(100, 156, (8, 1, 2, 16, 16), dtype=torch.uint8),

@@ -44,9 +44,7 @@ def describe_plan(
     if videos and not data.buckets:
         of_clips = size_of_clips([clip.entry.info for clip in videos], data)
         of_budget = size_for_budget(config.preset, config.minutes)
-        rows["Size"] = (
-            f"{data.size}; the clips are large enough for {of_clips}, and the budget for {of_budget}"
-        )
+        rows["Size"] = f"{data.size}; the clips allow {of_clips}, and the budget {of_budget}"
     rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}
     where = plural(cores(), "CPU core") if devices.device.type == "cpu" else devices.device.type
     processes = f", {devices.count} processes ({config.parallel})" * (devices.count > 1)

@@ -24,7 +24,7 @@ from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.models.network import Network
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizers.autoencoder import FrameAutoencoder
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder, patch_side
 from onetake.models.tokenizers.detail import (
     ANGLES,
     Critic,
@@ -41,9 +41,9 @@ from onetake.training.loop import Loop
 from onetake.training.task import Batch, Replayable, to_device
 from onetake.workflows.stages.generator import preview_of, publish_model
 
-CROP, LAGS = 32, (1, 1, 2, 4)  # pixels; frames between the two of a pair
+CROP_PATCHES, LAGS = 8, (1, 1, 2, 4)  # the tokenizer's patches on a side; frames between the two of a pair
 MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on, and of the reconstructed
-ANCHOR_WEIGHT = 30.0  # of the mean squared change in the picture at a quarter size
+ANCHOR_WEIGHT = 30.0  # of the mean squared change in the means of those patches
 ENERGY_WEIGHT = 4.0  # of the squared error in a reconstruction's band energies
 PENALTY_PERIOD = 4  # the critic's gradient is penalised in every fourth update
 CRITIC_LOSS = 0.64  # which the penalty's weight steers towards. At 0.69 the critic is guessing
@@ -60,15 +60,15 @@ class Game(Network):
     HIDDEN = (*(f"detail.{part}" for part in ("down", "coarse", "up", "fine")), "critic")
     MOMENTUM = 0.5  # more would make the two circle each other
 
-    def __init__(self, detail: Detail, critic: Critic) -> None:
+    def __init__(self, detail: Detail, critic: Critic, patch: int) -> None:
         super().__init__()
-        self.detail, self.critic = detail, critic
+        self.detail, self.critic, self.patch = detail, critic, patch
         self.log_penalty = nn.Parameter(torch.tensor([LOG_PENALTIES[1]]))
 
     def forward(self, batch: Batch, penalises: bool) -> dict[str, Tensor]:
         plain, places = batch["plain"].float(), batch["places"]
         made = self.detail(plain, distance_travelled(plain), batch["times"], batch["angles"], places)
-        anchor = F.avg_pool2d((made - plain).flatten(1, 2), 4).square().mean((1, 2, 3))
+        anchor = F.avg_pool2d((made - plain).flatten(1, 2), self.patch).square().mean((1, 2, 3))
         made, real = made.clamp(-1, 1), to_unit_range(batch["real"])
         energy = (band_energies(made, plain) - band_energies(real, plain)).square().mean((1, 2, 3))
         # The critic sees whole grey levels, as of a real clip. The gradient passes by, with its sign turned.
@@ -102,7 +102,8 @@ class DetailTask:
         self.run, self.pipe, self.seed = run, pipe, run.config.seed
         self.settings = run.config.detail.train.in_full(**ADVERSARIAL)
         self.clips = [clip for clip in clips if clip.entry.split == "train"]
-        crops = [Shape(1, *(min(side, CROP) for side in clip.size)) for clip in self.clips]
+        self.crop = CROP_PATCHES * patch_side(pipe.tokenizer.grid)
+        crops = [Shape(1, *(min(side, self.crop) for side in clip.size)) for clip in self.clips]
         self.plan = RepeatingBatchPlan(crops, self.settings.batch_size, self.seed)
         self.largest = max(clip.frames * math.prod(clip.size) for clip in self.clips)
         self.places: dict[tuple[int, int], Tensor] = {}
@@ -126,7 +127,7 @@ class DetailTask:
                 first = int(rng.integers(clip.frames - lag))
                 start += first
             loaded["is_paired"].append(torch.tensor(row % 2))
-            y, x = (_crop(side, rng) for side in clip.size)
+            y, x = (_crop(side, self.crop, rng) for side in clip.size)
             loaded["real"].append(self.run.frames.read(clip, start, lag + 1)[:, :, y, x][:, [0, lag]])
             loaded["plain"].append(plain[:, :, y, x][:, [first, first + lag]])
             loaded["places"].append(self.places[clip.size][:, y, x][:, ::2, ::2])
@@ -208,11 +209,11 @@ def _kind(clip: WindowedClip) -> Kind:
     return clip.size, min(clip.frames, max(LAGS) + 1)
 
 
-def _crop(side: int, rng: np.random.Generator) -> slice:
+def _crop(side: int, crop: int, rng: np.random.Generator) -> slice:
     """On even pixels. Crops at the border are favoured, or few would hold it."""
-    spare = max(side - CROP, 0) // 2
+    spare = max(side - crop, 0) // 2
     start = 2 * min(max(int(rng.integers(-4, spare + 5)), 0), spare)
-    return slice(start, start + CROP)
+    return slice(start, start + crop)
 
 
 def _without_choice(batch: Batch) -> Batch:
@@ -231,7 +232,8 @@ def fit_detail(run: Run, products: Products) -> None:
         if tokenizer.detail is None:
             tokenizer.add_detail(config.detail.width)
         assert tokenizer.detail is not None
-        game = Game(copy.deepcopy(tokenizer.detail), Critic(tokenizer.grid.channels, config.detail.width))
+        critic = Critic(tokenizer.grid.channels, config.detail.width)
+        game = Game(copy.deepcopy(tokenizer.detail), critic, patch_side(tokenizer.grid))
     pipe = VideoPipeline(pipe.generator, tokenizer.to(run.devices.device), pipe.spec, pipe.segmenter)
     task = DetailTask(run, products.clips, pipe)
     steps = task.settings.steps or (
