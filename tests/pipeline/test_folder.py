@@ -12,6 +12,7 @@ import onetake
 from onetake import VideoPipeline
 from onetake.errors import ConfigError, ModelError
 from onetake.system.hardware import has_native_bf16
+from tests.models.weights import shake
 from tests.pipeline.conftest import REPO, commit_of
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
@@ -61,9 +62,11 @@ def test_to_moves_both_networks(pipe):
     assert {pipe.generator.device.type, pipe.tokenizer.device.type} == {"meta"}
 
 
-def test_a_dtype_sets_the_precision_of_the_work(pipe, tiny_run):
+def test_a_dtype_sets_the_precision_of_the_work(pipe, tmp_path):
+    shake(pipe.generator, 0.05)  # as trained, it adds too little for its rounding to show
+    pipe.save_pretrained(tmp_path)
     exact, native = pipe().frames, has_native_bf16(torch.device("cpu"))
-    half = VideoPipeline.from_pretrained(tiny_run, torch_dtype=torch.bfloat16)
+    half = VideoPipeline.from_pretrained(tmp_path, torch_dtype=torch.bfloat16)
     assert half.dtype == pipe.to("cpu", torch.float16).dtype == (torch.bfloat16 if native else torch.float32)
     rounded = half().frames
     assert np.abs(rounded.astype(int) - exact).max() <= 4

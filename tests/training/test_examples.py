@@ -20,7 +20,7 @@ def test_augmented_copies_are_rare_at_high_noise(tiny_run, tmp_path, share):
 
     examples = Examples(spec, cache, sample_posterior=False)
     data, draws = examples.on_device(
-        examples.load([(clip, rng)] * 1500, augmented=share), build_flow(spec.flow), Backbone(), "cpu"
+        examples.load([(clip, rng)] * 5000, augmented=share), build_flow(spec.flow), Backbone(), "cpu"
     )
     is_itself = (data.x == spec.standardise(latents[0])).flatten(1).all(1).float()
     odds = (draws.t / (1 - draws.t) / 2) ** 3

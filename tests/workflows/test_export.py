@@ -25,6 +25,7 @@ def evaluated(tiny_run, clips, tmp_path_factory):
     run = shutil.copytree(tiny_run, tmp_path_factory.mktemp("private-study") / "run")
     pipe = onetake.load(run, device="cpu")
     shake(pipe.tokenizer.detail, 0.05)
+    shake(pipe.generator, 0.05)
     pipe.write(run / "model")
     digest = model_digest(onetake.load(run, device="cpu"))
     summary = [FINDING, f"The nearest is 05.mp4, in {clips}."]
