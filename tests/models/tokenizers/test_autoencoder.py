@@ -75,17 +75,37 @@ def test_the_loss_of_an_even_error_and_of_padding():
     assert reconstruction_loss(frames + 0.2, frames, ~valid)[1].item() < 1e-3
 
 
-def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways():
-    torch.manual_seed(0)
-    game = Game(Detail(1, 8), Critic(1, 8), patch=4)
-    batch = {
+def flat_against_speckled():
+    return {
         "plain": torch.zeros(8, 1, 2, 16, 16),
+        "reconstructed": torch.zeros(8, 1, 2, 16, 16),
         "real": torch.randint(100, 156, (8, 1, 2, 16, 16), dtype=torch.uint8),
         "times": torch.tensor([[0.0, 1]] * 8),
-        "is_paired": torch.zeros(8),
+        "is_paired": torch.zeros(8, dtype=torch.bool),
         "angles": 6.28 * torch.rand(8, ANGLES, 8, 8),
         "places": positions(8, 8, "cpu").expand(8, -1, -1, -1),
     }
+
+
+@pytest.mark.parametrize(("lost", "low", "high"), [(1, 0.03, 1), (0, 0, 0.015)])
+def test_a_generated_clip_gets_only_as_much_detail_as_reconstructions_lose(lost, low, high):
+    torch.manual_seed(0)
+    game, batch = Game(Detail(1, 8), Critic(1, 8), patch=4), flat_against_speckled()
+    batch["reconstructed"] = (1 - lost) * (batch["real"] / 127.5 - 1)
+    optimizer = torch.optim.Adam(game.parameters(), 3e-3, (0.0, 0.99))
+    for _ in range(100):
+        optimizer.zero_grad()
+        game(batch, False)["objective"].mean().backward()
+        optimizer.step()
+    made = game.detail(
+        batch["plain"], torch.zeros(8, 2, 8, 8), *map(batch.get, ("times", "angles", "places"))
+    )
+    assert low < made.std() < high  # the real clips have 0.13
+
+
+def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways():
+    torch.manual_seed(0)
+    game, batch = Game(Detail(1, 8), Critic(1, 8), patch=4), flat_against_speckled()
 
     def loss_after_training(part):
         optimizer = torch.optim.Adam(part.parameters(), 1e-3)

@@ -1,8 +1,9 @@
 """The stage that trains the detail network, until a critic cannot tell patches of samples from real ones.
 
 Half of its rows are the generator's own clips, since the decoder draws those worse than its training frames.
-The others are reconstructions, each set against its own real clip. Without them the detail network would try
-to make up for all that the generator gets wrong, and draw spots that are in no clip.
+The others are reconstructions, each set against its own real clip. They show how strong the lost detail is.
+A generated clip may get little more than that, or the detail network would try to make up for all that the
+generator gets wrong, and draw stripes that are in no clip.
 """
 
 import copy
@@ -44,7 +45,8 @@ from onetake.workflows.stages.generator import preview_of, publish_model
 CROP_PATCHES, LAGS = 8, (1, 1, 2, 4)  # the tokenizer's patches on a side; frames between the two of a pair
 MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on, and of the reconstructed
 ANCHOR_WEIGHT = 30.0  # of the mean squared change in the means of those patches
-ENERGY_WEIGHT = 4.0  # of the squared error in a reconstruction's band energies
+ENERGY_WEIGHT = 4.0  # of the squared error in the logarithms of the band energies
+ENERGY_MARGIN = 0.3  # by which a generated clip's may exceed those of the detail that a reconstruction lost
 PENALTY_PERIOD = 4  # the critic's gradient is penalised in every fourth update
 CRITIC_LOSS = 0.64  # which the penalty's weight steers towards. At 0.69 the critic is guessing
 LOG_PENALTIES = (math.log(0.1), math.log(3), math.log(300))  # that weight's lowest, first and highest
@@ -70,7 +72,10 @@ class Game(Network):
         made = self.detail(plain, distance_travelled(plain), batch["times"], batch["angles"], places)
         anchor = F.avg_pool2d((made - plain).flatten(1, 2), self.patch).square().mean((1, 2, 3))
         made, real = made.clamp(-1, 1), to_unit_range(batch["real"])
-        energy = (band_energies(made, plain) - band_energies(real, plain)).square().mean((1, 2, 3))
+        excess = band_energies(made, plain) - band_energies(real, batch["reconstructed"].float())
+        beyond = (excess[:, ::2] - ENERGY_MARGIN).relu()  # the detail's bands alone, without the change's
+        paired, unpaired = (each.square().mean((1, 2, 3)) for each in (excess, beyond))
+        energy = paired.where(batch["is_paired"], unpaired / 2)
         # The critic sees whole grey levels, as of a real clip. The gradient passes by, with its sign turned.
         made = to_unit_range(((made.detach() + 1) * 127.5).round()) - (made - made.detach())
         both = Critic.inputs(torch.cat([real, made]), places.repeat(2, 1, 1, 1))
@@ -79,7 +84,7 @@ class Game(Network):
         # The penalty's weight is a Lagrange multiplier: it rises while the critic wins, and else it falls.
         within = self.log_penalty.detach().clamp(LOG_PENALTIES[0], LOG_PENALTIES[2])
         steering = self.log_penalty * (loss.detach() - CRITIC_LOSS) + (self.log_penalty - within).square()
-        objective = loss + ANCHOR_WEIGHT * anchor + ENERGY_WEIGHT * batch["is_paired"] * energy
+        objective = loss + ANCHOR_WEIGHT * anchor + ENERGY_WEIGHT * energy
         objective = objective + (steering - steering.detach())
         if penalises:
             both = both.detach().requires_grad_()
@@ -116,20 +121,21 @@ class DetailTask:
         """Each row is the same crop of a real clip and of a decoded one, in two frames."""
         members, loaded = self.plan.batch(step), defaultdict(list)
         for row in rows:
-            clip, rng = self.clips[members[row]], rng_at(self.seed, self.name, step, row)
-            lag, like = min(LAGS[rng.integers(len(LAGS))], clip.frames - 1), self.generated[_kind(clip)]
-            plain = like[rng.integers(len(like))]
-            start = clip.offset(int(rng.integers(len(clip.starts)))) + int(rng.integers(clip.frames - lag))
-            first = int(rng.integers(plain.shape[1] - lag))
-            if row % 2:
-                pairs = self.reconstructed[_kind(clip)]
-                clip, start, plain = pairs[rng.integers(len(pairs))]
-                first = int(rng.integers(clip.frames - lag))
-                start += first
-            loaded["is_paired"].append(torch.tensor(row % 2))
+            kind, rng = _kind(self.clips[members[row]]), rng_at(self.seed, self.name, step, row)
+            pairs, like = self.reconstructed[kind], self.generated[kind]
+            clip, start, own = pairs[rng.integers(len(pairs))]
+            lag, other = min(LAGS[rng.integers(len(LAGS))], clip.frames - 1), like[rng.integers(len(like))]
+            first, elsewhen = (int(rng.integers(each.shape[1] - lag)) for each in (own, other))
             y, x = (_crop(side, self.crop, rng) for side in clip.size)
-            loaded["real"].append(self.run.frames.read(clip, start, lag + 1)[:, :, y, x][:, [0, lag]])
-            loaded["plain"].append(plain[:, :, y, x][:, [first, first + lag]])
+            real = self.run.frames.read(clip, start + first, lag + 1)
+            real, own, other = (
+                video[:, :, y, x][:, [at, at + lag]]
+                for video, at in ((real, 0), (own, first), (other, elsewhen))
+            )
+            loaded["is_paired"].append(torch.tensor(row % 2 == 1))
+            loaded["real"].append(real)
+            loaded["reconstructed"].append(own)
+            loaded["plain"].append(own if row % 2 else other)
             loaded["places"].append(self.places[clip.size][:, y, x][:, ::2, ::2])
             loaded["times"].append(torch.tensor([0.0, lag]))
             angles = rng.random((ANGLES, *loaded["places"][-1].shape[1:]), dtype=np.float32)
