@@ -134,7 +134,9 @@ class Regression:
         pass
 
 
-def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(), train=None, **settings):
+def regress(
+    run, steps, spoil=lambda step, losses, _: losses, held_out=(), train=None, stops_early=False, **settings
+):
     """Returns the learner, with the network that the loop `published`."""
     config = RunConfig(**{"log_every": 1, "train": {"steps": steps} | (train or {})} | settings)
     devices = Devices("cpu", "fp32")
@@ -146,5 +148,5 @@ def regress(run, steps, spoil=lambda step, losses, network: losses, held_out=(),
     task = Regression(config.train, spoil, held_out)
     with devices.together():
         context = RunContext(run, config, devices, Clock(), history)
-        learner.published = Loop(task, learner, Budget(steps, None), context).train()
+        learner.published = Loop(task, learner, Budget(steps, None), context, stops_early).train()
     return learner

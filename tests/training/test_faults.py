@@ -211,3 +211,17 @@ def test_a_changed_tokenizer_is_named(clips, run, warnings):
     change("encoder")
     with pytest.raises(RunError, match=r"tokenizer .* changed since this run began"):
         onetake.train(clips, run)
+
+
+@pytest.mark.parametrize("steps", [1000, 1_000_000])
+def test_early_memorising_is_caught_and_ends_the_stage_whatever_the_budget(tmp_path, steps):
+    held_out, train = [5.0, 3.0, 2.0, 1.0, *[9.0] * 20], {"keep": "best", "validations": 1}
+    learner = regress(tmp_path, steps, held_out=held_out, train=train, stops_early=True)
+    errors = logged(tmp_path, "val_loss")
+    best, last = saved_steps(tmp_path)
+    assert errors[best] == 1
+    assert best < 200 < last < 800
+    assert not torch.equal(learner.published.block.weight, learner.ema_network().block.weight)
+    again = regress(tmp_path, 2 * steps, train=train, stops_early=True)
+    assert saved_steps(tmp_path) == [best, last]
+    assert torch.equal(again.published.block.weight, learner.published.block.weight)

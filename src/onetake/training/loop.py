@@ -43,6 +43,10 @@ LOWER_RATE = (
 )
 
 
+# A stage that may stop early is also validated at these updates, whatever its budget. Each is a fifth later.
+EARLY_VALIDATIONS = frozenset(round(100 * 1.2**power) for power in range(64))
+PATIENCE = 5  # it stops after so many times the updates of its best weights
+
 TRIAL_SECONDS, TRIAL_ROUND = 2, 4  # a round of steps covers each kind of update of any task
 TRIAL_PROGRESS = (0.7, 0.1, 0.9, 0.3, 0.5)  # a task's work may change as it goes
 
@@ -72,8 +76,11 @@ class RunContext:
 
 
 class Loop:
-    def __init__(self, task: Task, learner: Learner, budget: Budget, run: RunContext) -> None:
+    def __init__(
+        self, task: Task, learner: Learner, budget: Budget, run: RunContext, stops_early: bool = False
+    ) -> None:
         self.task, self.learner, self.budget, self.run, self.devices = task, learner, budget, run, run.devices
+        self.stops_early = stops_early and task.settings.keep == "best"
         self.checkpoints = Checkpoints(
             run.folder / "checkpoints" / task.name, run.devices, run.config.keep_checkpoints
         )
@@ -153,7 +160,10 @@ class Loop:
         return network
 
     def _progress(self) -> float:
-        return self.budget.progress(self.position.step, self.position.began, self.position.seconds)
+        step, best = self.position.step, self.position.best_step
+        if self.stops_early and best and step >= PATIENCE * best:
+            return 1
+        return self.budget.progress(step, self.position.began, self.position.seconds)
 
     def _take_steps(self, signalled: threading.Event) -> None:
         position, config = self.position, self.run.config
@@ -282,7 +292,7 @@ class Loop:
             int(self.position.percent * n / 100 + 1e-9) > int(before * n / 100 + 1e-9)
             for n in (settings.validations, settings.previews)
         )
-        return validate, preview
+        return validate or (self.stops_early and self.position.step in EARLY_VALIDATIONS), preview
 
     def _evaluate(self, validate: bool, preview: bool) -> bool:
         """In the first process alone, so that no collective call can hang. True at a new best."""

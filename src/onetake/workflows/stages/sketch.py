@@ -40,7 +40,7 @@ VALIDATION_CLIPS, VALIDATION_ROWS = 128, 1024
 LARGEST_RISE = 0.03  # of the held-out error over its lowest. Beyond it, samples begin to copy training clips
 # The sketcher's times. The exact relations among its numbers, and with a label, show only at low noise.
 LOW_NOISE = {"time_mean": -0.8, "time_std": 1.4}
-MOST_DEFAULT_STEPS, STEPS_A_VALIDATION = 16_000, 400
+MOST_DEFAULT_STEPS = 16_000
 
 
 class SketchTask:
@@ -53,7 +53,7 @@ class SketchTask:
         self.run, self.spec, self.seed, self.framing = run, spec, config.seed, sketcher.framing
         steps = config.sketch.train.steps or min(config.train.steps or MOST_DEFAULT_STEPS, MOST_DEFAULT_STEPS)
         self.settings = config.sketch.train.in_full(
-            steps=steps, keep="best", validations=-(-steps // STEPS_A_VALIDATION), weight_decay=0.1, ema=0.1
+            steps=steps, keep="best", validations=1, weight_decay=0.1, ema=0.1
         )
         # Jumps cost little here, so more rows make them. A sketch is not blurred, and needs no autoguidance.
         flow = {"instant_share": min(spec.flow.instant_share, 0.5), "autoguidance": 1.0}
@@ -194,7 +194,9 @@ def fit_sketcher(run: Run, products: Products) -> None:
             else:
                 sketcher.gaussian.fit(_at_size(task.pools, spec.gaussian_shape[1:]))
     learner = Learner(sketcher, task.settings, run.devices, sharded=False)
-    trained: Any = Loop(task, learner, run.budget(task.settings.steps, config.sketch.time_share), run).train()
+    budget = run.budget(task.settings.steps, config.sketch.time_share)
+    # With few patients it memorises within a few hundred updates. Later stages get the rest of its time.
+    trained: Any = Loop(task, learner, budget, run, stops_early=True).train()
     products.sketcher = trained
 
 
