@@ -322,7 +322,7 @@ class SketchSettings(Settings):
 
 
 class DetailSettings(Settings):
-    time_share: float = Field(default=0.45, ge=0, lt=1)
+    time_share: float = Field(default=0.4, ge=0, lt=1)
     """Its share of the minutes that the generator and it have. 0 trains no detail network."""
     width: int = Field(default=32, ge=8, le=MOST)
     """Channels of the finest level of the detail network, and of its critic."""

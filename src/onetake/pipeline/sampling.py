@@ -19,8 +19,8 @@ from onetake.flows.batch import Network
 from onetake.flows.objectives import MeanFlow, build_flow
 from onetake.flows.samplers import Velocity, integrate
 from onetake.models.generators import Backbone
-from onetake.models.generators.gaussian import Coordinates
-from onetake.models.generators.sketcher import Sketcher, sketch_of, with_change_of
+from onetake.models.generators.gaussian import SKETCHED_COMPONENTS, Coordinates
+from onetake.models.generators.sketcher import sketch_of, with_change_of
 from onetake.pipeline.edits import EditStart, Layout, start_time
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
@@ -84,9 +84,7 @@ class Sampler:
         # Only a request that gives masks reads the tensor, since an exported graph could not.
         has_layout = observed or (Masks.NAME in given and shows_layout(values, spec.layout).any())
         if network.sketcher and not has_layout:
-            inputs[SKETCH] = self._sketch(
-                network.sketcher, dtype, noise, inputs, unconditional, t, source, edit
-            )
+            inputs[SKETCH] = self._sketch(network, dtype, noise, inputs, unconditional, t, source, edit)
         elif edit:
             kept = edit.kept
         if source is not None:
@@ -103,7 +101,7 @@ class Sampler:
 
     def _sketch(
         self,
-        sketcher: Sketcher,
+        network: Backbone,
         dtype: torch.dtype,
         noise: Tensor,
         inputs: Values,
@@ -113,13 +111,18 @@ class Sampler:
         edit: EditStart | None,
     ) -> Tensor:
         batch, channels, _, *cells = noise.shape
-        z = independent_noise(noise, (channels + 1) * math.prod(cells)).view(batch, -1, 1, *cells)
+        sketcher, count = network.sketcher, (channels + 1) * math.prod(cells)
+        assert sketcher is not None
+        drawn = independent_noise(noise, count + SKETCHED_COMPONENTS)
+        z = drawn[:, :count].reshape(batch, -1, 1, *cells)
         prior, own = sketcher.prior(z), None if source is None else sketch_of(source)
         if own is not None:
             z = torch.lerp(prior.whiten(own), z, t)
         framing = sketcher.framing(noise.shape[2:], noise.new_zeros(batch, WARP_NUMBERS))
         field = self._field(sketcher, {LABELS: inputs[LABELS], "framing": framing}, unconditional)
-        return self._solved(field, dtype, prior, z, t, own, edit.kept if edit else None)
+        sketch = self._solved(field, dtype, prior, z, t, own, edit.kept if edit else None)
+        # The convnet expects errors, and would draw exact sketches towards the mean. An edit keeps its own.
+        return sketch if edit else network.gaussian.with_errors(sketch, drawn[:, count:])
 
     def _field(self, network: Network, inputs: Values, unconditional: Values) -> Velocity:
         flow = build_flow(self.spec.flow)

@@ -14,6 +14,7 @@ from onetake.data.randomness import normal
 from onetake.flows.batch import Draws, FlowBatch
 from onetake.flows.objectives import FlowMatching, build_flow
 from onetake.models.generators import Backbone
+from onetake.models.generators.gaussian import SKETCHED_COMPONENTS
 from onetake.models.generators.sketcher import sketch_of
 from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
@@ -59,7 +60,12 @@ class Examples:
             torch.stack([pad_in_time(row, max(lengths)) for row in each]) for each in (latents, noises)
         )
         conditions = {PREFIX + name: value for name, value in self.builder.collate(values, lengths).items()}
-        return {"x": x, "noise": noise, "uniforms": uniforms, **conditions}
+        batch = {"x": x, "noise": noise, "uniforms": uniforms, **conditions}
+        if self.sketched:
+            batch["sketch_noise"] = torch.from_numpy(
+                np.stack([normal(rng, SKETCHED_COMPONENTS) for _, rng in rows])
+            )
+        return batch
 
     def on_device(
         self, batch: Batch, flow: FlowMatching, network: Backbone, device: torch.device
@@ -71,7 +77,8 @@ class Examples:
         x, prior = moved["x"], None
         if self.sketched:
             has_none = shows_layout(values, self.spec.layout)[:, None, None, None, None]
-            values[SKETCH] = sketch_of(x, values.get(VALID)).masked_fill(has_none, torch.nan)
+            sketch = network.gaussian.with_errors(sketch_of(x, values.get(VALID)), moved["sketch_noise"])
+            values[SKETCH] = sketch.masked_fill(has_none, torch.nan)
         if gaussian := network.prior(x, values[observed.NAME], values.get(VALID), values.get(SKETCH)):
             x, prior = gaussian.whiten(x), gaussian.velocity
         data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None], prior)

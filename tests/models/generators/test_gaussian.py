@@ -7,7 +7,7 @@ from onetake.config.schema import FlowSettings, ModelSettings
 from onetake.flows.objectives import MeanFlow
 from onetake.flows.samplers import integrate
 from onetake.models.generators import InputShape, build_generator
-from onetake.models.generators.gaussian import MOST_COMPONENTS, interpolation
+from onetake.models.generators.gaussian import MOST_COMPONENTS, SKETCHED_COMPONENTS, interpolation
 from onetake.models.generators.sketcher import sketch_of
 
 FRAMES = 8
@@ -78,11 +78,16 @@ def test_whitening_is_undone_at_any_length_and_size(shape):
 
 
 @pytest.mark.parametrize("cells", [(2, 3), (3, 2)], ids=["fitted size", "another size"])
-def test_a_clip_has_its_sketchs_mean_picture_and_a_row_without_one_is_free(cells):
+def test_a_clip_strays_from_its_sketch_as_far_as_real_ones_do_and_a_row_without_one_is_free(cells):
     network, real = untrained(), drifting(1000, cells)
     sketch, noise = sketch_of(real), torch.randn_like(real)
     sketch[500:] = torch.nan
     made = drawn(network, noise, sketch=sketch)
-    assert (made - real)[:500].mean(2).std() < 0.02 * real.std()
+    pictures = real[:500].mean(2)
+    errors = (network.gaussian.with_errors(sketch, torch.randn(1000, SKETCHED_COMPONENTS)) - sketch)[
+        :500, :-1, 0
+    ]
+    torch.testing.assert_close((made[:500].mean(2) - pictures).std(0), errors.std(0), atol=0, rtol=0.2)
+    assert 0.1 < errors.std() / pictures.std(0).mean() < 0.5
     assert made[:500].diff(dim=2).std().item() == pytest.approx(0.3, rel=0.08)
     torch.testing.assert_close(made[500:], drawn(network, noise[500:]))

@@ -19,11 +19,12 @@ from onetake.models.tangent import multiply_add
 
 MOST_COMPONENTS = 256  # the other directions of a frame share one variance
 SKETCHED_COMPONENTS = 40  # the weaker ones are local, and convolutions learn them from fewer clips
+SKETCH_ERROR = 0.1  # of the middle one's variance: the noise that the convnet learns to expect in a sketch
 TYPICAL_SPREAD = 0.5  # of the whitened coefficients, beside noise of spread 1. At 0.7 training diverges
 WEAKEST = 1e-3  # of a mode's mean variance, since few clips understate their weakest components
 MOST_ENERGY = 2  # of a clip's changes, over the median clip's
 SUBSPACE_ITERATIONS = 6
-KNOWN = 1e-4  # the share of its variance that a coefficient keeps once it is given
+KNOWN = 1e-4  # the share of its variance that a coefficient keeps once its frames are observed
 
 
 def cosine_modes(valid: Tensor, count: int, frames: int | None = None) -> Tensor:
@@ -146,12 +147,30 @@ class Gaussian(nn.Module):
         strongest = basis[:, :SKETCHED_COMPONENTS]
         return mean[:, 0] + ((pictures - mean[:, 0]).flatten(1) @ strongest @ strongest.T).view_as(pictures)
 
+    def with_errors(self, sketches: Tensor, noise: Tensor) -> Tensor:
+        """The sketches with errors in their mean pictures, from unit noise (B, SKETCHED_COMPONENTS).
+
+        A drawn sketch is never exact. A network that trains on flawed ones learns to mend them, and cannot
+        recognise a training clip by its sketch: conditioning augmentation (Ho et al. 2022).
+        """
+        mean, basis = self._at(sketches.shape[3:])
+        strongest, area = basis[:, :SKETCHED_COMPONENTS], mean.numel() / self.mean.numel()
+        variances = (self._error_shares() * self.variances[0])[: strongest.shape[1]] / len(self.variances)
+        errors = noise[:, : len(variances)] * (variances * area).sqrt()
+        return sketches + F.pad(errors @ strongest.T, (0, mean[0].numel())).view_as(sketches)
+
+    def _error_shares(self) -> Tensor:
+        """(K + 1,): the variance of a sketch's error over each component's. Weak ones are less sure."""
+        variances = self.variances[0]
+        middle = variances[min(SKETCHED_COMPONENTS, len(variances) - 1) // 2]
+        return (SKETCH_ERROR * (middle / variances).sqrt()).clamp(max=1)
+
     def coordinates(
         self, valid: Tensor, stills: Tensor, shown: Tensor, doubt: float, scores: Tensor | None = None
     ) -> Coordinates:
         """`stills` (B, C, T, H, W) count where `shown` (B, T). `doubt` is the variance's share left there.
 
-        `scores` (B, k) are the first components of each clip's mean picture, or NaN.
+        `scores` (B, k) are the first components of each clip's mean picture as sketched, or NaN.
         """
         (batch, frames), cells = valid.shape, (stills.shape[3], stills.shape[4])
         mean, basis = self._at(cells)
@@ -167,7 +186,7 @@ class Gaussian(nn.Module):
         if scores is not None:
             scores = F.pad(scores, (0, self.variances.shape[1] - scores.shape[1]), value=math.nan)
             is_known = ~scores.isnan()[:, None] & (torch.arange(frames, device=valid.device) == 0)[:, None]
-            variances = variances.where(~is_known, variances * KNOWN)
+            variances = variances.where(~is_known, variances * self._error_shares())
             picture = scores[:, :count].nan_to_num() @ basis.T * area**0.5
             interpolated = interpolated + picture.view(batch, -1, 1, *cells)
         root = variances.clamp(min=1e-8) ** 0.25

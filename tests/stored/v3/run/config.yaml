@@ -135,7 +135,7 @@ sketch:
     lr: 0.005
     previews: 1
 detail:
-  time_share: 0.45
+  time_share: 0.4
   width: 8
   train:
     steps: null
