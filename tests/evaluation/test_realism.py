@@ -5,9 +5,11 @@ import transformers
 from scipy import ndimage
 
 from onetake.errors import ModelError
+from onetake.evaluation.intervals import proportion
 from onetake.evaluation.real_clips import ClipSet
 from onetake.evaluation.realism.comparison import Comparison
 from onetake.evaluation.realism.network_features import FeatureNetwork
+from onetake.evaluation.report.of_realism import limiting_network
 from onetake.evaluation.report.verdict import after_evaluation, summarise
 from onetake.evaluation.results import Evaluation
 from onetake.evaluation.scoring import Measured
@@ -81,6 +83,17 @@ def test_the_network_that_limits_realism_is_named_and_decides_the_advice(
     )
     assert f"The {limit} is the limit" in summarise(found)[0]
     assert ("will not help" in after_evaluation(found).advice) == tokenizer_freezes
+
+
+@pytest.mark.parametrize(
+    ("reconstructed", "generated", "limit"), [(0.88, 0.99, "generator"), (0.73, 0.76, "tokenizer")]
+)
+def test_an_accuracy_that_saturates_does_not_blame_the_tokenizer(reconstructed, generated, limit):
+    told = {
+        "reconstructed": proportion(100 * reconstructed, 100),
+        "generated": proportion(100 * generated, 100),
+    }
+    assert limiting_network(Evaluation.model_construct(told={"frame": told})) == limit
 
 
 def test_appearance_is_the_middle_frames_class_token_whatever_else_is_in_the_batch(phantoms, dinov2):

@@ -1,12 +1,13 @@
 """Realism and variety in words. A wide interval is never taken for a good result."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 
 from onetake.evaluation.report.findings import Finding, Gravity, in_words
 from onetake.evaluation.results import Evaluation
 
 CHANCE, NEAR_CHANCE, EASILY = 0.5, 0.65, 0.75  # of the classifier's accuracy
-TOKENIZERS_SHARE = 2 / 3  # of the classifier's lead over chance, from which the tokenizer is the limit
+TOKENIZERS_SHARE = 2 / 3  # of the classifier's sensitivity index d', from which the tokenizer is the limit
 LEAST_SPREAD, TOLERANCE = 0.8, 1.25  # as multiples of the real value
 VIEWS = {"frame": "one frame", "motion": "their motion"}
 ARTIFACTS = {
@@ -31,8 +32,12 @@ def limiting_network(found: Evaluation) -> str | None:
     worst = max(found.told.values(), key=lambda sets: sets["generated"].value, default=None)
     if not worst or "reconstructed" not in worst or worst["generated"].low <= CHANCE:
         return None
-    share = (worst["reconstructed"].value - CHANCE) / (worst["generated"].value - CHANCE)
-    return "tokenizer" if share >= TOKENIZERS_SHARE else "generator"
+    # Accuracy saturates: clips that are told 99% of the time lie twice as far off as those at 88%.
+    alone, whole = (
+        NormalDist().inv_cdf(min(max(worst[each].value, CHANCE), 0.995))
+        for each in ("reconstructed", "generated")
+    )
+    return "tokenizer" if alone >= TOKENIZERS_SHARE * whole else "generator"
 
 
 def _classifier(found: Evaluation) -> Finding:
