@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from onetake.workflows.study import study
     from onetake.workflows.train import train, train_tokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _VERBS = ("clean", "clips", "evaluate", "export", "load", "screen", "status", "study", "train")

@@ -4,7 +4,7 @@ from torch import nn
 
 from onetake.config.schema import FlowSettings
 from onetake.flows.batch import Draws, FlowBatch
-from onetake.flows.objectives import DETAIL_SPREAD, FlowMatching, MeanFlow, build_flow
+from onetake.flows.objectives import WEAK_SPREAD, FlowMatching, MeanFlow, build_flow
 from onetake.flows.samplers import integrate
 from onetake.models.generators.convnet import TIME_SCALE
 from onetake.models.generators.embeddings import StepEmbedding
@@ -176,7 +176,7 @@ def test_the_defaults_learn_a_gaussian_mixture_with_its_weights_and_spreads(kind
 @pytest.mark.parametrize("t", [0.0, 0.01, 0.4, 1.0])
 def test_a_silent_preconditioned_network_gives_the_velocity_of_gaussian_latents(t):
     x, noise = torch.randn(2, 1, 400_000, generator=torch.Generator().manual_seed(0))
-    x = DETAIL_SPREAD * x
+    x = WEAK_SPREAD * x
     z, flow = x.lerp(noise, t), FlowMatching(FlowSettings(output="preconditioned"))
     regressed = ((noise - x) * z).mean() / z.square().mean()
     torch.testing.assert_close(

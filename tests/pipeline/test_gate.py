@@ -187,6 +187,19 @@ def test_the_verdict_stays_with_an_export_even_of_the_first_release(tmp_path, co
     assert not (tmp_path / "again").exists()
 
 
+@pytest.mark.parametrize("share", [0.9, 0.0])
+def test_weights_that_were_not_evaluated_inherit_their_runs_refusal(tmp_path, share):
+    run, _ = judged(STORED / "v2/run", tmp_path / "run", share=share, threshold=0.8)
+    stored = json.loads((run / "evaluation.json").read_text())
+    write_json(run / "evaluation.json", stored | {"model_digest": "of other weights"})
+    if share:
+        with pytest.raises(ModelError, match="other weights of its run may copy"):
+            onetake.export(run, tmp_path / "out", checkpoint="last")
+    else:
+        onetake.export(run, tmp_path / "out", checkpoint="last")
+    assert (tmp_path / "out").exists() == (not share)
+
+
 def test_a_model_with_few_copies_passes_with_its_findings(hand_on, tmp_path):
     run, _ = judged(STORED / "v2/run", tmp_path / "run", share=0.0, threshold=0.8)
     for way in WAYS:

@@ -104,7 +104,7 @@ def test_measures_everything_on_the_test_split(evaluated):
     stored = json.loads((run / "evaluation.json").read_text(encoding="utf-8"))
     assert (stored["format_version"], stored["summary"]) == (2, found.summary)
     summary = " ".join(found.summary)
-    for words in ("told from real ones", "threshold is loose", "will come to copy"):
+    for words in ("told from real ones", "threshold is uncertain", "will come to copy"):
         assert words in summary
     assert not any(private in summary for private in (".npy", "/", "dinov2"))
 
@@ -318,7 +318,7 @@ def test_no_copies_searches_the_runs_training_clips(evaluated, tmp_path, capsys)
     out, plain = tmp_path / "out", tmp_path / "plain"
     (unscreened,) = sample(run, plain, SampleOptions(format="npy"))
     printed = command(capsys, "sample", run, "--out", out, "--format", "npy", "--no-copies")
-    assert "threshold is loose" in printed.err
+    assert "threshold is uncertain" in printed.err
     assert "dropped 0" in printed.err
     np.testing.assert_array_equal(np.load(out / "0000.npy"), np.load(unscreened))
     with pytest.raises(ConfigError, match="another request"):  # unscreened clips are never resumed from

@@ -77,7 +77,7 @@ def test_a_given_tokenizer_brings_the_size_that_it_learned(large, tmp_path):
 def test_a_large_size_trains_and_samples(large, tmp_path, capsys):
     settings = {"tokenizer.space_factor": 64, "data.keep_text": True}
     run = onetake.train(large, tmp_path / "run", size=256, set=settings, **QUICK)
-    assert "the clips allow 256, and the budget 32" in "".join(capsys.readouterr())
+    assert "the clips allow 256, and the budget allows 32" in "".join(capsys.readouterr())
     pipe = onetake.load(run)
     assert pipe(count=1).frames.shape == (1, 3, 256, 256, 1)
     assert list(pipe.spec.cells) == [(4, 4)]

@@ -43,6 +43,7 @@ def evaluate(
         from onetake.evaluation.report import side_by_side
         from onetake.evaluation.report.table import as_text
         from onetake.evaluation.report.tables import tables
+        from onetake.evaluation.report.verdict import with_headline
         from onetake.workflows.evaluate import evaluate, models_asked
 
     asked = checkpoint or None
@@ -67,7 +68,7 @@ def evaluate(
         sentences = [] if results[-1].folds else list(side_by_side.sentences(models))
         print(as_text(sentences, [side_by_side.table(models)]), end="\n\n" if results[-1].folds else "\n")
     if len(results) == 1 or results[-1].folds:
-        print(as_text(results[-1].summary, tables(results[-1])))
+        print(as_text(with_headline(results[-1]), tables(results[-1])))
     written = [f"Report  {each / 'report.html'}" for each in run if not (against or checkpoint)]
     if written := written + [f"Files   {out}"] * bool(out):
         print("", *written, sep="\n")

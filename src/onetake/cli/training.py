@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from onetake.cli.startup import loading_torch
 from onetake.config.options import DataOptions, TrainOptions
-from onetake.system.progress import bar, is_main_process
+from onetake.system.progress import bar, is_main_process, say
 
 DataFlags = Annotated[DataOptions | None, Parameter(name="*")]
 TrainFlags = Annotated[TrainOptions | None, Parameter(name="*")]
@@ -56,6 +56,7 @@ def train(data: Path, /, *, out: Path, options: TrainFlags = None) -> None:
     run = run_training(data, out, options or TrainOptions(), Clock(started))
     if is_main_process() and not (options and options.dry_run):
         print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
+        say(f"Next, `onetake evaluate {run}` judges the clips and looks for copies.")
 
 
 def train_tokenizer(data: Path, /, *, out: Path, options: TrainFlags = None) -> None:

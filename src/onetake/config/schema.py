@@ -62,7 +62,7 @@ class DataSettings(Settings):
     caption: str | None = None
     """A column of free text. By default a clip's caption is the `.txt` file of its name, if there is one."""
     unknown: list[str] = []
-    """Codes for a missing label, as `999` or `ef=999`. `ef=` says that `ef` has none, `''` that none has."""
+    """Codes for a missing label, as `999` or `ef=999`. `ef=` gives `ef` no such code, and `''` no column."""
     condition: list[str] = []
     """Columns of the table that steer the generator."""
     group: str | None = None

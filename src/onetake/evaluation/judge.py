@@ -92,7 +92,7 @@ class Judge:
             if self.measure:
                 held_out = real.read(spread_evenly(real.held_out, self.count))
                 readings |= measured(self.measure, targets, {"real": held_out, "generated": made})
-            advance(7, 10, "masks")
+            advance(7, 10, "masks" if pipe.segmenter else "")
             if pipe.segmenter and (dice := read_segmentation(pipe, real, self.count, self.seed)):
                 readings["segmentation",] = dice
             elif pipe.segmenter:

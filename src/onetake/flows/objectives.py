@@ -17,8 +17,8 @@ from onetake.flows.batch import Conditions, Draws, FlowBatch, Network, drop_labe
 from onetake.flows.samplers import Velocity, classifier_free
 
 MIN_TIME = 0.05  # u = (z - x) / t has no limit at t = 0
-JUMPS_STEP = 4
-DETAIL_SPREAD = 0.6  # of standardised latents' weaker directions, which are decided last
+JUMP_ROWS_MULTIPLE = 4  # the rows that jump are padded to a multiple of this, so that few CUDA graphs do
+WEAK_SPREAD = 0.6  # of standardised latents' weaker directions, which are decided last
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class FlowMatching:
     """Regress u(z, t, 0) on v."""
 
     UNIFORMS = 5  # per row: two times, h = 0 or not, label dropout, guidance
-    JUMP_UNIFORM = 2
+    JUMP_COLUMN = 2  # the one of those that decides whether h = 0
     TITLE = "linear flow"
     SOLVERS: tuple[str, ...] = ("euler", "midpoint", "heun")  # the first is the default
     DEFAULT_STEPS = 25
@@ -79,9 +79,9 @@ class FlowMatching:
         return Draws.of(noise * self.settings.noise_std, t, h, dropped, guidance, interval_rows)
 
     def interval_rows(self, uniforms: Tensor) -> Tensor:
-        """For `draw`, which then needs no host. Their count is rounded up, so that few counts occur."""
+        """The rows with h > 0. Given these, `draw` reads nothing back from the device."""
         jumps = self._draw_interval(uniforms[:, :3])[1] != 0
-        count = min(-(-int(jumps.sum()) // JUMPS_STEP) * JUMPS_STEP, len(jumps))
+        count = min(-(-int(jumps.sum()) // JUMP_ROWS_MULTIPLE) * JUMP_ROWS_MULTIPLE, len(jumps))
         return jumps.argsort(stable=True)[len(jumps) - count :]
 
     def times(self, uniforms: Tensor) -> Tensor:
@@ -110,9 +110,9 @@ class FlowMatching:
             conditions = {**conditions, "guidance": draws.guidance}
 
         passes = Passes(network, bare or network, joint)
-        instant, guided = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
+        estimate, target = self._estimate_and_target(passes, z, v, draws, conditions, batch.unlabelled)
 
-        residual = instant - guided
+        residual = estimate - target
         error = emphasised = masked_mean(residual.square(), batch.loss_mask)
         if settings.motion_weight and x.ndim == 5:
             # This reweights the error without changing its minimiser.
@@ -120,7 +120,7 @@ class FlowMatching:
         weighted = emphasised / (emphasised.detach() + settings.weight_eps) ** settings.weight_power
         reconstruction = torch.zeros_like(error)
         if settings.reconstruction_weight:
-            reconstruction = masked_mean((z - t * instant - x).square(), batch.loss_mask)
+            reconstruction = masked_mean((z - t * estimate - x).square(), batch.loss_mask)
         total = weighted + settings.reconstruction_weight * reconstruction
         return FlowLoss(weighted, reconstruction, error.detach(), total)
 
@@ -192,7 +192,7 @@ class MeanFlow(FlowMatching):
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
         instant, ends = self.settings.instant_share, self.settings.end_share
         # Uniform among the rows that jump. Half of those that start from noise also end at the data.
-        place = (uniforms[:, self.JUMP_UNIFORM] - instant) / max(1 - instant, 1e-9)
+        place = (uniforms[:, self.JUMP_COLUMN] - instant) / max(1 - instant, 1e-9)
         t = torch.where((place >= 0) & (place < ends), 1, t)
         r = torch.where((place >= ends / 2) & (place < 3 * ends / 2), 0, r)
         return t, torch.where(place < 0, 0, t - r)
@@ -254,7 +254,7 @@ class MeanFlow(FlowMatching):
         conditions: Conditions,
         unlabelled: Conditions,
     ) -> tuple[Tensor, Tensor | None]:
-        """v with its guidance, and u(z, t, 0) if that took it."""
+        """v with its guidance. And u(z, t, 0), if that had to be computed, for the caller to reuse."""
         if draws.guidance is None and not self.settings.unlabelled_blend:
             return v, None
         t, zero = draws.t, torch.zeros_like(draws.t)
@@ -280,13 +280,13 @@ def build_flow(settings: FlowSettings) -> FlowMatching:
 
 
 def _preconditioned(z: Tensor, t: Tensor, out: Tensor) -> Tensor:
-    """The velocity for Gaussian latents of DETAIL_SPREAD, and the network's correction (Karras et al. 2022).
+    """The velocity for Gaussian latents of WEAK_SPREAD, and the network's correction (Karras et al. 2022).
 
     At t = 1, `out` is the clean latent. Near t = 0 a clean output would have to equal z to many digits,
     since its error is divided by t. Here that error stays bounded.
     """
-    spread = ((DETAIL_SPREAD * (1 - t)).square() + t.square()).sqrt()
-    return (z * ((t - DETAIL_SPREAD**2 * (1 - t)) / spread) - out) / spread
+    spread = ((WEAK_SPREAD * (1 - t)).square() + t.square()).sqrt()
+    return (z * ((t - WEAK_SPREAD**2 * (1 - t)) / spread) - out) / spread
 
 
 def _variance_in_time(values: Tensor, loss_mask: Tensor | None) -> Tensor:

@@ -30,7 +30,7 @@ class History:
     """What the folder that a model was loaded from knows of it."""
 
     findings: Sequence[str] = ()  # of an evaluation of these very weights
-    verdict: str | None = None  # that evaluation's, if it is not to share them
+    verdict: str | None = None  # if these weights are not to be shared
     group: str | None = None
     unknown: Sequence[str] = ()  # the codes for a missing label
     credits: Sequence[Credit] = ()
@@ -74,8 +74,8 @@ def cleared(
     objections = found.objections((scene is not None and bool(find_text(scene))) or draws_text(pipe))
     if objections and not force:
         raise ModelError(
-            f"{' '.join(objections)} Nothing was written. To go on all the same, give --force, or force=True "
-            "in Python. The card then leads with this."
+            f"{' '.join(objections)} Nothing was written. The run's report.html says what to do. To go on "
+            "all the same, give --force, or force=True in Python. The card then leads with this."
         )
     public = copy.copy(pipe)
     public.spec = _with_labels(pipe.spec, found.labels)

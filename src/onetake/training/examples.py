@@ -20,7 +20,7 @@ from onetake.pipeline import ModelSpec
 from onetake.training.task import Batch, to_device
 
 CACHED_NUMBERS = 2**26  # of recent windows, since opening a file for each row slows a small model by a tenth
-FRAMING_NOISE = 2  # t / (1 - t). Framing forms above this noise, so augmented copies are used below it
+FRAMING_NOISE = 2  # t / (1 - t). A sample's zoom and position are decided at more noise than this
 PREFIX = "condition/"  # of the conditions' values in a batch
 INTERVAL_ROWS = "interval_rows"  # a batch that is moved to the device whole must name its rows with h > 0
 
@@ -42,13 +42,13 @@ class Examples:
     ) -> Batch:
         """A random window of each clip, on the host. The clips have one size, and any lengths.
 
-        `turn` is (i, n) for update i of every n. The rows with h > 0 of all n go into the last ones, since
-        their derivative costs about as much for a few rows as for many. `augmented` is the share of the rows
-        at low noise that may be augmented copies.
+        The derivative of a jump (h > 0) costs about as much for a few rows as for many. So the jumps of n
+        updates are gathered in the last of them, and `turn` is (this update's place among them, n).
+        `augmented` is the share of the rows at low noise that may be zoomed and shifted copies.
         """
         latents, values, noises = [], [], []
         uniforms = torch.stack([_uniforms(rng) for _, rng in rows])
-        uniforms[:, FlowMatching.JUMP_UNIFORM].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
+        uniforms[:, FlowMatching.JUMP_COLUMN].add_(turn[0]).div_(turn[1])  # still uniform, over the updates
         times = build_flow(self.spec.flow).times(uniforms).tolist()
         for (clip, rng), t in zip(rows, times, strict=True):
             example = self.example(clip, rng, _is_augmented(t, rng) and rng.random() < augmented)
@@ -111,6 +111,6 @@ def _uniforms(rng: np.random.Generator) -> torch.Tensor:
 
 
 def _is_augmented(t: float, rng: np.random.Generator) -> bool:
-    """The odds against are (t / (1 - t) / FRAMING_NOISE)³."""
+    """Seldom at high noise, or samples would be zoomed. The odds against: (t / (1 - t) / FRAMING_NOISE)³."""
     against = (FRAMING_NOISE * (1 - t)) ** 3
     return rng.random() * (t**3 + against) < against

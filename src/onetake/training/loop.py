@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -43,9 +44,11 @@ LOWER_RATE = (
 )
 
 
-# A stage that may stop early is also validated at these updates, whatever its budget. Each is a fifth later.
+# A stage that may stop early is also validated at the updates 100, 120, 144 and so on, whatever its budget.
 EARLY_VALIDATIONS = frozenset(round(100 * 1.2**power) for power in range(64))
-PATIENCE = 5  # it stops after so many times the updates of its best weights
+PATIENCE = 5  # it stops at 5 k updates, if its best weights are those of update k
+
+NETWORKS = {"sketch": "sketcher", "detail": "detail network"}  # in messages, where a stage has another name
 
 TRIAL_SECONDS, TRIAL_ROUND = 2, 4  # a round of steps covers each kind of update of any task
 TRIAL_PROGRESS = (0.7, 0.1, 0.9, 0.3, 0.5)  # a task's work may change as it goes
@@ -80,6 +83,7 @@ class Loop:
         self, task: Task, learner: Learner, budget: Budget, run: RunContext, stops_early: bool = False
     ) -> None:
         self.task, self.learner, self.budget, self.run, self.devices = task, learner, budget, run, run.devices
+        self.title = NETWORKS.get(task.name, task.name)
         self.stops_early = stops_early and task.settings.keep == "best"
         self.checkpoints = Checkpoints(
             run.folder / "checkpoints" / task.name, run.devices, run.config.keep_checkpoints
@@ -107,7 +111,7 @@ class Loop:
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
-            raise RunError(f"The {self.task.name} ran out of memory. {self.task.memory_settings}") from error
+            raise RunError(f"The {self.title} ran out of memory. {self.task.memory_settings}") from error
         finally:
             if self.replayer:
                 self.replayer.close()
@@ -173,14 +177,15 @@ class Loop:
         for prepare in self.run.before_updates:
             prepare()
         learning = sum(weight.numel() for weight in self.learner.weights.values())
-        say(f"Training {learning:,} parameters of the {self.task.name}.")
+        say(f"Training {learning:,} parameters of the {self.title}.")
         batches = load_ahead(self._load, position.step, config.workers, self.devices)
+        recent: deque[float] = deque(maxlen=100)  # one batch's loss is mostly chance
         with bar(self.task.name.capitalize()) as advance, closing(batches):  # type: ignore[type-var]
             while self._progress() < 1:
                 values, stopping = self._step(next(batches), self._progress(), signalled.is_set())
                 progress = self._progress()
-                loss = values.get("loss", values["objective"])
-                advance(progress, note=f"step {position.step}  loss {loss:.4f}")
+                recent.append(values.get("loss", values["objective"]))
+                advance(progress, note=f"step {position.step}  loss {fmean(recent):.4f}")
                 if position.step % config.log_every == 0 or progress == 1:
                     self._log()
                 is_best = self._evaluate(*self._due(progress))
@@ -199,7 +204,7 @@ class Loop:
 
     def _interrupted(self) -> Interrupted:
         return Interrupted(
-            f"Stopped, and saved the {self.task.name} at step {self.position.step}. "
+            f"Stopped, and saved the {self.title} at step {self.position.step}. "
             "Run the same command to continue."
         )
 
@@ -266,12 +271,10 @@ class Loop:
         spoils_short_run = self._progress() == 1 and 2 * position.failures >= position.step
         if position.failures >= MAX_FAILURES or spoils_short_run:
             raise RunError(
-                f"The {self.task.name}'s {what} was not finite for {position.failures} steps in a row, up to "
+                f"The {self.title}'s {what} was not finite for {position.failures} steps in a row, up to "
                 f"step {position.step}. No such step was applied. {LOWER_RATE}"
             )
-        logger.warning(
-            "Skipped step %d of the %s: its %s is not finite.", position.step, self.task.name, what
-        )
+        logger.warning("Skipped step %d of the %s: its %s is not finite.", position.step, self.title, what)
 
     def _log(self) -> None:
         rows, now = self.position.unlogged, time.monotonic()
@@ -302,7 +305,7 @@ class Loop:
         try:
             scores = self.devices.on_first(lambda: self._validate_and_preview(network, validate, preview))
         except NotFiniteError:  # the steps that follow tell whether training has diverged
-            logger.warning("The %s's clips at step %d are not finite.", self.task.name, position.step)
+            logger.warning("The %s's clips at step %d are not finite.", self.title, position.step)
             return False
         loss = scores.get("val_score", scores.get("val_loss", math.nan))
         lowest = math.inf if position.best_loss is None else position.best_loss
@@ -316,8 +319,9 @@ class Loop:
         assert metrics is not None
         network.to(self.devices.device)
         scores = task.validate(network) if validate else {}
-        if scores and all(map(math.isfinite, scores.values())):
-            metrics.record(task.name, step, scores)
+        figures = {name: each for name, each in scores.items() if (name, each) != ("val_score", math.inf)}
+        if figures and all(map(math.isfinite, figures.values())):
+            metrics.record(task.name, step, figures)
         if preview and not self.position.failures and (shown := task.preview(network)):
             write_video(self.run.folder / "previews" / f"{task.name}-{step:08}.mp4", *shown)
             metrics.show(task.name, step, shown[0])
@@ -326,7 +330,7 @@ class Loop:
     def _save(self) -> None:
         state = self.learner.state()
         if not self.devices.all_agree(all(local(tensor).isfinite().all() for tensor in state.values())):
-            raise RunError(f"The {self.task.name}'s weights overflowed, and were not saved. {LOWER_RATE}")
+            raise RunError(f"The {self.title}'s weights overflowed, and were not saved. {LOWER_RATE}")
         if self.run.metrics:
             self.run.metrics.flush()
         self.checkpoints.save(self.position, state, self.learner.sharded)
@@ -336,12 +340,11 @@ class Loop:
         if best is None or best == self.position.step:
             return self.learner.ema_network()
         if not (checkpoint := self.checkpoints.intact_at(best)):
-            logger.warning(
-                "The %s's best checkpoint is damaged or gone, so its last is used.", self.task.name
-            )
+            logger.warning("The %s's best checkpoint is damaged or gone, so its last is used.", self.title)
             return self.learner.ema_network()
         if self._progress() == 1:
-            say(f"The {self.task.name} did best on held-out clips at step {best}, so those weights are kept.")
+            ended = f"The {self.title} ended at step {self.position.step}"
+            say(f"{ended}. It did best on held-out clips at step {best}, so those weights are kept.")
         with open_state(checkpoint) as state:
             return self.learner.ema_network(state)
 

@@ -33,7 +33,8 @@ class Task(Protocol):
     def validate(self, network: nn.Module) -> dict[str, float]:
         """Held-out figures with `val_loss` among them, or nothing if there is no held-out clip.
 
-        The best weights are chosen by `val_score` or, without one, `val_loss`. Lower is better.
+        The best weights are chosen by `val_score` or, without one, `val_loss`. Lower is better. A task scales
+        its `val_score` so that `SCORE_NOISE` is no real difference. Infinity rules these weights out.
         """
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:

@@ -7,9 +7,10 @@ import numpy as np
 import psutil
 
 from onetake.data.batches import spread_evenly
-from onetake.data.labels.splits import FEWEST_HELD_OUT
+from onetake.data.catalog.contact_sheet import captioned
 from onetake.data.windows import WindowedClip
 from onetake.media import tile, write_picture
+from onetake.pipeline.output import describe_label
 from onetake.run.setup.forecast import Forecast, forecast
 from onetake.run.setup.opening import SECONDS_FOR_DRY_READING, Run
 from onetake.run.setup.plan import split_rows
@@ -18,7 +19,7 @@ from onetake.system.progress import amount, duration
 from onetake.system.terminal import columns
 
 SHEET, SHEET_CLIPS, SHEET_FRAMES, SHEET_SIDE = "plan.png", 12, 4, 128
-FEW_CLIPS, FEW_UPDATES = 100, 1000
+FEW_UPDATES = 1000
 
 
 def dry_run(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage]) -> str:
@@ -47,18 +48,10 @@ def dry_run(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage]) ->
             f"{len(unread):,} clips were not opened, and count as like the others. If some of them turn out "
             "damaged, or no clips, the split will differ. `onetake inspect` opens them all."
         )
-    return "\n".join([*lines, *_advice(run, clips, found)])
+    return "\n".join([*lines, *_advice(run, found)])
 
 
-def _advice(run: Run, clips: Sequence[WindowedClip], found: Forecast) -> Iterator[str]:
-    training, held_out = (sum(clip.entry.split == split for clip in clips) for split in ("train", "val"))
-    if clips and training < FEW_CLIPS:
-        yield (
-            f"The clips are too few: a model of {training:,} is likely to copy them. Add clips, or start "
-            "from another model with --init."
-        )
-    if clips and held_out < FEWEST_HELD_OUT:
-        yield f"Only {held_out} are held out, and guarding against copies takes {FEWEST_HELD_OUT}."
+def _advice(run: Run, found: Forecast) -> Iterator[str]:
     if (updates := found.updates.get("generator", FEW_UPDATES)) < FEW_UPDATES:
         cure = f"Give --steps {FEW_UPDATES} or more"
         if run.config.minutes:
@@ -72,5 +65,9 @@ def _write_sheet(run: Run, clips: Sequence[WindowedClip]) -> None:
     for clip in spread_evenly(clips, SHEET_CLIPS):
         frames = clip.read(spread_evenly(range(clip.frames), SHEET_FRAMES), run.config.data)
         zoom = math.ceil(SHEET_SIDE / max(clip.size))
-        strips.append(np.hstack(list(frames.repeat(zoom, 1).repeat(zoom, 2)))[None])
+        labels = (
+            f"{name} {describe_label(clip.entry.labels.get(name))}" for name in run.config.data.condition
+        )
+        strip = np.hstack(list(frames.repeat(zoom, 1).repeat(zoom, 2)))
+        strips.append(captioned(strip, ", ".join([clip.entry.name, *labels]))[None])
     write_picture(run.folder / SHEET, tile(strips, 2)[0])

@@ -19,6 +19,7 @@ from onetake.data.catalog import Catalog, build_catalog
 from onetake.data.catalog.contact_sheet import write_contact_sheet
 from onetake.data.catalog.describing import text_found
 from onetake.data.masks.checks import MaskFacts, MaskReview, read_pair, review_masks, shown
+from onetake.data.names import is_patient_column
 from onetake.data.windows import WindowedClip, common_rate, plan_windows, resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.errors import ConfigError, DataError
@@ -29,6 +30,7 @@ from onetake.system.progress import bar
 from onetake.system.terminal import printable
 
 _LISTED = 6  # the commonest values shown of a size, a rate or a category
+_LETTERS = 40  # of each
 _SHEET_CLIPS = 64
 _SHEET_SIDE = 160
 
@@ -84,7 +86,11 @@ class Inspection:
         if (groups := len({entry.group for entry in entries})) < len(entries):
             rows["Groups"] = f"{groups:,}"
         for column in dict.fromkeys(column for entry in entries for column in entry.labels):
-            rows[f"Label {column}"] = _describe_label([entry.labels.get(column) for entry in entries])
+            values = [entry.labels.get(column) for entry in entries]
+            is_id = column == self.data.group or is_patient_column(column)
+            rows[f"Label {column}"] = (
+                f"{len(set(values) - {None}):,} names" if is_id else _describe_label(values)
+            )
         rows = {printable(title): text for title, text in rows.items()}
         width = max(map(len, rows))
         lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
@@ -180,7 +186,10 @@ def _write_mask_sheet(path: Path, review: MaskReview, data: DataSettings) -> Non
 
 def _commonest(values: Iterable[str]) -> str:
     counts = Counter(values)
-    text = ", ".join(f"{value} ({count:,})" for value, count in counts.most_common(_LISTED))
+    text = ", ".join(
+        f"{value[:_LETTERS]}{'...' * (len(value) > _LETTERS)} ({count:,})"
+        for value, count in counts.most_common(_LISTED)
+    )
     return text if len(counts) <= _LISTED else f"{text} and {len(counts) - _LISTED:,} more"
 
 

@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw
 from onetake.data.batches import spread_evenly
 from onetake.data.catalog.building import Entry
 from onetake.media import read_frames, tile, write_picture
+from onetake.system.terminal import printable
 
-_CLIPS, _SIDE = 64, 160
+_CLIPS, _SIDE, _LINE = 64, 160, 14
 
 
 def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
@@ -20,7 +21,16 @@ def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
     others = [entry for entry in entries if not entry.info.blanked]
     chosen = spread_evenly(blanked, max(_CLIPS // 2, _CLIPS - len(others)))
     chosen += spread_evenly(others, _CLIPS - len(chosen))
-    write_picture(path, tile([_picture(entry) for entry in chosen], math.ceil(math.sqrt(len(chosen))))[0])
+    pictures = [captioned(_picture(entry)[0], entry.name)[None] for entry in chosen]
+    write_picture(path, tile(pictures, math.ceil(math.sqrt(len(chosen))))[0])
+
+
+def captioned(picture: np.ndarray, text: str) -> np.ndarray:
+    """uint8 (H, W, C) with a line of text below it. A long text loses its start."""
+    strip = Image.new("L", (picture.shape[1], _LINE))
+    draw, text = ImageDraw.Draw(strip), printable(text)
+    draw.text((min(2, strip.width - draw.textlength(text)), 1), text, fill=255)
+    return np.concatenate([picture, np.asarray(strip)[..., None].repeat(picture.shape[2], 2)])
 
 
 def _picture(entry: Entry) -> np.ndarray:

@@ -41,6 +41,11 @@ class Copies(BaseModel):
         return "unknown" if is_open else "few"
 
     @property
+    def is_within_luck(self) -> bool:
+        """Many are flagged, but no more than unseen patients might be."""
+        return TOO_MANY_COPIES < self.share <= self.by_bad_luck
+
+    @property
     def by_bad_luck(self) -> float:
         """One time in 20, this share of patients lies above the highest of those who set the threshold."""
         return 1 - 0.05 ** (1 / (self.calibration_patients or self.calibration_clips))
@@ -52,13 +57,12 @@ def copy_sentences(copies: Copies, of_folder: bool) -> Iterator[str]:
     finding = f"{amount} generated clips look like copies of {source} clips"
     if copies.verdict == "unknown":
         finding = "Whether generated clips are copies is unknown"
-    yield (
-        f"{finding}: {copies.share:.0%} are flagged, against about 5% of unseen real clips. "
-        "This is a screen and no guarantee of privacy."
-    )
+    chance = "against about 5% of unseen real clips"
+    if copies.is_within_luck:
+        chance = f"but so few patients set the screen that it could flag {copies.by_bad_luck:.0%} of new ones"
+    flagged = f"{copies.share:.0%} are flagged, {chance}"
+    yield f"{finding}: {flagged}. This is a screen and no guarantee of privacy."
     yield from copies.unsearched
-    if TOO_MANY_COPIES < copies.share <= copies.by_bad_luck:
-        yield f"So few patients set the threshold that it could flag {copies.by_bad_luck:.0%} of new ones."
     yield from screen_caveats(copies.calibration_clips, copies.calibrated_on_held_out, copies.threshold)
     if copies.searched_clips < FEW_TRAINING_CLIPS and not of_folder:
         yield (
@@ -72,6 +76,6 @@ def screen_caveats(clips: int, held_out: bool, threshold: float) -> Iterator[str
         yield "Too few clips are held out, so the threshold comes from real patients' likeness to each other."
     if clips < ENOUGH_TO_CALIBRATE:
         counted = f"{clips} clip{'s' * (clips != 1)}"
-        yield f"The copy threshold is loose: it rests on {counted}, and needs {ENOUGH_TO_CALIBRATE}."
+        yield f"The copy threshold is uncertain: it rests on {counted}, and needs {ENOUGH_TO_CALIBRATE}."
     if threshold > MEANINGLESS_THRESHOLD:
         yield "Some real clips nearly duplicate others, which raises the threshold so far that copies pass."

@@ -19,6 +19,7 @@ from onetake.evaluation.report.figures import figures
 from onetake.evaluation.report.findings import in_words
 from onetake.evaluation.report.table import Table, as_text, latex_text
 from onetake.evaluation.report.tables import REFERENCES, tables
+from onetake.evaluation.report.verdict import with_headline
 from onetake.evaluation.results import EVALUATION_FILE, Evaluation
 from onetake.system.storage import write_json, write_text
 
@@ -27,7 +28,7 @@ DOTS_PER_INCH = 300
 
 def write_evaluation(folder: Path, found: Evaluation, training: Mapping[str, Any] | None) -> None:
     """`training` is what the run knows of itself."""
-    write_results(folder, [*found.summary, *found.notes], tables(found), figures(found))
+    write_results(folder, [*with_headline(found), *found.notes], tables(found), figures(found))
     write_json(folder / EVALUATION_FILE, found.model_dump(mode="json"))
     environment = Environment(loader=PackageLoader(__package__, "."), undefined=StrictUndefined)
     environment.filters |= {"tex": lambda value: latex_text(str(value)), "in_words": in_words}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from onetake.evaluation.labels.metrics import ERROR, R2, RECALL
+from onetake.evaluation.report.of_labels import ENOUGH_PATIENTS
 from onetake.evaluation.report.table import Cell, Number, Table, number
 from onetake.evaluation.results import Evaluation, Score
 
@@ -55,7 +56,8 @@ def _distances(found: Evaluation) -> Table:
     kinds = " ".join(f"{kind.capitalize()}: {found.features[kind]}." for kind in found.realism)
     legend = (
         f"{found.generated_clips} generated clips against {found.real_clips} {REFERENCES[found.reference]}. "
-        f"The distance is best at 0, and the rest at 1. {kinds}"
+        f"The distance is best at 0, where less is chance, and the rest at 1. With few real clips, "
+        f"compare with the row of the training clips. {kinds}"
     )
     header = ["features", "clips", "kernel distance", "density", "coverage", "spread"]
     return Table("realism", "Distance and variety", legend, header, rows)
@@ -111,6 +113,8 @@ def _usefulness(found: Evaluation, by_class: bool) -> Table:
         f"One predictor, {studies[0].predictor if studies else ''}, is trained on the real training clips, "
         "on synthetic ones and on both, and is tested on held-out patients, whom the 95% intervals resample."
     )
+    if any(study.test_patients < ENOUGH_PATIENTS for study in studies):
+        legend += f" Under {ENOUGH_PATIENTS} were tested, so these intervals are too narrow to quote."
     return Table("usefulness", "Usefulness", legend, [*header, "real clips", "synthetic clips", "fair"], rows)
 
 

@@ -59,7 +59,7 @@ def caveats(found: Evaluation) -> Iterator[str]:
     if found.reference == "train":
         yield "No clips are held out. Those in this comparison were trained on, which flatters the model."
     if found.reference == "val":
-        yield "The held-out clips also chose the weights, which flatters a little. A test split would not."
+        yield "Training chose weights by the held-out clips, which flatters a little. `--fold` avoids that."
     if found.trained_against:
         yield "The model may have been trained to please this feature model. Give --features a ResNet."
     elif found.told and not found.has_fair_network:
@@ -74,6 +74,14 @@ def do_not_share(found: Evaluation) -> str | None:
         return _DO_NOT_SHARE.get(found.copies.verdict)
     stated = (kind for kind, words in _IN_SUMMARY.items() for each in found.summary if each.startswith(words))
     return found.verdict or _DO_NOT_SHARE.get(next(stated, "few"))
+
+
+def with_headline(found: Evaluation) -> list[str]:
+    """The summary, after the verdict and its advice. A model that only had its speed measured has none."""
+    if not (found.told or found.copies):
+        return found.summary
+    _, verdict, advice = after_evaluation(found)
+    return [f"{verdict} {advice}", *found.summary]
 
 
 def before_evaluation(alarms: Sequence[Alarm], stalled: Sequence[str], outdated: bool) -> Headline:
@@ -94,8 +102,10 @@ def after_evaluation(found: Evaluation) -> Headline:
     leads = {topic: findings[0].gravity for topic, findings in topics(found).items()}
     if verdict := do_not_share(found):
         is_open = verdict == _DO_NOT_SHARE["unknown"]
-        advice = "Train on more clips, or try an earlier checkpoint. See the closest pairs under Copies."
-        return Headline(Gravity.PRIVACY, verdict, "See why under Copies." if is_open else advice)
+        advice = "Train on more patients, or for less time. Look at the closest pairs under Copies."
+        if is_open and not (found.copies and found.copies.is_within_luck):
+            advice = "See why under Copies. The manual's page on the copy screen has the cure for each cause."
+        return Headline(Gravity.PRIVACY, verdict, advice)
     if leads.get("Usefulness") == Gravity.DOUBT:
         del leads["Usefulness"]
     gravity = min(leads.values())

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from onetake.conditioning.labels import LabelSchema
 from onetake.config.schema import RunConfig
 from onetake.errors import OnetakeError
 from onetake.evaluation.report.verdict import do_not_share
-from onetake.evaluation.results import Evaluation, current_evaluation, model_digest
+from onetake.evaluation.results import EVALUATION_FILE, Evaluation, current_evaluation, model_digest
 from onetake.models.tokenizers.pretrained import is_hub_id
 from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import INDEX, find_model, read_json, stored_credits
@@ -23,13 +25,18 @@ from onetake.system.ownership import is_run
 
 logger = logging.getLogger(__name__)
 
+OTHERS_MAY_COPY = (
+    "Do not share this model or its clips yet: other weights of its run may copy real clips, and these have "
+    "not been evaluated. Run `onetake evaluate` on them."
+)
+
 
 def history_of(pipe: VideoPipeline) -> History:
     assert pipe.origin
     run = run_around(pipe.origin)
     config, found = _config(run), current_evaluation(run, pipe)
     summary = public_summary(run, found) if found else []
-    verdict = do_not_share(found) if found else None
+    verdict = do_not_share(found) if found else _verdict_of_other_weights(run)
 
     def evaluation_for(public: VideoPipeline) -> dict[str, Any]:
         """Only the summary: the rest names the clips that samples resemble."""
@@ -49,6 +56,14 @@ def history_of(pipe: VideoPipeline) -> History:
         pooled=partial(_pooled, run, config) if config else LabelSchema.pooled,
         evaluation_for=evaluation_for if found else None,
     )
+
+
+def _verdict_of_other_weights(run: Path) -> str | None:
+    """Another checkpoint, or longer training, is no reason to believe that the copying has ended."""
+    with suppress(OSError, ValidationError):
+        if do_not_share(Evaluation.model_validate_json((run / EVALUATION_FILE).read_bytes())):
+            return OTHERS_MAY_COPY
+    return None
 
 
 def _config(run: Path) -> RunConfig | None:

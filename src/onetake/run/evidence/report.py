@@ -23,6 +23,7 @@ from onetake.run.evidence.clips import read_run_config
 from onetake.run.folder.record import Record, cache_folder
 from onetake.run.stage import Stage
 from onetake.training.checkpoints import positions
+from onetake.training.loop import NETWORKS
 from onetake.training.metrics import read_metrics
 
 SHOWN = 6
@@ -79,24 +80,43 @@ def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: Real
         "has_patients": config.data.group or any(len(set(each)) < len(each) for each in patients.values()),
         "sizes": [f"{height}x{width}" for height, width in pipe.sizes],
         "parameters": sum(weight.numel() for weight in pipe.generator.parameters()),
-        "updates": [f"{each.step:,} for the {stage}" for stage, each in reached.items()],
+        "has_sketcher": pipe.generator.sketcher is not None,
+        "has_detail": getattr(pipe.tokenizer, "detail", None) is not None,
+        "updates": [
+            f"{each.step:,} for the {NETWORKS.get(stage, stage)}"
+            + (
+                f" (the weights of update {kept:,} were kept)"
+                if (kept := _kept_step(run, config, stage))
+                else ""
+            )
+            for stage, each in reached.items()
+        ],
         "minutes": max((each.seconds for each in reached.values()), default=0) / 60,
         "made_with": Record.read(run).made_with,
     }
 
 
+def _kept_step(run: Path, config: RunConfig, stage: str) -> int | None:
+    """The step of the stage's weights, if held-out clips chose it and it is not the last."""
+    position = positions(run / "checkpoints").get(stage)
+    is_scored = any(
+        row["stage"] == stage and "val_score" in row for row in read_metrics(run / "metrics.jsonl")
+    )
+    keeps_best = is_scored or getattr(config.trainings.get(f"{stage}.train"), "keep", None) == "best"
+    return position.best_step if position and keeps_best and position.best_step != position.step else None
+
+
 def _trained(run: Path, config: RunConfig, stages: Sequence[Stage]) -> Iterator[TrainedStage]:
-    metrics, reached = read_metrics(run / "metrics.jsonl"), positions(run / "checkpoints")
+    metrics = read_metrics(run / "metrics.jsonl")
     for stage in stages:
         if not (stage.curves and (rows := [row for row in metrics if row["stage"] == stage.name])):
             continue
         summary = [f"The {stage.name} stage trained for {rows[-1]['step']:,} steps."]
         validated = [row for row in rows if "val_loss" in row]
         errors = [row["val_loss"] for row in validated]
-        keep = getattr(config.trainings.get(f"{stage.name}.train"), "keep", None)
-        keeps_best = keep == "best" or any("val_score" in row for row in validated)
-        best = reached[stage.name].best_step if keeps_best and stage.name in reached else None
-        if best and best < rows[-1]["step"]:  # the figures must be those of the weights that were kept
+        if best := _kept_step(
+            run, config, stage.name
+        ):  # the figures must be those of the weights that were kept
             summary.append(f"Its weights are those of step {best:,}.")
             validated = [row for row in validated if row["step"] <= best]
         summary += stage.summary(validated) if validated and stage.summary else []

@@ -53,8 +53,8 @@ class RunScreen:
     def sentences(self, kept: int, dropped: int) -> list[str]:
         screen = self.screen
         return [
-            f"Screened {kept + dropped:,} clips, and dropped {dropped:,} that looked like copies or shared "
-            "their noise with one.",
+            f"Screened {kept + dropped:,} clips, and dropped {dropped:,} that looked like copies, or were "
+            "in a sweep with one.",
             f"Each was compared with {len(screen.names):,} training clips: moved, zoomed, turned, mirrored, "
             "and in any order of frames.",
             f"A similarity above {screen.threshold:.3f} counted as a copy. At most 5% of the "

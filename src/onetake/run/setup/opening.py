@@ -156,8 +156,8 @@ def open_run(
         devices.on_first(warn_and_store)
         logs_metrics = devices.is_first and not dry
         metrics = stack.enter_context(closing(MetricsLog(folder, config.trackers))) if logs_metrics else None
-        context = (folder, config, devices, clock, metrics)
-        yield Run(*context, record, found, initial, tokenizer, generator and is_kept, is_spent)
+        given = (folder, config, devices, clock, metrics, record, found, initial, tokenizer)
+        yield Run(*given, keeps_model=generator and is_kept, is_spent=is_spent)
 
 
 def _inherited_settings(initial: VideoPipeline, data: DataSettings) -> Tree:
@@ -187,7 +187,8 @@ def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> Run
     layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
     if tokenizer and not layers["init"] and (size := tokenizer.config.get("trained_size")):
         layers.derive({"data": {"size": size}})  # its decoder knows the subject at that scale alone
-    if not _has_own_tokenizer(tokenizer, found) or layers["observe.share"] == 1:  # it needs frames shown
+    # The detail network learns on clips from noise alone, which a model that always observes cannot make.
+    if not _has_own_tokenizer(tokenizer, found) or layers["observe.share"] == 1:
         layers.derive({"detail": {"time_share": 0.0}})
     if _has_own_tokenizer(tokenizer, found):  # a pretrained VAE would take too long to encode them
         pixels = settings.training_pixels(found.entries, layers.data)

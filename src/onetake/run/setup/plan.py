@@ -2,13 +2,13 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from onetake.config.presets import size_for_budget
 from onetake.data.caches.latents import LatentClip
 from onetake.data.catalog import Entry
 from onetake.data.labels import Label
-from onetake.data.labels.splits import strata
+from onetake.data.labels.splits import FEWEST_HELD_OUT, strata
 from onetake.data.windows import WindowedClip
 from onetake.data.wording import listed, plural
 from onetake.echolvfm.latents import LatentFolder
@@ -24,6 +24,7 @@ from onetake.system.terminal import printable
 logger = logging.getLogger(__name__)
 
 SPLITS, MOST_CLASSES = ("train", "val", "test"), 16
+FEW_CLIPS, FEW_PATIENTS = 100, 3  # to train on: in all, and of a class
 
 
 def describe_plan(
@@ -44,7 +45,7 @@ def describe_plan(
     if videos and not data.buckets:
         of_clips = size_of_clips([clip.entry.info for clip in videos], data)
         of_budget = size_for_budget(config.preset, config.minutes)
-        rows["Size"] = f"{data.size}; the clips allow {of_clips}, and the budget {of_budget}"
+        rows["Size"] = f"{data.size} pixels; the clips allow {of_clips}, and the budget allows {of_budget}"
     rows |= {stage.name.capitalize(): line for stage in stages if stage.plan and (line := stage.plan(run))}
     where = plural(cores(), "CPU core") if devices.device.type == "cpu" else devices.device.type
     processes = f", {devices.count} processes ({config.parallel})" * (devices.count > 1)
@@ -55,9 +56,30 @@ def describe_plan(
         rows["Time"] = f"{duration(left)} from now, of a budget of {config.minutes:g} minutes"
     else:
         rows["Time"] = f"{steps:,} steps"
-    return printable(
-        "\n".join([*run.data.explanations, *(f"{title:<10} {text}" for title, text in rows.items())])
-    )
+    lines = [*run.data.explanations, *(f"{title:<10} {text}" for title, text in rows.items())]
+    is_generator = any(stage.name == "generator" for stage in stages)
+    return printable("\n".join([*lines, *(_advice(run, videos) if videos and is_generator else ())]))
+
+
+def _advice(run: Run, videos: Sequence[WindowedClip]) -> Iterator[str]:
+    training = [clip.entry for clip in videos if clip.entry.split == "train"]
+    grey = sum(clip.entry.info.channels == 1 for clip in videos)
+    if run.config.data.channels == 3 and 2 * grey > len(videos) and not run.tokenizer:
+        yield f"{grey:,} of the clips are grey. If colour means nothing here, give --set data.channels=1."
+    if len(training) < FEW_CLIPS:
+        yield (
+            f"The clips are too few: a model of {len(training):,} is likely to copy them. Add clips, or give "
+            "--init a run that was trained on more."
+        )
+    if (held_out := len(videos) - len(training)) < FEWEST_HELD_OUT:
+        yield f"Only {held_out} clips are held out, and guarding against copies takes {FEWEST_HELD_OUT}."
+    for name in run.config.data.condition:
+        patients = defaultdict(set)
+        for entry in training:
+            if isinstance(value := entry.labels.get(name), str):
+                patients[value].add(entry.group)
+        if thin := sorted(value for value, each in patients.items() if len(each) < FEW_PATIENTS):
+            yield f"Under {FEW_PATIENTS} patients have {name} {listed(thin, 5)}, so samples will show them."
 
 
 def split_rows(run: Run) -> list[list[str]]:

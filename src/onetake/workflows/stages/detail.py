@@ -251,7 +251,7 @@ def fit_detail(run: Run, products: Products) -> None:
 
 
 def _plan(run: Run) -> str:
-    return "learns on the generator's clips, against a critic" if run.config.detail.time_share else ""
+    return "a last network adds speckle and sharp edges" if run.config.detail.time_share else ""
 
 
 DETAIL = Stage(

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -114,7 +115,7 @@ class GeneratorTask:
         self.has_jumped = self.jump_period == 1 or progress >= JUMPS_FROM
         if self.has_jumped or INTERVAL_ROWS in batch:
             return batch
-        return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_UNIFORM), 0)}
+        return batch | {"uniforms": batch["uniforms"].index_fill(1, torch.tensor(self.flow.JUMP_COLUMN), 0)}
 
     def replayable(self, batch: Batch, progress: float) -> Replayable | None:
         if not self.may_replay:
@@ -139,9 +140,10 @@ class GeneratorTask:
                 given = self.examples.on_device(batch, flow, network, self.devices.device)
                 errors.append(flow.loss(network, *given).error)
         watched = {}
-        if self.validator:  # before the jumps, one step copies nothing only because it has not been learned
-            pipe = self.pipeline(network, self.spec.without_observed())
-            watched = self.validator(pipe) if self.has_jumped else {"val_score": 1.0}
+        if not self.has_jumped:  # these weights cannot make a clip in one step, however low their error
+            watched = {"val_score": math.inf}
+        elif self.validator:
+            watched = self.validator(self.pipeline(network, self.spec.without_observed()))
         return {"val_loss": torch.cat(errors).mean().item(), **watched}
 
     def preview(self, network: nn.Module) -> tuple[np.ndarray, float | None] | None:

@@ -20,6 +20,7 @@ from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.flows.batch import FlowBatch
 from onetake.flows.objectives import FlowLoss, FlowMatching, build_flow
+from onetake.models.generators.backbone import find_backbone
 from onetake.models.generators.sketcher import Sketcher, sketch_of
 from onetake.models.pixels import to_unit_range
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
@@ -206,10 +207,19 @@ def _at_size(pools: Sequence[Batch], cells: Sequence[int]) -> Tensor:
     return nn.functional.interpolate(commonest, (1, *cells), mode="trilinear")
 
 
+def _plan(run: Run) -> str:
+    config = run.config
+    draws = (
+        config.sketch.time_share and find_backbone(config.model).HAS_GAUSSIAN and not config.model.conditions
+    )
+    return "a small network draws each clip's mean picture first" if draws else ""
+
+
 SKETCH = Stage(
     SketchTask.name,
     fit_sketcher,
-    curves=[
+    _plan,
+    [
         Curve(
             "squared error",
             {"loss": "training", "val_loss": "held out"},

@@ -197,7 +197,7 @@ def fit_tokenizer(run: Run, clips: Sequence[WindowedClip], budget: Budget) -> To
 def describe_training(run: Run) -> str:
     settings = run.config.tokenizer
     verb, side = "tuned" if run.tokenizer else "trained", settings.space_factor
-    return f"{verb} here, {side}x{side} pixels to {settings.latent_channels} numbers"
+    return f"{verb} here; it compresses each {side}x{side} pixels to {settings.latent_channels} numbers"
 
 
 def _plan(run: Run) -> str:
