@@ -28,7 +28,7 @@ def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
 def captioned(picture: np.ndarray, text: str) -> np.ndarray:
     """uint8 (H, W, C) with a line of text below it. A long text loses its start."""
     strip = Image.new("L", (picture.shape[1], _LINE))
-    draw, text = ImageDraw.Draw(strip), printable(text)
+    draw, text = ImageDraw.Draw(strip), " ".join(printable(text).split())
     draw.text((min(2, strip.width - draw.textlength(text)), 1), text, fill=255)
     return np.concatenate([picture, np.asarray(strip)[..., None].repeat(picture.shape[2], 2)])
 
