@@ -98,12 +98,11 @@ def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: Real
 
 def _kept_step(run: Path, config: RunConfig, stage: str) -> int | None:
     """The step of the stage's weights, if held-out clips chose it and it is not the last."""
-    position = positions(run / "checkpoints").get(stage)
-    is_scored = any(
-        row["stage"] == stage and "val_score" in row for row in read_metrics(run / "metrics.jsonl")
-    )
-    keeps_best = is_scored or getattr(config.trainings.get(f"{stage}.train"), "keep", None) == "best"
-    return position.best_step if position and keeps_best and position.best_step != position.step else None
+    rows = [row for row in read_metrics(run / "metrics.jsonl") if row["stage"] == stage]
+    keep = getattr(config.trainings.get(f"{stage}.train"), "keep", None)
+    keeps_best = keep == "best" or any("val_score" in row for row in rows)
+    best = position.best_step if (position := positions(run / "checkpoints").get(stage)) else None
+    return best if keeps_best and best and rows and best < rows[-1]["step"] else None
 
 
 def _trained(run: Path, config: RunConfig, stages: Sequence[Stage]) -> Iterator[TrainedStage]:
