@@ -38,7 +38,7 @@ POOLED_BATCHES, MOST_OF_A_CLIP, MOST_PIXELS = 32, 64, 2**28
 PLAIN_SHARE = 0.1  # of a clip's sketches, those without a warp
 WARPED_FRAMES = 4  # spread over a window, which they stand for
 VALIDATION_CLIPS, VALIDATION_ROWS = 128, 1024
-LARGEST_RISE = 0.03  # of the held-out error over its lowest. Beyond it, samples begin to copy training clips
+LARGEST_RISE = 0.01  # of the held-out error over its lowest. Beyond it, samples begin to copy training clips
 # The sketcher's times. The exact relations among its numbers, and with a label, show only at low noise.
 LOW_NOISE = {"time_mean": -0.8, "time_std": 1.4}
 MOST_DEFAULT_STEPS = 16_000
