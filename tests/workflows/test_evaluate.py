@@ -92,7 +92,7 @@ def test_measures_everything_on_the_test_split(evaluated):
         (each.label, each.metric, each.test_patients, each.synthetic_clips)
         for each in found.usefulness_studies
     ]
-    assert studies == [("ef", "R²", 3, 24), ("<b>view", "AUC", 3, 24)]
+    assert studies == [("ef", "R²", 3, 96), ("<b>view", "AUC", 3, 96)]
     assert [each.label for each in found.effects] == ["ef", "<b>view"]
     assert list(found.ratios) == ["seam", "stutter", "flicker", "travel"]
     assert found.trained_against == []

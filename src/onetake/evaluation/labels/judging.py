@@ -21,8 +21,9 @@ from onetake.pipeline import VideoPipeline
 from onetake.pipeline.output import describe_label
 from onetake.system.hardware import check_fits
 
-# These grow with `--count`: the most real clips of a kind, the fewest synthetic ones, and an arm's updates.
-REAL_PER_COUNT, SYNTHETIC_PER_COUNT, UPDATES_PER_COUNT = 8, 4, 6
+# These grow with `--count`: the most real clips of a kind, the synthetic ones, and an arm's updates.
+# With fewer synthetic clips the network learns them by heart, and the study understates their use.
+REAL_PER_COUNT, SYNTHETIC_PER_COUNT, UPDATES_PER_COUNT = 8, 16, 6
 FEWEST_TO_LEARN = 4
 
 
@@ -73,7 +74,8 @@ class LabelJudge:
         self.is_fair = is_whole and not (real.unsearched or real.earlier or real.searches_all)
         test = spread_evenly(real.held_out, most)
         if predictor:
-            needed = 2 * (len(self.training) + len(test) + most) * max(x.nbytes for x in made.pictures)
+            clips = len(self.training) + len(test) + SYNTHETIC_PER_COUNT * len(made)
+            needed = 2 * clips * max(x.nbytes for x in made.pictures)
             check_fits(needed, "Training your own predictor", "Lower --count.")
         known = Counter(k for clip in self.training for k, v in clip.entry.labels.items() if v is not None)
         self.targets = [each for each in targets_of(pipe, real) if known[each.name] >= FEWEST_TO_LEARN]
@@ -104,8 +106,7 @@ class LabelJudge:
     def _synthetic(self, generated: np.ndarray) -> np.ndarray:
         """The rows of the study's synthetic clips. They are made `--count` at a time, to spare memory."""
         count, labels = len(generated), dict([self.augment]) if self.augment else None
-        parts = [generated]
-        wanted = np.clip(len(self.rows), SYNTHETIC_PER_COUNT * count, REAL_PER_COUNT * count)
+        parts, wanted = [generated], SYNTHETIC_PER_COUNT * count
         if self.augment:  # as many as the commonest class has, and at least twice as many as it had
             sizes = Counter(clip.entry.labels.get(self.augment[0]) for clip in self.training)
             own = sizes[self.augment[1]]
