@@ -122,6 +122,14 @@ def test_their_latents_train_each_backbone_with_each_flow(latents, tmp_path, bac
     assert onetake.load(run)(steps=1).latents.shape == (1, 4, 2, 28, 28)
 
 
+def test_a_fold_of_latents_is_refused_and_not_ignored(tmp_path):
+    (data := tmp_path / "latents").mkdir()
+    (data / "metadata.csv").write_text("video_name\na\n")
+    torch.save({"mu": torch.zeros(2, 4, 8, 8)}, data / "a.pt")
+    with pytest.raises(ConfigError, match=r"data\.fold does not apply to a folder of latents"):
+        onetake.train(data, tmp_path / "run", preset="tiny", fold="1/2")
+
+
 def test_their_hydra_config_is_the_echolvfm_preset(shared):
     theirs = Layers(
         HydraConfig(read_tree(shared / "echolvfm" / "hydra-config.yaml")).settings(800), {}

@@ -42,7 +42,7 @@ class LatentFolder:
     kept = None
 
     def __init__(self, data: DataSettings, cache: LatentCache) -> None:
-        for name in (*_FINDING_VIDEOS, "masks", "caption", "auto_crop"):
+        for name in (*_FINDING_VIDEOS, "masks", "caption", "auto_crop", "fold"):
             if getattr(data, name):
                 raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
         root = Path(data.path)
