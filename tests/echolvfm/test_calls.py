@@ -129,6 +129,22 @@ def test_a_hub_folder_brings_its_null_context_and_loads_strictly(tmp_path):
         load_model_from_hub(tmp_path, None, "cpu")
 
 
+def test_a_hub_id_fetches_only_its_subfolder(tmp_path, monkeypatch):
+    (folder := tmp_path / "linear").mkdir()
+    (folder / "config.yaml").write_text(yaml.safe_dump(config("linear")))
+    save_file(LinearFlow(UNet3D(**SIZES, **BLOCKS)).state_dict(), folder / "model.safetensors")
+
+    def download(repo_id, revision, allow_patterns):
+        assert (repo_id, revision) == ("owner/weights", "v1")
+        assert all(pattern.startswith("linear/") for pattern in allow_patterns)
+        return tmp_path
+
+    monkeypatch.setattr("onetake.pipeline.folder.snapshot_download", download)
+    assert type(load_model_from_hub("owner/weights", "linear", "cpu", revision="v1")) is LinearFlow
+    with pytest.raises(ModelError, match="Name the subfolder"):
+        load_model_from_hub(tmp_path, None, "cpu")
+
+
 def test_channel_counts_come_from_the_weights():
     def translated(in_channels):
         weights = UNet3D(in_channels=in_channels, out_channels=2, **BLOCKS).state_dict()

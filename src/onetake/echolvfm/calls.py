@@ -6,18 +6,16 @@ from typing import Any
 
 import diffusers  # it loads its models on first use, which takes seconds
 import torch
-import yaml
 from diffusers.image_processor import VaeImageProcessor
-from huggingface_hub import hf_hub_download
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from onetake.config.tree import value_at
+from onetake.config.tree import read_tree, value_at
 from onetake.echolvfm.flows import LinearFlow, RMMFlow
 from onetake.echolvfm.network import UNet3D
 from onetake.echolvfm.translate import flow_kind, load_strictly
 from onetake.errors import ConfigError, ModelError
+from onetake.models.weights import torch_load
+from onetake.pipeline.folder import fetch
 
 Config = Mapping[str, Any]
 Device = str | torch.device
@@ -55,12 +53,10 @@ def load_model_from_hub(
     repo_id: str | Path, subfolder: str | None, device: Device, revision: str | None = None
 ) -> LinearFlow | RMMFlow:
     """The flow with its weights, in eval mode. `repo_id` may be a local folder."""
-    config_file = _find_file(repo_id, subfolder, "config.yaml", revision)
-    weights_file = _find_file(repo_id, subfolder, "model.safetensors", revision)
-    try:
-        cfg, weights = yaml.safe_load(config_file.read_bytes()), load_file(weights_file)
-    except (yaml.YAMLError, SafetensorError) as error:
-        raise ModelError(f"The model in {config_file.parent} is damaged. Fetch it again. {error}") from error
+    folder = fetch(f"{repo_id}/{subfolder}" if subfolder else repo_id, revision)
+    if not (folder / "config.yaml").is_file():
+        raise ModelError(f"There is no config.yaml in {folder}. Name the subfolder that holds the model.")
+    cfg, weights = read_tree(folder / "config.yaml"), torch_load(folder, "model.safetensors")
     flow = load_flow(cfg, _build_model(cfg, _required(cfg, "model.init")))
     if flow.null_ehs is None and "null_ehs" in weights:
         flow.add_null_context(share=0)
@@ -73,24 +69,6 @@ def _build_model(cfg: Config, sizes: Mapping[str, Any]) -> UNet3D:
     if str(model_type).lower() != "unet":
         raise ConfigError(f"Unknown model type '{model_type}'. Set model.type to unet.")
     return UNet3D(**sizes, **value_at(cfg, "model.kwargs") or {})
-
-
-def _find_file(repo_id: str | Path, subfolder: str | None, name: str, revision: str | None) -> Path:
-    folder = Path(repo_id).expanduser()
-    if folder.is_dir() or folder.is_absolute():
-        path = folder / (subfolder or "") / name
-        if not path.is_file():
-            raise ModelError(
-                f"There is no {path}. Name the subfolder with config.yaml and model.safetensors."
-            )
-        return path
-    try:
-        return Path(hf_hub_download(str(repo_id), name, subfolder=subfolder, revision=revision))
-    except Exception as error:  # the Hub client and its transport have errors of their own
-        raise ModelError(
-            f"{repo_id} is no folder here, and the Hub did not give its {name}. "
-            f"Check the id, the subfolder and the network. {error}"
-        ) from error
 
 
 def _required(cfg: Config, dotted_key: str) -> Any:
