@@ -394,12 +394,6 @@ class RunConfig(Settings):
     masks: MaskSettings = MaskSettings()
     text: TextSettings = TextSettings()
 
-    @property
-    def trainings(self) -> dict[str, TrainSettings | ShortTrainSettings]:
-        """Each stage's training, by its dotted name."""
-        inner = {f"{name}.train": section.train for name, section in self if hasattr(section, "train")}
-        return {"train": self.train, **inner}
-
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.minutes is None and self.train.steps is None:

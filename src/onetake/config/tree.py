@@ -1,6 +1,8 @@
 """Settings as plain nested dicts: read from YAML, merged, compared, and checked into a `RunConfig`."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -32,35 +34,26 @@ def read_tree(path: Path) -> Tree:
 def parse_yaml(text: str | bytes, where: str) -> Any:
     """Only plain data is built, and only after its expanded size is known to be small."""
     try:
-        _check_extent(text, where)
-        return yaml.safe_load(text)
+        size, depth = _extent(yaml.compose(text, yaml.SafeLoader), {})
+        if size <= MAX_BYTES and depth <= MAX_DEPTH:
+            return yaml.safe_load(text)
+    except RecursionError:  # it is far too deep
+        pass
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, ConfigError):
-            raise
         raise ConfigError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+    raise ConfigError(f"{where} expands beyond 1 MB or {MAX_DEPTH} levels, the limits for a config.")
 
 
-def _check_extent(text: str | bytes, where: str) -> None:
-    """Add up size and depth over the parser's events, an alias counting as all that it stands for."""
-    anchors: dict[str | None, tuple[int, int]] = {}
-    open_nodes: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # anchor, size, depth so far
-    for event in yaml.parse(text, Loader=yaml.SafeLoader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, 1, 0))
-            anchors[event.anchor] = (MAX_BYTES + 1, 0)  # a node that holds itself has no end
-        elif isinstance(event, yaml.CollectionEndEvent | yaml.ScalarEvent | yaml.AliasEvent):
-            if isinstance(event, yaml.AliasEvent):
-                size, depth = anchors.get(event.anchor, (0, 0))
-            elif isinstance(event, yaml.ScalarEvent):
-                size, depth = anchors[event.anchor] = (len(event.value) + 1, 0)
-            else:
-                anchor, size, inner = open_nodes.pop()
-                size, depth = anchors[anchor] = (size, inner + 1)
-            parent, parent_size, parent_depth = open_nodes[-1]
-            open_nodes[-1] = (parent, parent_size + size, max(parent_depth, depth))
-        _, size, depth = open_nodes[-1]
-        if size > MAX_BYTES or len(open_nodes) - 1 + depth > MAX_DEPTH:
-            raise ConfigError(f"{where} expands beyond 1 MB or {MAX_DEPTH} levels, the limits for a config.")
+def _extent(node: yaml.Node | None, known: dict[yaml.Node, tuple[float, int]]) -> tuple[float, int]:
+    """Its size and depth. An alias is the very node that it stands for, which is measured once."""
+    if not isinstance(node, yaml.CollectionNode):
+        return len(node.value) + 1 if node else 0, 0
+    if node not in known:
+        known[node] = (math.inf, 0)  # a node that holds itself has no end
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        inner = [_extent(child, known) for child in children]
+        known[node] = (1 + sum(size for size, _ in inner), 1 + max((depth for _, depth in inner), default=0))
+    return known[node]
 
 
 def nested(dotted: Mapping[str, Any]) -> Tree:

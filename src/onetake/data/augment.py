@@ -7,7 +7,6 @@ The first step leaves `"crop_size"` in the dict, since cropping can change a sma
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -47,7 +46,7 @@ def video_train_augmentations(
     generator: torch.Generator | None = None,
 ) -> dict[str, Step]:
     """The training steps by name, in order. `crop_height` is the crop's long side."""
-    steps = _steps(input_keys, resolution, crop_height, generator)
+    steps = _Steps(input_keys, resolution, crop_height, generator)
     return {
         "crop_resize": steps.crop_resize,
         "random_reverse": steps.random_reverse,
@@ -62,7 +61,7 @@ def video_val_augmentations(
     input_keys: Sequence[str], resolution: str | int = "1080", crop_height: int | None = None
 ) -> dict[str, Step]:
     """The validation steps by name, in order. Without `crop_height` the crop keeps most of the frame."""
-    steps = _steps(input_keys, resolution, crop_height, None)
+    steps = _Steps(input_keys, resolution, crop_height, None)
     return {
         "resize_smallest_side_aspect_ratio_preserving": steps.resize,
         "center_crop": steps.center_crop,
@@ -72,40 +71,31 @@ def video_val_augmentations(
     }
 
 
-def _steps(
-    input_keys: Sequence[str],
-    resolution: str | int,
-    crop_height: int | None,
-    generator: torch.Generator | None,
-) -> "_Steps":
-    if isinstance(input_keys, str) or not input_keys:
-        raise ConfigError(f"input_keys is {input_keys!r}. Give a list such as ['video'].")
-    if not str(resolution).isdecimal() or int(resolution) < 1:
-        raise ConfigError(f"The resolution is {resolution!r}. Give a short side in pixels, such as '720'.")
-    if crop_height is not None and crop_height < 1:
-        raise ConfigError(f"crop_height is {crop_height}. Give the crop's long side in pixels.")
-    short = int(resolution)
-    targets = _RESIZE_TARGETS.get(short, [(short, short)] * len(_ASPECTS))
-    crops: Sequence[Size]
-    if crop_height is None:
-        crops = _VALIDATION_CROPS.get(short, [(_floor(short), _floor(short * aspect)) for aspect in _ASPECTS])
-    else:
-        crops = [(_floor(_floor(crop_height) / aspect), _floor(crop_height)) for aspect in _ASPECTS]
-    return _Steps(input_keys[0], targets, crops, generator)
-
-
 def _floor(side: float) -> int:
     return max(round(side) // _MULTIPLE, 1) * _MULTIPLE
 
 
-@dataclass(frozen=True)
 class _Steps:
     """The steps are methods and not closures, so that they pickle into data-loader workers."""
 
-    key: str
-    targets: Sequence[Size]
-    crops: Sequence[Size]
-    generator: torch.Generator | None
+    def __init__(
+        self, keys: Sequence[str], resolution: str | int, crop: int | None, generator: torch.Generator | None
+    ) -> None:
+        if isinstance(keys, str) or not keys:
+            raise ConfigError(f"input_keys is {keys!r}. Give a list such as ['video'].")
+        if not str(resolution).isdecimal() or int(resolution) < 1:
+            raise ConfigError(
+                f"The resolution is {resolution!r}. Give a short side in pixels, such as '720'."
+            )
+        if crop is not None and crop < 1:
+            raise ConfigError(f"crop_height is {crop}. Give the crop's long side in pixels.")
+        self.key, self.generator, short = keys[0], generator, int(resolution)
+        self.targets = _RESIZE_TARGETS.get(short, [(short, short)] * len(_ASPECTS))
+        self.crops: Sequence[Size]
+        if crop is None:
+            self.crops = _VALIDATION_CROPS.get(short, [(_floor(short), _floor(short * a)) for a in _ASPECTS])
+        else:
+            self.crops = [(_floor(_floor(crop) / aspect), _floor(crop)) for aspect in _ASPECTS]
 
     def crop_resize(self, sample: Sample) -> Sample:
         video = self._video(sample)

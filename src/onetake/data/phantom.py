@@ -111,12 +111,12 @@ def spread_ratios(made: Sequence[Measurement], real: Sequence[Measurement]) -> d
     return {"position": ratio("x", "y"), "size": ratio("area"), "shape": ratio("elongation", "tilt")}
 
 
-def write_phantom(folder: Path, count: int, seed: int = 0) -> None:
+def write_phantom(folder: Path, count: int) -> None:
     """Write `count` clips of varied length and starting phase as mp4 files, with masks and labels.csv."""
     rows: list[dict[str, str | float]] = []
     (folder / "masks").mkdir(parents=True, exist_ok=True)
     for index in range(count):
-        rng = np.random.default_rng([seed, index])
+        rng = np.random.default_rng([0, index])
         name, ef = f"{index:04}.mp4", round(rng.uniform(*EF_RANGE), 1)
         frames, masks = draw_with_masks(rng, ef, int(rng.integers(14, 22)), rng.random())
         write_video(folder / name, frames, FPS)

@@ -5,13 +5,10 @@ import hashlib
 import numpy as np
 
 
-def _seed(position: tuple[int | str, ...]) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(position).encode(), digest_size=8).digest()) >> 1
-
-
 def rng_at(*position: int | str) -> np.random.Generator:
     """A stream of its own for each position, such as (seed, "generator", step, row)."""
-    return np.random.default_rng(_seed(position))
+    digest = hashlib.blake2b(repr(position).encode(), digest_size=8).digest()
+    return np.random.default_rng(int.from_bytes(digest) >> 1)
 
 
 def normal(rng: np.random.Generator, *shape: int) -> np.ndarray:

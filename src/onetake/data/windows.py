@@ -39,6 +39,10 @@ class WindowedClip:
             source, info, indices, fps=fps, size=self.size, channels=data.channels, crop=data.crop
         )
 
+    @property
+    def stored_frames(self) -> int:
+        return self.offset(len(self.starts) - 1) + self.frames
+
     def offset(self, window: int) -> int:
         """Where a window starts among the stored frames."""
         starts = self.starts[: window + 1]

@@ -12,12 +12,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from onetake.conditioning.builder import shows_layout
 from onetake.conditioning.condition import Condition, Example, Request, Values, low_digits
 from onetake.conditioning.labels import LabelSchema
-from onetake.conditioning.masks import Masks
-from onetake.conditioning.observed import ObservedFrames
 from onetake.config.schema import Settings
-from onetake.models.generators.observed import ObservedLayout
 
 # In log-odds, for a group that lacks the category, the shape or motion, or a number's standard deviation.
 CATEGORY_PENALTY, SHAPE_PENALTY, NUMBER_PENALTY = 200, 50, 8
@@ -51,7 +49,7 @@ class Clusters(Condition):
         return {self.COLUMN: self.most}
 
     def of_example(self, example: Example, earlier: Values, rng: np.random.Generator) -> Tensor:
-        is_shown = are_shown(example.layout, {name: value[None] for name, value in earlier.items()})
+        is_shown = shows_layout({name: value[None] for name, value in earlier.items()}, example.layout)
         return torch.tensor([torch.nan if is_shown else float(self._number(example))])
 
     def _number(self, example: Example) -> float:
@@ -59,7 +57,7 @@ class Clusters(Condition):
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         picked = self.pick(request.noise, earlier[LabelSchema.NAME], request.categories)
-        return picked.masked_fill(are_shown(request.layout, earlier), torch.nan)[:, None]
+        return picked.masked_fill(shows_layout(earlier, request.layout), torch.nan)[:, None]
 
     def pick(self, noise: Tensor, labels: Tensor, category_counts: Sequence[int]) -> Tensor:
         """A cluster (B,) for noise (B, C, T, H, W) and encoded labels (B, L), among those that fit them.
@@ -78,9 +76,3 @@ class Clusters(Condition):
             outside = torch.where(label.isnan(), 0, (low - label).relu() + (label - high).relu())
             scores = scores - (CATEGORY_PENALTY * outside.sign() if categories else NUMBER_PENALTY * outside)
         return noise.new_tensor([group.cluster for group in self.groups])[scores.argmax(dim=1)]
-
-
-def are_shown(layout: ObservedLayout, values: Values) -> Tensor:
-    """(B,): whether a row is given frames or masks."""
-    is_shown = layout.shown(values[ObservedFrames.NAME]).flatten(1).any(1)
-    return is_shown | Masks.are_given(values[Masks.NAME]) if Masks.NAME in values else is_shown

@@ -115,7 +115,8 @@ class Columns:
     def labels(self, column: Column) -> list[Label]:
         column = [(self._without_codes(sheet, at), at) for sheet, at in column]
         cells = [text for sheet, at in column for text in filled_cells(sheet.table, at)]
-        if holds_numbers(cells) and not all(sheet.is_text for sheet, _ in column):
+        may_be_numbers = not all(sheet.is_text for sheet, _ in column)
+        if may_be_numbers and holds_numbers(cells):
             numbers = self._values(column, number_parser)
             self._check_codes(_name_of(column), [number for number in numbers if number is not None])
             return list(numbers)
@@ -127,9 +128,8 @@ class Columns:
             self.notes.append(
                 counted("word", f"of '{name}' in several cases, each a category of its own", alike)
             )
-        if 2 * sum(bool(MEASUREMENT.fullmatch(each)) for each in spellings) > len(spellings) > 1 and not all(
-            sheet.is_text for sheet, _ in column
-        ):
+        measurements = sum(bool(MEASUREMENT.fullmatch(each)) for each in spellings)
+        if may_be_numbers and 2 * measurements > len(spellings) > 1:
             state = f"of '{name}' read as categories (remove the unit or the range for numbers)"
             self.notes.append(counted("value", state, list(spellings)))
         return list(values)

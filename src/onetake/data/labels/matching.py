@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from onetake.data.labels import Label
 from onetake.data.labels.cells import UNKNOWN, filled_cells
@@ -50,20 +51,12 @@ def find_table(data: Path) -> Path | None:
 
 
 def label_clips(
-    names: Sequence[str],
-    table: Path | None,
-    *,
-    columns: Sequence[str] | None,
-    group: str | None,
-    val_fraction: float | None,
-    unknown: Sequence[str] = (),
+    names: Sequence[str], table: Path | None, *, columns: Sequence[str] | None, group: str | None, **rest: Any
 ) -> Labelling:
     """`label_from` for one table whose rows name files."""
     tables = read_given([table] if table else [], [*(columns or ()), *filter(None, [group])])
     sources = Sources(link_tables(tables, names, [], {}, None), use_layout=False)
-    return label_from(
-        names, sources, columns=columns, group=group, val_fraction=val_fraction, unknown=unknown
-    )
+    return label_from(names, sources, columns=columns, group=group, **rest)
 
 
 def label_from(
@@ -106,9 +99,8 @@ def label_from(
     if earlier is not None:  # a run of an earlier release keeps the split that it drew without them
         drawn_by = groups
     if fold:
-        joined.explanations += ["The given split is ignored, since --fold deals the patients anew."] * any(
-            given
-        )
+        if any(given):
+            joined.explanations.append("The given split is ignored, since --fold deals the patients anew.")
         given, earlier = [None] * len(names), with_fold(fold, groups, earlier, conditions)
     splits = assign_splits(drawn_by, given, val_fraction, earlier, conditions)
     origins = listed([sheet.name for sheet, _ in split_columns], 3)

@@ -16,8 +16,7 @@ from onetake.echolvfm.latents import is_latent_folder
 from onetake.errors import ConfigError, DataError, OnetakeError
 from onetake.evaluation.real_clips import RealClips
 from onetake.pipeline import VideoPipeline
-from onetake.run.evidence.findings import run_around
-from onetake.run.folder.places import moved_along, relocated
+from onetake.run.folder.places import moved_along, relocated, run_around
 from onetake.run.folder.record import Record, cache_folder, clip_digests, decoding_rules_of
 from onetake.run.folder.seen import Seen
 from onetake.run.setup.relabelling import check_kinds

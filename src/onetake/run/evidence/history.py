@@ -1,6 +1,7 @@
 """What a run, an export or an imported model tells the gate about itself."""
 
 import logging
+import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,14 @@ from onetake.pipeline import VideoPipeline
 from onetake.pipeline.folder import INDEX, find_model, read_json, stored_credits
 from onetake.pipeline.gate import History
 from onetake.run.evidence.clips import read_catalog, read_run_config
-from onetake.run.evidence.findings import public_summary, run_around
+from onetake.run.folder.places import run_around
 from onetake.run.folder.record import Record, cache_folder
 from onetake.system.hub import Credit, folder_credit, hub_credit
 from onetake.system.ownership import is_run
 
 logger = logging.getLogger(__name__)
 
+_PATH = re.compile(r"(?<![\w%)])(?:[~.]*/|[A-Za-z]:[\\/]|\\\\)\w\S*")
 OTHERS_MAY_COPY = (
     "Do not share this model or its clips yet: other weights of its run may copy real clips, and these have "
     "not been evaluated. Run `onetake evaluate` on them."
@@ -35,7 +37,7 @@ def history_of(pipe: VideoPipeline) -> History:
     assert pipe.origin
     run = run_around(pipe.origin)
     config, found = _config(run), current_evaluation(run, pipe)
-    summary = public_summary(run, found) if found else []
+    summary = _public_summary(run, found) if found else []
     verdict = do_not_share(found) if found else _verdict_of_other_weights(run)
 
     def evaluation_for(public: VideoPipeline) -> dict[str, Any]:
@@ -56,6 +58,20 @@ def history_of(pipe: VideoPipeline) -> History:
         pooled=partial(_pooled, run, config) if config else LabelSchema.pooled,
         evaluation_for=evaluation_for if found else None,
     )
+
+
+def _public_summary(run: Path, found: Evaluation) -> list[str]:
+    """What a card may say of an evaluation: no path, and no clip's name."""
+    names = {form for name in Record.read(run).clips for form in (name, Path(name).name)}
+    return [_without(names, sentence) for sentence in found.summary]
+
+
+def _without(names: set[str], sentence: str) -> str:
+    sentence = _PATH.sub("(a path)", sentence)
+    for name in sorted((name for name in names if name in sentence), key=len, reverse=True):
+        if not name.isdigit():  # a folder of frames called 7 must not hide the figure 7
+            sentence = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "(a clip)", sentence)
+    return sentence
 
 
 def _verdict_of_other_weights(run: Path) -> str | None:

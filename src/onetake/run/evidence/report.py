@@ -43,7 +43,7 @@ def report_run(
     found = current_evaluation(run, pipe) if pipe else None
     Report(
         config,
-        list(_trained(run, config, stages)),
+        list(_trained(run, stages)),
         list(_shown(shown, cache, tokenizer, pipe, config.seed)) if tokenizer else [],
         playback_rate(config.data, clips),
         has_generator=bool(pipe),
@@ -74,6 +74,7 @@ def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: Real
     for split, name in (("train", "training"), ("val", "validation"), ("test", "test")):
         for clip in real.split(split):
             patients[name].append(clip.entry.group)
+    kept = {stage: f" (the weights of update {step:,} were kept)" for stage, step in _kept_steps(run).items()}
     return {
         "config": config,
         "counts": {name: (len(each), len(set(each))) for name, each in patients.items()},
@@ -83,12 +84,7 @@ def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: Real
         "has_sketcher": pipe.generator.sketcher is not None,
         "has_detail": getattr(pipe.tokenizer, "detail", None) is not None,
         "updates": [
-            f"{each.step:,} for the {NETWORKS.get(stage, stage)}"
-            + (
-                f" (the weights of update {kept:,} were kept)"
-                if (kept := _kept_step(run, config, stage))
-                else ""
-            )
+            f"{each.step:,} for the {NETWORKS.get(stage, stage)}{kept.get(stage, '')}"
             for stage, each in reached.items()
         ],
         "minutes": max((each.seconds for each in reached.values()), default=0) / 60,
@@ -96,26 +92,27 @@ def training_facts(run: Path, config: RunConfig, pipe: VideoPipeline, real: Real
     }
 
 
-def _kept_step(run: Path, config: RunConfig, stage: str) -> int | None:
-    """The step of the stage's weights, if held-out clips chose it and it is not the last."""
-    rows = [row for row in read_metrics(run / "metrics.jsonl") if row["stage"] == stage]
-    keep = getattr(config.trainings.get(f"{stage}.train"), "keep", None)
-    keeps_best = keep == "best" or any("val_score" in row for row in rows)
-    best = position.best_step if (position := positions(run / "checkpoints").get(stage)) else None
-    return best if keeps_best and best and rows and best < rows[-1]["step"] else None
-
-
-def _trained(run: Path, config: RunConfig, stages: Sequence[Stage]) -> Iterator[TrainedStage]:
+def _kept_steps(run: Path) -> dict[str, int]:
+    """By stage, the step of its weights, if held-out clips chose it and it is not the last."""
     metrics = read_metrics(run / "metrics.jsonl")
+    last = {row["stage"]: row["step"] for row in metrics}
+    scored = {row["stage"] for row in metrics if "val_score" in row}
+    return {
+        stage: position.best_step
+        for stage, position in positions(run / "checkpoints").items()
+        if stage in scored and position.best_step and position.best_step < last[stage]
+    }
+
+
+def _trained(run: Path, stages: Sequence[Stage]) -> Iterator[TrainedStage]:
+    metrics, kept = read_metrics(run / "metrics.jsonl"), _kept_steps(run)
     for stage in stages:
         if not (stage.curves and (rows := [row for row in metrics if row["stage"] == stage.name])):
             continue
         summary = [f"The {stage.name} stage trained for {rows[-1]['step']:,} steps."]
         validated = [row for row in rows if "val_loss" in row]
         errors = [row["val_loss"] for row in validated]
-        if best := _kept_step(
-            run, config, stage.name
-        ):  # the figures must be those of the weights that were kept
+        if best := kept.get(stage.name):  # the figures must be those of the weights that were kept
             summary.append(f"Its weights are those of step {best:,}.")
             validated = [row for row in validated if row["step"] <= best]
         summary += stage.summary(validated) if validated and stage.summary else []

@@ -15,6 +15,12 @@ def place_of(run: Path) -> str:
     return os.path.normpath(run.absolute())  # `resolve` would follow links, which stored paths do not
 
 
+def run_around(model: Path) -> Path:
+    """The run, if `model` is a run's `model/`. Otherwise `model` itself."""
+    path = model.expanduser().resolve()
+    return path.parent if path.name == "model" and (path.parent / "record.json").is_file() else path
+
+
 def relocated(config: RunConfig, run: Path, record: Record) -> RunConfig:
     def find(key: str, stored: str) -> str:
         if not (Path(stored).is_absolute() or key.startswith("data.")):  # a Hub id

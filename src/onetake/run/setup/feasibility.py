@@ -51,8 +51,7 @@ def _check_clips(run: Run, clips: Sequence[WindowedClip]) -> None:
 
     cached = run.frames.keys()
     missing = {clip.key: clip for clip in clips if clip.key not in cached}.values()
-    frames = ((clip.offset(len(clip.starts) - 1) + clip.frames, *clip.size) for clip in missing)
-    needed = data.channels * sum(count * rows * columns for count, rows, columns in frames)
+    needed = data.channels * sum(clip.stored_frames * clip.size[0] * clip.size[1] for clip in missing)
     disk = next(each for each in run.frames.folder.absolute().parents if each.exists())
     usage = shutil.disk_usage(disk)
     if usage.total and needed > usage.free:  # some network disks state no size

@@ -60,7 +60,8 @@ def forecast(run: Run, clips: Sequence[WindowedClip], stages: Sequence[Stage], n
         whole, cache, saved = (size_of(scratch / name) for name in ("", "cache", "checkpoints"))
 
     cached = run.frames.keys()
-    growth = sum(_length(c) for c in clips if c.key not in cached) / sum(map(_length, few)) if few else 1
+    missing = sum(clip.stored_frames for clip in clips if clip.key not in cached)
+    growth = missing / sum(clip.stored_frames for clip in few) if few else 1
     training, tried = (sum(clip.entry.split == "train" for clip in each) for each in (clips, few))
     reached, seconds, updates = positions(run.folder / "checkpoints"), {}, {}
     for stage in stages:
@@ -106,10 +107,6 @@ def _few_clips(run: Run, clips: Sequence[WindowedClip]) -> list[WindowedClip]:
         replace(clip, entry=replace(clip.entry, split="train" if clip.entry.name in training else "val"))
         for clip in (*training.values(), *others)
     ]
-
-
-def _length(clip: WindowedClip) -> int:
-    return len(clip.indices())
 
 
 @contextmanager

@@ -115,7 +115,7 @@ def open_run(
     with ExitStack() as stack, devices.together(), _naming_memory_settings():
         devices.on_first(lambda: mark(folder) if dry else stack.enter_context(locked(folder)))
         model = None if stored else initial()
-        inherited = _inherited_settings(model, layers.data) if model else {}
+        inherited = settings.settings_from_model(model, layers.data) if model else {}
         layers.derive(inherited)
         seconds = SECONDS_FOR_DRY_READING if dry else math.inf
         found = devices.on_first(lambda: _find_data(layers, folder, record, model, seconds))
@@ -160,13 +160,6 @@ def open_run(
         yield Run(*given, keeps_model=generator and is_kept, is_spent=is_spent)
 
 
-def _inherited_settings(initial: VideoPipeline, data: DataSettings) -> Tree:
-    inherited = settings.settings_from_model(initial)
-    if not is_latent_folder(Path(data.path)):  # a crop may be all that hides a name
-        inherited["data"] |= {"crop": initial.spec.crop, "auto_crop": initial.spec.auto_crop}
-    return inherited
-
-
 def _derive_from_data(layers: Layers, found: Data, inherited: Tree, device: torch.device) -> None:
     layers.derive({"preset": settings.pick_preset(device, len(found.clips))})
     if isinstance(found, Catalog):
@@ -187,15 +180,14 @@ def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> Run
     layers.facts = settings.settings_from_tokenizer(tokenizer) if tokenizer else {}
     if tokenizer and not layers["init"] and (size := tokenizer.config.get("trained_size")):
         layers.derive({"data": {"size": size}})  # its decoder knows the subject at that scale alone
-    # The detail network learns on clips from noise alone, which a model that always observes cannot make.
-    if not _has_own_tokenizer(tokenizer, found) or layers["observe.share"] == 1:
-        layers.derive({"detail": {"time_share": 0.0}})
-    if _has_own_tokenizer(tokenizer, found):  # a pretrained VAE would take too long to encode them
+    if _has_own_tokenizer(tokenizer, found):
         pixels = settings.training_pixels(found.entries, layers.data)
         views = views_for_budget(layers["preset"], pixels, layers["minutes"], layers["train.steps"])
         layers.derive({"data": {"views": views}})
-    if layers["observe.share"] == 1:
-        layers.derive({"sketch": {"time_share": 0.0}})
+    else:  # a pretrained VAE takes no detail network, and would take too long to encode augmented copies
+        layers.derive({"detail": {"time_share": 0.0}})
+    if layers["observe.share"] == 1:  # these two serve clips from noise alone, which it cannot make
+        layers.derive({"sketch": {"time_share": 0.0}, "detail": {"time_share": 0.0}})
     if tokenizer and layers["init"]:  # the initial generator has learned this encoder's latents
         layers.derive(nested({"tokenizer.train.freeze": ["encoder"]}))
     return layers.settle()

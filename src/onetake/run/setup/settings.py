@@ -16,6 +16,7 @@ from onetake.data.buckets import size_that_gives
 from onetake.data.catalog import Entry
 from onetake.data.windows import common_rate
 from onetake.echolvfm.imported import settings_to_measure_statistics
+from onetake.echolvfm.latents import is_latent_folder
 from onetake.errors import ConfigError
 from onetake.media import ClipInfo, frame_count
 from onetake.models.tokenizers.autoencoder import FrameAutoencoder
@@ -37,7 +38,7 @@ ADJUSTABLE = {
     *("device", "precision", "compile", "cuda_graphs", "parallel", "workers", "cache", "trackers"),
     *("checkpoint_every", "keep_checkpoints", "log_every", "model.recompute_activations"),
 }
-ADJUSTABLE_IN_TRAINING = ("steps", "accumulate", "validations", "previews")
+ADJUSTABLE_IN_EACH_STAGE = ("train.steps", "train.accumulate", "train.validations", "train.previews")
 _BUDGETS = ("minutes", "steps")
 _ALWAYS_STORED = (  # the last setting of each section in format version 1
     *("data.latent_scale", "tokenizer.train.previews", "model.recompute_activations"),
@@ -77,9 +78,11 @@ def training_pixels(entries: Sequence[Entry], data: DataSettings) -> int:
     return data.size**2 * sum(min(length, data.max_windows * data.frames) for length in lengths)
 
 
-def settings_from_model(initial: VideoPipeline) -> Tree:
+def settings_from_model(initial: VideoPipeline, asked: DataSettings) -> Tree:
     spec, generator, tokenizer = initial.spec, initial.generator, initial.tokenizer
     data: Tree = {"condition": spec.labels.names, "frames": spec.window}
+    if not is_latent_folder(Path(asked.path)):  # a crop may be all that hides a name
+        data |= {"crop": spec.crop, "auto_crop": spec.auto_crop}
     if tokenizer:
         data["size"] = size_that_gives(initial.sizes, tokenizer.grid.space_factor)
     model = {"type": generator.NAME, "conditions": list(spec.further), **generator.settings()}
@@ -132,16 +135,11 @@ def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: boo
         given = merge(given, nested({k: v for k, v in leaves(stored.model_dump()) if k in TOKENIZER_FACTS}))
     tree = merge(stored.model_dump(), given)
     config = checked(tree if tokenizer_is_final else with_tokenizer_budget(tree))
-    adjustable = ADJUSTABLE | {
-        f"{part}.{name}" for part in config.trainings for name in ADJUSTABLE_IN_TRAINING
-    }
-    if tokenizer_is_final:
-        adjustable.remove("tokenizer.train.steps")
     before, after = (dict(leaves(each.model_dump(mode="json"))) for each in (stored, config))
     conflicts = [
         f"  {key}: {before.get(key)} in the run, {value} now"
         for key, value in after.items()
-        if key not in adjustable and value != before.get(key)
+        if value != before.get(key) and not _is_adjustable(key, tokenizer_is_final)
     ]
     if conflicts:
         advice = (
@@ -149,6 +147,12 @@ def continued(stored: RunConfig, given: Tree, run: Path, tokenizer_is_final: boo
         )
         raise ConfigError("\n".join([f"{run} was started with other settings:", *conflicts, advice]))
     return config
+
+
+def _is_adjustable(key: str, tokenizer_is_final: bool) -> bool:
+    if key == "tokenizer.train.steps":
+        return not tokenizer_is_final
+    return key in ADJUSTABLE or key.endswith(ADJUSTABLE_IN_EACH_STAGE)
 
 
 def with_true_budget(
