@@ -15,6 +15,7 @@ from onetake.config.tree import read_tree
 from onetake.echolvfm.hydra_config import HydraConfig
 from onetake.errors import ConfigError
 from onetake.models.generators.observed import ObservedLayout
+from onetake.run.folder.record import Record
 from onetake.workflows.sample import sample
 from tests.training.harness import last_state, logged
 
@@ -128,6 +129,22 @@ def test_a_fold_of_latents_is_refused_and_not_ignored(tmp_path):
     torch.save({"mu": torch.zeros(2, 4, 8, 8)}, data / "a.pt")
     with pytest.raises(ConfigError, match=r"data\.fold does not apply to a folder of latents"):
         onetake.train(data, tmp_path / "run", preset="tiny", fold="1/2")
+
+
+def test_a_patient_s_latents_stay_on_one_side_also_when_the_run_continues(tmp_path):
+    (data := tmp_path / "latents").mkdir()
+    names = [f"patient{number:04}_{view}" for number in range(40) for view in ("2CH", "4CH")]
+    (data / "metadata.csv").write_text("\n".join(["video_name", *names]))
+    for name in names:
+        torch.save({"mu": torch.randn(2, 4, 4, 4)}, data / f"{name}.pt")
+
+    def held_out(steps):
+        run = onetake.train(data, tmp_path / "run", preset="tiny", steps=steps)
+        return {name for name, row in Record.read(run).kept.rows.items() if row.split == "val"}
+
+    first = held_out(1)
+    assert len(first) == 2 * len({name.partition("_")[0] for name in first}) > 0
+    assert held_out(2) == first
 
 
 def test_their_hydra_config_is_the_echolvfm_preset(shared):

@@ -10,6 +10,8 @@ from onetake.config.schema import DataSettings
 from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.catalog import Entry
 from onetake.data.labels.matching import find_table, label_clips
+from onetake.data.labels.splits import Split
+from onetake.data.labels.stored_copy import CopiedRow, LabelCopy
 from onetake.data.windows import cache_key
 from onetake.errors import ConfigError, DataError, ModelError
 from onetake.media import Skipped
@@ -37,11 +39,11 @@ def read_statistics(path: Path) -> tuple[Tensor, Tensor]:
 class LatentFolder:
     """Copies each clip into our cache. One longer than the window is sampled evenly, as EchoLVFM does."""
 
-    entries: Sequence[Entry] = ()  # these four are what a `Catalog` knows of videos
+    entries: Sequence[Entry] = ()  # these three are what a `Catalog` knows of videos
     explanations = unread = ()
-    kept = None
 
-    def __init__(self, data: DataSettings, cache: LatentCache) -> None:
+    def __init__(self, data: DataSettings, cache: LatentCache, earlier: Mapping[str, Split] | None) -> None:
+        """`earlier` is as for `build_catalog`."""
         for name in (*_FINDING_VIDEOS, "masks", "caption", "auto_crop", "fold"):
             if getattr(data, name):
                 raise ConfigError(f"data.{name} does not apply to a folder of latents. Leave it out.")
@@ -71,6 +73,7 @@ class LatentFolder:
         self.channels = channels.pop()
 
         table = Path(data.labels) if data.labels else find_table(root)
+        stays = None if earlier is None else [earlier.get(found[n][0]) or earlier.get(n) for n in found]
         labelling = label_clips(
             list(found),
             table,
@@ -78,6 +81,7 @@ class LatentFolder:
             group=data.group,
             val_fraction=data.val_fraction,
             unknown=data.unknown,
+            earlier=stays,
         )
         self.notes = labelling.notes
         rows = zip(found.items(), labelling.labels, labelling.splits, labelling.groups, strict=True)
@@ -85,6 +89,7 @@ class LatentFolder:
             LatentClip(name, digest, labels, split, (key,), 1, shape[1], (shape[2], shape[3]), group)
             for (name, (digest, key, shape)), labels, split, group in rows
         ]
+        self.kept = LabelCopy(rows={c.name: CopiedRow(split=c.split, group=c.group) for c in self.clips})
 
 
 def _holds_statistics(content: object) -> bool:

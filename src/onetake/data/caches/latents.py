@@ -13,6 +13,7 @@ from onetake.data.caches.frames import FrameCache
 from onetake.data.caches.parallel import MOST_CORES, map_clips
 from onetake.data.caches.store import Cache, prefetch
 from onetake.data.labels import Labels
+from onetake.data.labels.splits import Split
 from onetake.data.randomness import normal, rng_at
 from onetake.data.windows import WindowedClip, cache_key
 from onetake.models.pixels import to_unit_range
@@ -27,7 +28,7 @@ class LatentClip:
     name: str
     digest: str  # of the source's content
     labels: Labels = field(hash=False)
-    split: str
+    split: Split
     keys: tuple[str, ...]  # the clip's entry, then those of its augmentations
     windows: int
     frames: int  # pixel frames in each window

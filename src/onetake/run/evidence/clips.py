@@ -40,12 +40,8 @@ def read_catalog(
     **options: Any,
 ) -> Catalog:
     """With the split of the run's `record`, and with its labels if their tables are gone."""
-    if record and record.kept:
-        rows = record.kept.rows.items()
-        splits = {key: row.split for name, row in rows for key in (name, *record.clips.get(name, ())[:1])}
-        options |= {"kept": record.kept, "earlier": splits}
-    elif record and record.clips:  # an earlier release drew its split
-        options["earlier"] = None
+    if record:
+        options |= {"kept": record.kept, "earlier": record.splits(options.get("earlier", {}))}
     with bar("Reading") as advance:
         index = cache / f"catalog-{cache_key(data.path)}.json"
         options |= {"index": index if leaves_index or index.exists() else None, "on_progress": advance}

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -13,6 +13,7 @@ from onetake.config.schema import RUN_FORMAT_VERSION, RunConfig
 from onetake.config.tree import read_tree
 from onetake.data.caches.latents import LatentClip
 from onetake.data.catalog import Entry
+from onetake.data.labels.splits import Split
 from onetake.data.labels.stored_copy import LabelCopy
 from onetake.data.windows import cache_key
 from onetake.data.wording import listed
@@ -116,6 +117,13 @@ class Record(BaseModel):
         for rule, names in changed.items():
             logger.warning("The masks of %s are read differently now: %s.", listed(names, NAMED), rule)
         self.mask_rules = rules
+
+    def splits(self, at_first: Mapping[str, Split]) -> Mapping[str, Split] | None:
+        """Those that stay, by a clip's name and by its digest. None if an earlier release drew them."""
+        if not self.kept:
+            return None if self.clips else at_first
+        rows = self.kept.rows.items()
+        return {key: row.split for name, row in rows for key in (name, *self.clips.get(name, ())[:1])}
 
     def notice_clips(self, found: Sequence[Entry | LatentClip], folder: Path) -> None:
         """Name what changed since the last command. Other data altogether is refused."""

@@ -20,6 +20,7 @@ from onetake.data.caches.frames import FrameCache
 from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.catalog import Catalog, Entry
 from onetake.data.catalog.gathering import PAIRED
+from onetake.data.labels.splits import Split
 from onetake.data.windows import resampling_notes
 from onetake.data.wording import skipped_lines
 from onetake.echolvfm.files import open_model
@@ -290,10 +291,10 @@ def _find_data(
     layers: Layers, folder: Path, record: Record, initial: VideoPipeline | None, seconds: float
 ) -> Data:
     data, cache = layers.data, cache_folder(layers["cache"], folder)
-    if is_latent_folder(Path(data.path)):
-        return LatentFolder(data, LatentCache(cache / "latents"))
     # Holding out what the initial model has trained on would judge nothing.
-    trained = {clip.digest: "train" for clip in seen_by_initial(layers["init"], initial).clips}
+    trained: dict[str, Split] = {c.digest: "train" for c in seen_by_initial(layers["init"], initial).clips}
+    if is_latent_folder(Path(data.path)):
+        return LatentFolder(data, LatentCache(cache / "latents"), record.splits(trained))
     return read_catalog(data, cache, record, earlier=trained, seconds=seconds)
 
 
