@@ -136,6 +136,12 @@ class ClipInfo:
         x, y, width, height = box
         return replace(self, width=width, height=height, within=(x, y, self.width, self.height))
 
+    def uncropped(self, crop: Box | None = None) -> tuple["ClipInfo", Box]:
+        """The clip's whole frame, and the box in it that the clip shows, or that `crop` leaves of that."""
+        left, top, across, down = self.within or (0, 0, self.width, self.height)
+        x, y, width, height = crop or (0, 0, self.width, self.height)
+        return replace(self, width=across, height=down, within=None), (left + x, top + y, width, height)
+
 
 @dataclass(frozen=True, slots=True)
 class Skipped:

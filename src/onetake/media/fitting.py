@@ -1,5 +1,7 @@
 """Turn a stored frame upright, crop it, and resize it to cover a size without distortion."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from av import VideoFrame
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
@@ -20,10 +22,11 @@ _TO_FULL_RANGE = bytes(min(255, max(0, round((level - 16) * 255 / 219))) for lev
 class Fitter:
     """Fits the frames of one clip. It keeps swscale's tables, so it serves one thread."""
 
-    def __init__(self, info: ClipInfo, size: tuple[int, int], channels: int, crop: Box | None) -> None:
+    def __init__(self, info: ClipInfo, size: tuple[int, int], channels: int, crop: Box | None = None) -> None:
         if channels not in (1, 3):
             raise ConfigError(f"A clip has 1 or 3 channels, not {channels}.")
         check_side(*size)
+        info, crop = info.uncropped(crop)
         self._info, self._channels = info, channels
         self._format = "rgb24" if min(channels, info.channels) == 3 else "gray"
         # Every matrix gives the same grey, and from any but this one swscale makes a slow detour by RGB.
@@ -113,14 +116,14 @@ def _stored_span(start: int, length: int, scale: float) -> slice:
     return slice(first, max(first + 1, round((start + length) * scale)))
 
 
-def _checked_crop(crop: Box | None, info: ClipInfo) -> Box:
-    x, y, width, height = crop or (0, 0, info.width, info.height)
+def _checked_crop(crop: Box, info: ClipInfo) -> Box:
+    x, y, width, height = crop
     if min(x, y) < 0 or min(width, height) < 1 or x + width > info.width or y + height > info.height:
         raise DataError(
             f"the crop {x},{y},{width},{height} (X,Y,W,H) does not lie inside the frame, which is "
             f"{info.width} wide and {info.height} high; choose one that does"
         )
-    return x, y, width, height
+    return crop
 
 
 def _trim_overhang(box: Box, size: tuple[int, int]) -> Box:
@@ -146,18 +149,15 @@ def check_frames(frames: np.ndarray) -> None:
         )
 
 
-def empty_frames(count: int, size: tuple[int, int], channels: int) -> np.ndarray:
-    shape = (count, size[0], size[1], channels)
+def stacked(frames: Iterable[np.ndarray], shape: tuple[int, int, int, int]) -> np.ndarray:
+    """uint8 (T, H, W, C), filled a frame at a time, so that the clip is in memory only once."""
     check_memory(shape)
-    return np.empty(shape, np.uint8)
+    return np.fromiter(frames, np.dtype((np.uint8, shape[1:])), shape[0])
 
 
 def fit_frames(frames: np.ndarray, size: tuple[int, int], channels: int) -> np.ndarray:
     """Resize uint8 (T, h, w, c) to cover `size`, keep the centre, and convert to `channels`."""
     check_frames(frames)
     count, height, width, stored_channels = frames.shape
-    fit = Fitter(ClipInfo(count, height, width, stored_channels, None), size, channels, None)
-    fitted = empty_frames(count, size, channels)
-    for position, frame in enumerate(frames):
-        fitted[position] = fit(frame)
-    return fitted
+    fit = Fitter(ClipInfo(count, height, width, stored_channels, None), size, channels)
+    return stacked(map(fit, frames), (count, *size, channels))

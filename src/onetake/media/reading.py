@@ -1,10 +1,9 @@
 """Probe a clip, and read all or a part of it, whatever its format."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, repeat
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -16,14 +15,14 @@ from onetake.errors import DataError
 from onetake.media.clip import Box, Clip, ClipInfo, Source, UnreadableError
 from onetake.media.failures import reading
 from onetake.media.finding.discovery import discover
-from onetake.media.fitting import Fitter, empty_frames
+from onetake.media.fitting import Fitter, stacked
 from onetake.media.readers import container, reader_for, stack
 from onetake.media.timeline import stored_frames
 
 logger = logging.getLogger(__name__)
 
 
-def _decoder(source: Source) -> ModuleType:
+def decoder_of(source: Source) -> ModuleType:
     """The module whose `probe` and `read` serve this clip."""
     reader = reader_for(source.paths[0])
     if hasattr(reader, "decoder_for") and (other := reader.decoder_for(source)):
@@ -37,7 +36,7 @@ def probe(source: Source, watch: Callable[[VideoFrame], None] | None = None) -> 
     `watch` is shown each frame of a video file.
     """
     with reading(source.path):
-        decoder = _decoder(source)
+        decoder = decoder_of(source)
         return container.probe_video(source.path, watch) if decoder is container else decoder.probe(source)
 
 
@@ -56,32 +55,32 @@ def read_frames(
     `crop` is (x, y, width, height) in the upright frame. What it leaves is resized to cover `size`,
     (H, W), and the centre is kept.
     """
-    if info.within:
-        (left, top, width, height), (x, y, *sides) = info.within, crop or (0, 0, info.width, info.height)
-        info, crop = replace(info, width=width, height=height), (left + x, top + y, sides[0], sides[1])
-    repeats = {number: len(list(run)) for number, run in groupby(stored_frames(info, indices, fps))}
+    stored = stored_frames(info, indices, fps)
     try:
         fit = Fitter(info, size, channels, crop)
-        frames = empty_frames(len(indices), size, channels)
     except DataError as error:
         raise UnreadableError(source.path, str(error)) from None
-    if not repeats:
-        return frames
-    filled = 0
-    with reading(source.path), closing(_decoder(source).read(source, info, list(repeats))) as decoded:
-        for count, frame in zip(repeats.values(), decoded, strict=False):
-            frames[filled : filled + count] = fit(frame)
-            filled += count
-        if filled < len(frames):
-            raise DataError("it has fewer frames than when it was first read; run the command again")
-    return frames
+    with reading(source.path), closing(_fitted(source, info, stored, fit)) as frames:
+        return stacked(frames, (len(indices), *size, channels))
 
 
 def stream_frames(source: Source, info: ClipInfo) -> Iterator[np.ndarray]:
-    """Each frame (H, W, C) of a clip without a crop, upright and at its own size."""
-    fit = Fitter(info, (info.height, info.width), info.channels, None)
-    with reading(source.path), closing(_decoder(source).read(source, info, range(info.frames))) as decoded:
-        yield from map(fit, decoded)
+    """Each frame (H, W, C), upright and at its own size."""
+    fit = Fitter(info, (info.height, info.width), info.channels)
+    with reading(source.path):
+        yield from _fitted(source, info, range(info.frames), fit)
+
+
+def _fitted(
+    source: Source, info: ClipInfo, stored: Sequence[int], fit: Fitter
+) -> Generator[np.ndarray, None, None]:
+    """A stored frame that is asked for several times is decoded once."""
+    repeats = {number: len(list(run)) for number, run in groupby(stored)}
+    with closing(decoder_of(source).read(source, info, list(repeats))) as decoded:
+        for count in repeats.values():
+            if (frame := next(decoded, None)) is None:
+                raise DataError("it has fewer frames than when it was first read; run the command again")
+            yield from repeat(fit(frame), count)
 
 
 def read_video(path: str | PathLike[str], *, index: int | None = None) -> Clip:

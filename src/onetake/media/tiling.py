@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from onetake.errors import ConfigError
-from onetake.media.fitting import check_frames, empty_frames
+from onetake.media.fitting import check_frames
+from onetake.media.limits import check_memory
 
 _GAP = 2
 _BACKGROUND = 32  # apart from the black around a scan
@@ -20,8 +21,9 @@ def tile(clips: Sequence[np.ndarray], columns: int) -> np.ndarray:
     count, height, width, channels = (max(clip.shape[axis] for clip in clips) for axis in range(4))
     columns = min(columns, len(clips))
     rows = -(-len(clips) // columns)
-    grid = empty_frames(count, (rows * (height + _GAP) - _GAP, columns * (width + _GAP) - _GAP), channels)
-    grid.fill(_BACKGROUND)
+    shape = (count, rows * (height + _GAP) - _GAP, columns * (width + _GAP) - _GAP, channels)
+    check_memory(shape)
+    grid = np.full(shape, _BACKGROUND, np.uint8)
     for position, clip in enumerate(clips):
         row, column = divmod(position, columns)
         top = row * (height + _GAP) + (height - clip.shape[1]) // 2

@@ -17,7 +17,7 @@ from PIL import Image
 from onetake.errors import ConfigError, known_names
 from onetake.media import writers
 from onetake.media.clip import Stream
-from onetake.media.fitting import as_video_frame, check_frames, empty_frames
+from onetake.media.fitting import as_video_frame, check_frames, stacked
 from onetake.system.storage import atomic_file
 
 
@@ -91,12 +91,7 @@ def write_video(
 
 
 def _whole(frames: np.ndarray | Stream) -> np.ndarray:
-    if isinstance(frames, np.ndarray):
-        return frames
-    whole = empty_frames(frames.shape[0], frames.shape[1:3], frames.shape[3])
-    for position, frame in enumerate(frames):
-        whole[position] = frame
-    return whole
+    return frames if isinstance(frames, np.ndarray) else stacked(frames, frames.shape)
 
 
 def as_stored(frames: np.ndarray, suffix: str) -> np.ndarray:

@@ -21,7 +21,7 @@ def write_contact_sheet(path: Path, entries: Sequence[Entry]) -> None:
     others = [entry for entry in entries if not entry.info.blanked]
     chosen = spread_evenly(blanked, max(_CLIPS // 2, _CLIPS - len(others)))
     chosen += spread_evenly(others, _CLIPS - len(chosen))
-    pictures = [captioned(_picture(entry)[0], entry.name)[None] for entry in chosen]
+    pictures = [captioned(_picture(entry), entry.name)[None] for entry in chosen]
     write_picture(path, tile(pictures, math.ceil(math.sqrt(len(chosen))))[0])
 
 
@@ -40,9 +40,9 @@ def _picture(entry: Entry) -> np.ndarray:
     channels = 3 if info.blanked else info.channels
     frames = read_frames(entry.source, info, [info.frames // 2], fps=None, size=size, channels=channels)
     if not info.blanked:
-        return frames
-    picture, (left, top) = Image.fromarray(frames[0]), (info.within or (0, 0))[:2]
+        return frames[0]
+    picture, (left, top, _, _) = Image.fromarray(frames[0]), info.uncropped()[1]
     for x, y, width, height in info.blanked:
         corners = np.array([x - left, y - top, x - left + width - 1, y - top + height - 1]) * scale
         ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="red")
-    return np.asarray(picture)[None]
+    return np.asarray(picture)

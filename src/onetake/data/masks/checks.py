@@ -80,8 +80,7 @@ def read_pair(clip: WindowedClip, data: DataSettings) -> tuple[MaskFacts, np.nda
 
 
 def _turn(entry: Entry, frame: int, mask: np.ndarray) -> str:
-    width, height = entry.info.within[2:] if entry.info.within else (entry.info.width, entry.info.height)
-    whole = replace(entry.info, width=width, height=height, within=None, blanked=())
+    whole, _ = replace(entry.info, blanked=()).uncropped()
     size = whole.scaled_to(_JUDGED_SIDE)
     picture = read_frames(entry.source, whole, [frame], fps=None, size=size, channels=1)
     return better_turn(picture[0, ..., 0], fit_masks(mask, size, whole))

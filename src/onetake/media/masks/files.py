@@ -11,7 +11,7 @@ from onetake.media.clip import Source
 from onetake.media.failures import reading
 from onetake.media.fitting import Fitter
 from onetake.media.readers import container, module_of_clip, reader_for, stack
-from onetake.media.reading import _decoder
+from onetake.media.reading import decoder_of
 
 _LOSSLESS_H264 = "High 4:4:4 Predictive"
 
@@ -45,11 +45,11 @@ class MaskFrame(NamedTuple):
 def is_lossy(source: Source) -> bool:
     path = source.paths[0]
     with reading(path):
-        if _decoder(source) is not container:
+        if decoder_of(source) is not container:
             with path.open("rb") as file:
                 head = file.read(16)
             return head.startswith(b"\xff\xd8") or head.endswith(b"WEBPVP8 ")
-        with container._open(path) as (_, stream):
+        with container.open_video(path) as (_, stream):
             context = stream.codec_context
             return context.codec.lossy and context.profile != _LOSSLESS_H264
 
@@ -58,7 +58,7 @@ def stored_frames(source: Source) -> Iterator[MaskFrame]:
     """Upright, with indices and alpha kept, and no window applied."""
     lossy = is_lossy(source)
     with reading(source.path):
-        if (decoder := _decoder(source)) is stack:
+        if (decoder := decoder_of(source)) is stack:
             with stack.open_source(source) as opened:
                 numbers = range(opened.count)
                 frames = (
@@ -67,11 +67,10 @@ def stored_frames(source: Source) -> Iterator[MaskFrame]:
                 yield from (MaskFrame(pixels, palette, lossy) for pixels, palette in frames)
             return
         info = decoder.probe(source)
-        upright = Fitter(info, (info.height, info.width), info.channels, None)
+        upright = Fitter(info, (info.height, info.width), info.channels)
         with closing(decoder.read(source, info, range(info.frames))) as decoded:
-            yield from (
-                MaskFrame(f if isinstance(f, np.ndarray) else upright(f), None, lossy) for f in decoded
-            )
+            for frame in decoded:
+                yield MaskFrame(frame if isinstance(frame, np.ndarray) else upright(frame), None, lossy)
 
 
 def segment_names(path: Path) -> dict[int, str]:

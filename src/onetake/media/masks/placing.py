@@ -10,9 +10,9 @@ import numpy as np
 from onetake.errors import DataError
 from onetake.media.clip import ClipInfo, Source
 from onetake.media.failures import reading
-from onetake.media.readers import container, module_of_clip, reader_for, stack
+from onetake.media.readers import container, reader_for, stack
 from onetake.media.readers.volumes import Grid
-from onetake.media.reading import _decoder
+from onetake.media.reading import decoder_of
 
 BY_HEADERS = "placed by the headers' geometry"
 ON_GRID = "laid on the clip's voxels, for want of a geometry of its own"
@@ -45,21 +45,18 @@ class ClipGeometry:
 
 
 def geometry_of(source: Source, info: ClipInfo) -> ClipGeometry:
-    width, height = info.within[2:] if info.within else (info.width, info.height)
+    (whole, _), path = info.uncropped(), source.paths[0]
     index = source.plane[1] if source.plane else source.index or 0
-    target, path = (
-        ClipGeometry(info.frames, (width, height), width, index, bool(source.plane)),
-        source.paths[0],
-    )
+    target = ClipGeometry(info.frames, (whole.width, whole.height), whole.width, index, bool(source.plane))
     target.files = list(source.files)
     with reading(source.path):
-        reader, decoder = reader_for(path), _decoder(source)
+        reader, decoder = reader_for(path), decoder_of(source)
         if hasattr(reader, "open_volume"):
             grid = target.grid = reader.open_volume(path)[0]
             target.shape, target.affine = (grid.shape[0], grid.shape[1]), grid.affine
             target.z = index if source.plane or len(grid.shape) != 3 else None
             target.slices = grid.frames if source.plane else grid.slices
-        elif module_of_clip(path.name) == "dicom":
+        elif source.format == "dicom":
             add_dicom(target, reader.frames_of(source))
             target.is_ordered = not source.files or bool(source.plane)
         elif decoder is stack:
@@ -67,8 +64,8 @@ def geometry_of(source: Source, info: ClipInfo) -> ClipGeometry:
             with reader.open_stack(path, clip) as one:
                 target.shape = (one.width, one.height)
         elif not info.orientation:
-            with container._open(path) as (_, stream):
-                target.shape = (stream.width, height)
+            with container.open_video(path) as (_, stream):
+                target.shape = (stream.width, whole.height)
     return target
 
 

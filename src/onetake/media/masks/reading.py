@@ -14,7 +14,6 @@ from onetake.errors import DataError
 from onetake.media.clip import ClipInfo, Source
 from onetake.media.failures import reading
 from onetake.media.finding.discovery import peek_header
-from onetake.media.limits import check_memory
 from onetake.media.masks.classes import coded, numbers_of
 from onetake.media.masks.files import MaskFile, MaskFrame, Outline, Part, segment_names, stored_frames
 from onetake.media.masks.placing import (
@@ -28,7 +27,7 @@ from onetake.media.masks.placing import (
     place,
 )
 from onetake.media.masks.values import drawn, is_blank
-from onetake.media.readers import format_by_name, module_of_clip, reader_for
+from onetake.media.readers import format_by_name, reader_for
 from onetake.media.readers.volumes import Grid, merged
 
 SHARPENED = "soft edges or compression given to the nearest class"
@@ -53,9 +52,7 @@ class RunLengths(UserDict):
 
 @dataclass
 class Outlined:
-    frames: MutableMapping[int, np.ndarray] = field(
-        default_factory=RunLengths
-    )  # codes (H, W), by the clip's frame
+    frames: MutableMapping[int, np.ndarray] = field(default_factory=RunLengths)  # codes (H, W), by frame
     is_blurred: bool = False  # its shades may be a little off
     rules: set[str] = field(default_factory=set)  # what was done to it, in a few words each
     is_assumed: bool = False  # only one of the two has a geometry, so nothing proves which way up it is
@@ -135,7 +132,7 @@ def _placed(part: Part, target: ClipGeometry, found: Outlined) -> Frames:
             affine[:, 3] += frame * affine[:, 2]
         target = replace(target, affine=affine, z=0)
     count = target.frames if frame is None else 1
-    if module_of_clip(path.name) == "dicom" and segment_names(path):
+    if part.source.format == "dicom" and segment_names(path):
         from onetake.media.masks.segmentation import BY_REFERENCES, segmented_frames
 
         found.rules.add(BY_REFERENCES)
@@ -146,7 +143,7 @@ def _placed(part: Part, target: ClipGeometry, found: Outlined) -> Frames:
     if hasattr(reader, "open_volume") and not part.source.files:
         frames = _of_volume(path, target, count, found)
     else:
-        read = _of_dicom if module_of_clip(path.name) == "dicom" else _of_pictures
+        read = _of_dicom if part.source.format == "dicom" else _of_pictures
         frames = read(part, target, count, found)
     yield from ((at + (frame or 0), stored) for at, stored in frames)
 
@@ -170,9 +167,8 @@ def _of_volume(path: Path, target: ClipGeometry, count: int, found: Outlined) ->
 def _volume(path: Path, _changed: int) -> tuple[Grid, np.ndarray]:
     """(x, y, z, t, channels). It is remembered, since each slice of a cine asks for it."""
     grid, load = reader_for(path).open_volume(path)
-    shape = (*grid.shape, 1, 1)[:4]
-    check_memory((shape[2] * shape[3], shape[1], shape[0], 8))
-    return grid, load().reshape(*shape, -1)
+    grid.check_memory()
+    return grid, load().reshape(*(*grid.shape, 1, 1)[:4], -1)
 
 
 def _of_dicom(part: Part, target: ClipGeometry, count: int, found: Outlined) -> Frames:

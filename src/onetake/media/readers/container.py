@@ -36,7 +36,7 @@ _FIRST_STREAM = "Only the first of several video streams is read. Save each othe
 
 
 @contextmanager
-def _open(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
+def open_video(video: Path | bytes) -> Iterator[tuple[InputContainer, VideoStream]]:
     def opened(**keywords: Any) -> InputContainer:
         file = f"file:{video}" if isinstance(video, Path) else io.BytesIO(video)
         return av.open(file, "r", options=_OPTIONS, **keywords)
@@ -70,7 +70,7 @@ def probe(source: Source) -> ClipInfo:
 
 
 def probe_video(video: Path | bytes, watch: Callable[[VideoFrame], None] | None = None) -> ClipInfo:
-    with _open(video) as (container, stream):
+    with open_video(video) as (container, stream):
         if isinstance(video, Path) and is_cut_off(video, container.format.name):
             raise DataError("the file is cut off; copy it again")
         frames = container.decode(stream)
@@ -181,7 +181,7 @@ def read_video(
     done, scaler = 0, VideoReformatter()
     # A second pass that only counts finishes the work if a seek went astray.
     for may_seek in (info.start is not None, False):
-        with _open(video) as (container, stream):
+        with open_video(video) as (container, stream):
             for frame in _select(container, stream, info, indices[done:], may_seek):
                 done += 1
                 yield with_decoding_rules(frame, info, scaler)

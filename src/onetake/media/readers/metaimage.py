@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def _attached(path: Path) -> tuple[str, ...]:
     return () if name.upper() == "LOCAL" else attached_file(path, name)
 
 
-def _open(path: Path) -> tuple[Any, Grid, tuple[str, ...]]:
+def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
     attached = _attached(path)
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
@@ -50,8 +49,14 @@ def _open(path: Path) -> tuple[Any, Grid, tuple[str, ...]]:
     affine[:space, 3] = reader.GetOrigin()[:3]
     stamps = [key for key in reader.GetMetaDataKeys() if _TIMESTAMP.fullmatch(key)]
     times = [float(reader.GetMetaData(key)) for key in sorted(stamps, key=lambda key: (len(key), key))]
-    grid = Grid(reader.GetSize(), reader.GetSpacing(), affine, third_is_time=bool(times), times=times)
-    return reader, grid, attached
+    shape, steps = reader.GetSize(), reader.GetSpacing()
+
+    def load() -> np.ndarray:
+        with _without_internals():
+            pixels = SimpleITK.GetArrayFromImage(reader.Execute())  # (..., y, x), and then any channels
+        return np.moveaxis(pixels, range(axes), range(axes)[::-1])
+
+    return Grid(shape, steps, affine, third_is_time=bool(times), times=times, attached=attached), load
 
 
 @contextmanager
@@ -63,20 +68,7 @@ def _without_internals() -> Iterator[None]:
 
 
 def peek(path: Path) -> Contents:
-    _, grid, attached = _open(path)
-    return grid.contents(attached)
-
-
-def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
-    reader, grid, _ = _open(path)
-
-    def load() -> np.ndarray:
-        with _without_internals():
-            pixels = SimpleITK.GetArrayFromImage(reader.Execute())  # (..., y, x), and then any channels
-        axes = range(len(grid.shape))
-        return np.moveaxis(pixels, axes, axes[::-1])
-
-    return grid, load
+    return open_volume(path)[0].contents()
 
 
 @contextmanager

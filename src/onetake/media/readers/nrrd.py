@@ -46,8 +46,7 @@ def _segments(header: Any) -> list[_Segment]:
     ]
 
 
-def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
-    """The grid, the stored axes in its order with that of colour or layers last, and the file of pixels."""
+def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
     header: Any = nrrd.read_header(str(path))
     named = header.get("data file") or header.get("datafile")
     sizes = header["sizes"].tolist()
@@ -56,7 +55,8 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
     colour = [axis for axis in axes if kinds[axis] in _COLOUR_KINDS and sizes[axis] in (3, 4)]
     time = [axis for axis in axes if kinds[axis] in _TIME_KINDS and axis not in colour]
     order = [axis for axis in axes if axis not in colour + time] + time
-    layers = time if _segments(header) else []
+    segments = _segments(header)
+    layers = time if segments else []
     if layers:
         order, time = order[:-1], []
     if len(colour) > 1 or len(time) > 1 or len(order) - len(time) < 2:
@@ -81,26 +81,20 @@ def _open(path: Path) -> tuple[Grid, list[int], tuple[str, ...]]:
         time_unit=time_unit,
         times=[float(each) * seconds for each in listed.split()] if is_timed and seconds else (),
         third_is_time=bool(time),
+        attached=attached_file(path, named) if named else (),
     )
-    return grid, order + colour + layers, attached_file(path, named) if named else ()
-
-
-def peek(path: Path) -> Contents:
-    grid, _, attached = _open(path)
-    return grid.contents(attached)
-
-
-def open_volume(path: Path) -> tuple[Grid, Callable[[], np.ndarray]]:
-    grid, order, _ = _open(path)
 
     def load() -> np.ndarray:
-        voxels, header = nrrd.read(str(path))
-        voxels, segments = voxels.transpose(order), _segments(header)
+        voxels = nrrd.read(str(path))[0].transpose(order + colour + layers)
         if not segments or voxels.ndim == len(grid.shape):
             return voxels
         return merged((each.number, voxels[..., each.layer] == each.value) for each in segments)
 
     return grid, load
+
+
+def peek(path: Path) -> Contents:
+    return open_volume(path)[0].contents()
 
 
 def segment_names(path: Path) -> dict[int, str]:

@@ -131,8 +131,8 @@ def _of_position(tiff: tifffile.TiffFile, position: ome.OmeImage) -> Iterator[_P
         clips[tuple(key["TZC".index(other)] for other in position.order if other != axis)].append(key)
     slowest = next((letter for letter in position.order if lengths[letter] > 1), "T")
     for _, keys in sorted(clips.items()):
-        part = _Part(tiff.pages, [position.pages[key] for key in keys], axis, axis not in ("T", slowest))
-        part = replace(part, pixel=position.pixel)
+        numbers = [position.pages[key] for key in keys]
+        part = _Part(tiff.pages, numbers, axis, rearranged=axis not in ("T", slowest), pixel=position.pixel)
         times = [position.times[key] for key in keys if key in position.times]
         yield replace(part, interval=position.interval, times=times) if axis == "T" else part
 

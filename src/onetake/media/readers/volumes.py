@@ -1,6 +1,5 @@
 """What NIfTI, MetaImage and NRRD share: axes (x, y), (x, y, t) or (x, y, z, t), with a clip per slice."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -39,6 +38,7 @@ class Grid:
     space_unit: object = "mm"  # as ITK, which writes most such files, takes it
     is_oriented: bool = True  # False if the affine is only what a library writes when it is given none
     times: Sequence[float] = ()  # in seconds, if each frame has its own
+    attached: tuple[str, ...] = ()  # the file beside the header that holds its pixels
 
     def __post_init__(self) -> None:
         has_clip_axes = len(self.shape) >= 2 and all(side == 1 for side in self.shape[4:])
@@ -71,9 +71,13 @@ class Grid:
         flips, transposed = self.turns
         return np.flip(pixels, flips) if transposed else np.flip(pixels, flips).swapaxes(0, 1)
 
-    def contents(self, attached: tuple[str, ...] = ()) -> Contents:
-        may_be_volume = len(self.shape) == 3 and self.time_axis is None and not attached
-        return Contents(clips=self.slices, depth=self.frames * may_be_volume, attached=attached)
+    def contents(self) -> Contents:
+        may_be_volume = len(self.shape) == 3 and self.time_axis is None and not self.attached
+        return Contents(clips=self.slices, depth=self.frames * may_be_volume, attached=self.attached)
+
+    def check_memory(self) -> None:
+        """Before it is loaded whole, at up to 8 bytes a voxel."""
+        check_memory((self.slices * self.frames, self.shape[1], self.shape[0], 8))
 
 
 def attached_file(header: Path, name: str) -> tuple[str, ...]:
@@ -100,7 +104,7 @@ def loaded_stack(index: int, grid: Grid, load: Callable[[], Any]) -> Stack:
 
     @cache
     def pixels() -> Any:
-        check_memory((math.prod(grid.shape[2:]), grid.shape[1], grid.shape[0], 8))
+        grid.check_memory()
         return load()
 
     return volume_stack(grid, index, lambda position: pixels()[(slice(None), slice(None), *position)])
@@ -119,10 +123,9 @@ def volume_stack(grid: Grid, index: int, picture: Callable[[tuple[int, ...]], np
     unit = seconds_in(grid.time_unit)
     # ITK and nibabel write a step of 1 where they were given none.
     is_placeholder = step == 1
+    volume = Volume.NO
     if grid.time_axis is None and len(grid.shape) == 3:
         volume = Volume.MAYBE if positive(grid.steps[2]) in (None, 1) else Volume.LIKELY
-    else:
-        volume = Volume.NO
     across, down = (1, 0) if transposed else (0, 1)
     wide, high = positive(grid.steps[across]), positive(grid.steps[down])
     is_timed = len(grid.times) > 1

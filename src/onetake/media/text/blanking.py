@@ -40,7 +40,7 @@ def text_in(source: Source, info: ClipInfo, held: HeldFrames | None = None) -> t
 
 def blanked(info: ClipInfo, boxes: Sequence[Box], crop: Box | None = None) -> ClipInfo:
     """The clip with `boxes` black. Those that a crop cuts off anyway do not count."""
-    view = crop or (*(info.within or (0, 0))[:2], info.width, info.height)
+    _, view = info.uncropped(crop)
     shown = tuple(box for box in boxes if _overlap(box, view))
     doubts = tuple(doubt for doubt in info.doubts if doubt != AROUND_SCAN)
     return replace(

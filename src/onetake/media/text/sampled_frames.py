@@ -36,5 +36,5 @@ def spread_frames(
     indices = np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
     if not decoded:
         return read_frames(source, info, indices, fps=None, size=size, channels=info.channels)
-    fit, scaler = Fitter(info, size, info.channels, None), VideoReformatter()
+    fit, scaler = Fitter(info, size, info.channels), VideoReformatter()
     return np.stack([fit(with_decoding_rules(decoded[index], info, scaler)) for index in indices])

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from io import BytesIO
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
@@ -21,15 +21,14 @@ _UNKNOWN = (
 def write(file: BytesIO, frames: np.ndarray, facts: FileHeader) -> None:
     header = _header(facts)
     header.BurnedInAnnotation = "YES" if find_text(frames) else "NO"  # the standard has no "unknown"
-    header.NumberOfFrames, header.Rows, header.Columns, header.SamplesPerPixel = frames.shape
-    header.BitsAllocated, header.BitsStored, header.HighBit, header.PixelRepresentation = 8, 8, 7, 0
     if frames.shape[3] == 1:
+        header.set_pixel_data(frames[..., 0], "MONOCHROME2", 8, generate_instance_uid=False)
         header.SOPClassUID = uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage
-        header.PhotometricInterpretation, header.PresentationLUTShape = "MONOCHROME2", "IDENTITY"
+        header.PresentationLUTShape = "IDENTITY"
         header.RescaleSlope, header.RescaleIntercept, header.RescaleType = "1", "0", "US"
     else:
+        header.set_pixel_data(frames, "RGB", 8, generate_instance_uid=False)
         header.SOPClassUID = uid.MultiFrameTrueColorSecondaryCaptureImageStorage
-        header.PhotometricInterpretation, header.PlanarConfiguration = "RGB", 0
     if len(frames) > 1 and facts.fps:
         header.FrameIncrementPointer = Tag("FrameTime")
         header.FrameTime = format_number_as_ds(1000 / facts.fps)
@@ -38,14 +37,11 @@ def write(file: BytesIO, frames: np.ndarray, facts: FileHeader) -> None:
         header.PageNumberVector = list(range(1, len(frames) + 1))
     if facts.pixel_size:
         header.PixelSpacing = [format_number_as_ds(float(facts.pixel_size))] * 2
-    header.add_new("PixelData", "OB", frames.tobytes())
     header.save_as(file, enforce_file_format=True)
 
 
 def _header(facts: FileHeader) -> Dataset:
     header = Dataset()
-    header.file_meta = FileMetaDataset()
-    header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     for name in _UNKNOWN:
         setattr(header, name, None)
     kind = "derived" if facts.is_real else "synthetic"
