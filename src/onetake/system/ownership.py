@@ -32,18 +32,15 @@ def holding(lock_file: Path, activity: str) -> Iterator[None]:
     """Lock the file's folder, and clear what a killed command left. A lock dies with its holder."""
     folder = lock_file.parent
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(lock_file, thread_local=False)
     try:
-        lock.acquire(timeout=0.5)  # `is_held` takes it for a moment
+        held = FileLock(lock_file, thread_local=False).acquire(timeout=0.5)  # `is_held` takes it for a moment
     except Timeout:
         raise RunError(
             f"Another process is {activity} {folder}. Wait for it, or give another --out."
         ) from None
-    try:
+    with held:
         clear_leftovers(folder, is_locked=True)
         yield
-    finally:
-        lock.release()
 
 
 class OwnFiles:

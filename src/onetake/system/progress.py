@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 from rich.console import Console
@@ -64,8 +64,5 @@ def bar(title: str) -> Iterator[Advance]:
             last_line = now
             say(f"{title:<10} {share:4.0%}  {note}")
 
-    if live:
-        with display:
-            yield advance
-    else:
+    with display if live else nullcontext():
         yield advance
