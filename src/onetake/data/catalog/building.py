@@ -115,25 +115,25 @@ def build_catalog(
     mask_files, mask_notes = pairing.mask_files(masks, whole)
     if masks and (bare := [name for name in names if name not in masks]):
         mask_notes.append(counted("clip", "without a mask", bare))
-    infos = {
-        name: _as_used(probed[name], data, rate) for name, rate in zip(names, labelling.rates, strict=True)
-    }
-    rows = zip(names, labelling.labels, labelling.splits, labelling.groups, strict=True)
-    cells = {name: cell for name, cell in zip(names, labelling.captions, strict=True) if cell}
-    captions = {name: first_of_list(cell) for name, cell in cells.items()} | found.captions.texts
-    of_lists = [name for name, cell in cells.items() if captions[name] != cell]
-    rules = found.captions.rules | dict.fromkeys(of_lists, FIRST_OF_LIST)
-    entries = [
-        Entry(
-            *(name, found.named[name], infos[name], probed[name].digest, labels, split, group),
+    entries, rows, of_lists = [], {}, []
+    for at, name in enumerate(names):
+        own, split, group = labelling.labels[at], labelling.splits[at], labelling.groups[at]
+        cell, rate, mask = labelling.captions[at], labelling.rates[at], labelling.masks[at]
+        rows[name] = CopiedRow(split=split, group=group, labels=own, caption=cell, fps=rate, mask=mask)
+        caption = found.captions.texts.get(name, first_of_list(cell) if cell else None)
+        if is_list := cell and caption != cell:
+            of_lists.append(name)
+        info = _as_used(probed[name], data, rate)
+        entry = Entry(
+            *(name, found.named[name], info, probed[name].digest, own, split, group),
             mask=pairing.shown_name(name, masks[name]) if name in masks else None,
             mask_file=mask_files.get(name),
-            caption=captions.get(name),
-            caption_rule=rules.get(name),
+            caption=caption,
+            caption_rule=FIRST_OF_LIST if is_list else found.captions.rules.get(name),
         )
-        for name, labels, split, group in rows
-    ]
+        entries.append(entry)
 
+    infos = {entry.name: entry.info for entry in entries}
     explanations = [
         *found.explanations,
         *describing.explanations(infos, found.named),
@@ -143,16 +143,8 @@ def build_catalog(
         explanations.append(counted("clip", "with a list of captions, of which the first is used", of_lists))
     notes = [*found.notes, *overruled, *labelling.notes, *mask_notes]
     notes += describing.doubts(infos, found.named, is_cropped=bool(data.crop or data.auto_crop))
-    own = zip(entries, labelling.captions, labelling.rates, labelling.masks, strict=True)
-    kept = LabelCopy(
-        tables=kept.tables if lost else [link.name for link in found.sources.tables.links],
-        rows={
-            e.name: CopiedRow(
-                split=e.split, group=e.group, labels=e.labels, caption=text, fps=rate, mask=mask
-            )
-            for e, text, rate, mask in own
-        },
-    )
+    tables = kept.tables if lost else [link.name for link in found.sources.tables.links]
+    kept = LabelCopy(tables=tables, rows=rows)
     return Catalog(entries, skipped, notes, explanations, kept, {n for n in names if not probed[n].stamp})
 
 

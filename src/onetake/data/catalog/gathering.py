@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from onetake.config.schema import DataSettings
@@ -28,6 +28,7 @@ from onetake.system.ownership import is_run
 
 AS_RELEASED = "data.use_layout is off, as in the first release"
 PAIRED = "masks are paired with their clips, and not trained on"
+_LISTED = "read as stills, since a table lists them"
 _UNRELATED = "read as stills, since each is unlike the next (names such as frame1.png make a clip)"
 _NAMED_IN_ERROR = 5
 
@@ -52,11 +53,18 @@ def gather(
     root = path if path.is_dir() else path.parent
     selection, explanations = Selection(data.include, data.exclude, samples=not data.use_layout), list[str]()
     found = survey(path, selection, peek)
-    named = _without_excluded(_by_name(found.sources, root), selection, found.skipped)
+    named = _by_name(found.sources, root)
+    for name in list(named):  # such as a.nii#2; whole files were chosen before they were opened
+        if name != file_of(name) and (reason := selection.excluded(name)):
+            found.skipped.append(Skipped(name, reason))
+            del named[name]
     if not named:
         raise no_clip(path, found.skipped)
 
-    patients, files = header_patients(named), _other_files(named, root, found.skipped)
+    patients = header_patients(named)
+    frames = {name: frame_files(source, root) for name, source in named.items() if source.separable}
+    # These are no clips by themselves, but a table or a pattern may name them.
+    files = [*chain(*frames.values()), *(file.path for file in found.skipped)]
     outlines = Path(data.masks).name if data.masks and is_table(data.masks) else None
     texts = [name for name in found.texts if Path(name).name != outlines] if data.use_layout else []
     known = [*(columns or ()), *filter(None, (data.group, data.file_column, data.caption))]
@@ -72,20 +80,22 @@ def gather(
     else:
         offered = texts if data.use_layout else found.texts
         tables = _find_tables(data, path, given, known, offered, list(named), files, patients)
-    if data.use_layout:
-        named = _with_listed_stills(named, tables.listed, root, explanations)
-    pairing = _paired(root, named, found.skipped, selection, data.masks)
-    if data.use_layout and (stills := _unrelated_stills(pairing)):
-        named = _with_listed_stills(named, stills, root, [])
-        pairing = _paired(root, named, found.skipped, selection, data.masks)
-        explanations.append(counted("numbered picture", _UNRELATED, list(stills)))
-    masks = pairing.files_of(
-        [*pairing.masks.values(), *(pairing.listing.named(name) for name in tables.masks)]
-    )
+    # Pictures that a table lists one by one are stills, though their names count up.
+    listed = {name: own for name, own in frames.items() if sum(frame in tables.listed for frame in own) > 1}
+    if data.use_layout and listed:
+        named = _with_stills(named, listed, root)
+        explanations.append(counted("numbered picture", _LISTED, list(chain(*listed.values()))))
+    pairing = Pairing(root, named, found.skipped, selection, data.masks)
+    if data.use_layout and (unrelated := _unrelated_stills(pairing)):
+        named = _with_stills(named, unrelated, root)
+        pairing = Pairing(root, named, found.skipped, selection, data.masks)
+        explanations.append(counted("numbered picture", _UNRELATED, list(chain(*unrelated.values()))))
+    in_tables = (pairing.listing.named(name) for name in tables.masks)
+    masks = {file for mask in (*pairing.masks.values(), *in_tables) for file in mask.files}
     named, paired = _without_masks(named, masks, root)
-    skipped = [file for file in found.skipped if file.path not in masks or selection.excluded(file.path)]
-    paired += [
-        file.path for file in found.skipped if file.path in masks and not selection.excluded(file.path)
+    skipped = [
+        Skipped(file.path, PAIRED) if file.path in masks and not selection.excluded(file.path) else file
+        for file in found.skipped
     ]
     skipped += [Skipped(name, PAIRED) for name in paired]
     of_frames = {name for name, source in named.items() if source.files and source.path != root}
@@ -110,16 +120,6 @@ def _by_name(sources: Sequence[Source], root: Path) -> dict[str, Source]:
             name = f"./{name}"
         named[name] = source
     return named
-
-
-def _frame_names(source: Source, root: Path) -> list[str]:
-    return frame_files(source, root) if source.separable else []
-
-
-def _other_files(named: Mapping[str, Source], root: Path, skipped: Sequence[Skipped]) -> list[str]:
-    """Those that are no clips by themselves, but that a table or a pattern may name."""
-    frames = [name for source in named.values() for name in _frame_names(source, root)]
-    return [*frames, *(file.path for file in skipped)]
 
 
 def _find_tables(
@@ -148,56 +148,23 @@ def _unused_layout(names: Sequence[str], texts: Sequence[str]) -> list[str]:
     return [about_clips(list(dict.fromkeys(unused)), doubt)] if unused else []
 
 
-def _with_listed_stills(
-    named: dict[str, Source], files: Collection[str], root: Path, explanations: list[str]
-) -> dict[str, Source]:
-    """Pictures that a table lists one by one are stills, though their names count up."""
+def _with_stills(named: dict[str, Source], frames: Mapping[str, list[str]], root: Path) -> dict[str, Source]:
+    """Each of these `frames` as a clip of its own, in the place of the clip that they made."""
     result: dict[str, Source] = {}
-    separated = []
     for name, source in named.items():
-        frames = _frame_names(source, root)
-        if sum(frame in files for frame in frames) > 1:
-            result |= {frame: Source(root / frame) for frame in frames}
-            separated += frames
-        else:
-            result[name] = source
-    if separated:
-        explanations.append(
-            counted("numbered picture", "read as stills, since a table lists them", separated)
-        )
+        result |= {file: Source(root / file) for file in frames[name]} if name in frames else {name: source}
     return result
 
 
-def _without_excluded(
-    named: dict[str, Source], selection: Selection, skipped: list[Skipped]
-) -> dict[str, Source]:
-    """For one of the clips in a file, such as a.nii#2. Whole files were chosen before they were opened."""
-    reasons = {name: why for name in named if name != file_of(name) and (why := selection.excluded(name))}
-    skipped += [Skipped(name, why) for name, why in reasons.items()]
-    return {name: source for name, source in named.items() if name not in reasons}
-
-
-def _paired(
-    root: Path, named: dict[str, Source], skipped: list[Skipped], selection: Selection, pattern: str | None
-) -> Pairing:
-    pairing = Pairing(root, named, skipped, selection)
-    if pattern:
-        pairing.find(pattern)
-    return pairing
-
-
-def _unrelated_stills(pairing: Pairing) -> dict[str, None]:
+def _unrelated_stills(pairing: Pairing) -> dict[str, list[str]]:
     """Numbered pictures may be stills if each has a mask, or is numbered as in `a (2).png`."""
-    stills: dict[str, None] = {}
+    stills = {}
     for clip, source in pairing.sources.items():
         frames = pairing.masks[clip].files.values() if clip in pairing.masks else ()
-        is_doubtful = any(isinstance(frame, str) for frame in frames)
-        if (
-            source.separable
-            and (is_doubtful or stem_of(source.files[0]).endswith(")"))
-            and are_unrelated(source)
-        ):
-            stills |= dict.fromkeys(pairing.frames[clip])
+        has_masks = any(isinstance(frame, str) for frame in frames)
+        is_doubtful = source.separable and (has_masks or stem_of(source.files[0]).endswith(")"))
+        if is_doubtful and are_unrelated(source):
+            stills[clip] = pairing.frames[clip]
     return stills
 
 

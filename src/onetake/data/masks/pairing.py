@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 from onetake.data.labels.tables import TABLE_SUFFIXES
 from onetake.data.masks.outlines import read_outlines
-from onetake.data.masks.patterns import Listing, MaskPaths, by_pattern, check_pattern
+from onetake.data.masks.patterns import Listing, MaskPaths, by_pattern
 from onetake.data.names import file_of, folder_of, stem_of
 from onetake.data.wording import about_clips, counted
 from onetake.errors import DataError
@@ -42,21 +41,22 @@ def frame_files(source: Source, root: Path) -> list[str]:
     return ["/".join((*folder, file)) for file in source.files]
 
 
-@dataclass
 class Pairing:
     """What is known of the masks before a clip is decoded."""
 
-    root: Path
-    sources: Mapping[str, Source]  # all that was found, the masks too
-    skipped: Sequence[Skipped]
-    selection: Selection
-    masks: dict[str, MaskPaths] = field(default_factory=dict)  # by clip
-    outlines: dict[str, list[Outline]] = field(default_factory=dict)
-    explanations: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.frames = {name: frame_files(source, self.root) for name, source in self.sources.items()}
+    def __init__(
+        self,
+        root: Path,
+        sources: Mapping[str, Source],  # all that was found, the masks too
+        skipped: Sequence[Skipped],
+        selection: Selection,
+        pattern: str | None,  # that of `--masks`
+    ) -> None:
+        self.root, self.sources, self.skipped, self.selection = root, sources, skipped, selection
+        self.frames = {name: frame_files(source, root) for name, source in sources.items()}
+        self.outlines: dict[str, list[Outline]] = {}
+        self.explanations, self.notes = list[str](), list[str]()
+        self.masks = self._find(pattern) if pattern else {}  # by clip
 
     @cached_property
     def listing(self) -> Listing:
@@ -71,21 +71,17 @@ class Pairing:
                 folders[folder_of(name)][file_of(name)] = None
         return Listing(files, {name: sorted(own, key=natural_key) for name, own in folders.items()})
 
-    def find(self, pattern: str) -> None:
-        """`pattern` is that of `--masks`."""
+    def _find(self, pattern: str) -> dict[str, MaskPaths]:
         if is_table(pattern):
             path = self.root / pattern if (self.root / pattern).exists() else Path(pattern)
             self.outlines, self.explanations, self.notes = read_outlines(path, list(self.sources))
-            self.masks = {clip: MaskPaths(pattern, kind="outlines") for clip in self.outlines}
-            return
-        if "{" not in pattern:
-            self.masks = self._by_references(Selection([pattern]))
-        if not self.masks:
-            check_pattern(pattern)
-            self.masks, example = by_pattern(pattern, self.frames, self.listing)
-            self.explanations += [f"Masks are named for a part of their clips' names: {example}."] * bool(
-                example
-            )
+            return {clip: MaskPaths(pattern, kind="outlines") for clip in self.outlines}
+        if "{" not in pattern and (masks := self._by_references(Selection([pattern]))):
+            return masks
+        masks, example = by_pattern(pattern, self.frames, self.listing)
+        if example:
+            self.explanations.append(f"Masks are named for a part of their clips' names: {example}.")
+        return masks
 
     def _by_references(self, wanted: Selection) -> dict[str, MaskPaths]:
         files = [
@@ -112,9 +108,6 @@ class Pairing:
             raise DataError(f"{self.notes[-1]} Keep each with the files that it was drawn on.")
         return found
 
-    def files_of(self, named: Iterable[MaskPaths]) -> set[str]:
-        return {file for each in named for file in each.files}
-
     def mask_files(
         self, masks: Mapping[str, MaskPaths], infos: Mapping[str, ClipInfo]
     ) -> tuple[dict[str, MaskFile], list[str]]:
@@ -126,10 +119,9 @@ class Pairing:
         has_zero = any(0 in numbers for numbers in counted_frames.values())
         has_last = any(infos[clip].frames in numbers for clip, numbers in counted_frames.items())
         first = int(has_last and not has_zero)
-        notes = [about_clips(list(counted_frames), _FROM_ZERO)] * (
-            bool(counted_frames) and not has_zero and not has_last
-        )
-        renumbered = _renumbered({file: self.root / file for file in self.files_of(kept.values())})
+        is_open = counted_frames and not (has_zero or has_last)
+        notes = [about_clips(list(counted_frames), _FROM_ZERO)] if is_open else []
+        renumbered = _renumbered({file: self.root / file for named in kept.values() for file in named.files})
         found = {}
         for clip, named in kept.items():
             parts, outlines, fault = tuple[Part, ...](), tuple[Outline, ...](), ""

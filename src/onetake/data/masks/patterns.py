@@ -80,37 +80,32 @@ class Listing:
         return found
 
 
-def check_pattern(pattern: str) -> None:
+def by_pattern(
+    pattern: str, clips: Mapping[str, list[str]], listing: Listing
+) -> tuple[dict[str, MaskPaths], str]:
+    """Each clip's mask, and what was dropped from a name to find it. `clips` gives the files of frames."""
     if "{stem}" not in pattern or {"{", "}"} & set(_FIELD.sub("", pattern)):
         raise ConfigError(
             f"--masks '{pattern}' names no table of outlines and no DICOM segmentations, so it must hold "
             "{stem}, the clip's name without its extension, as in '{stem}_gt' or 'masks/{stem}'. Other "
             "braces can only be {frame0} or {frame1}: a frame's number, counted from 0 or from 1."
         )
-
-
-def by_pattern(
-    pattern: str, clips: Mapping[str, list[str]], listing: Listing
-) -> tuple[dict[str, MaskPaths], str]:
-    """Each clip's mask, and what was dropped from a name to find it. `clips` gives the files of frames."""
-    best: dict[str, MaskPaths] = {}
-    dropped = ""
     for before, after in sorted(product(range(_MOST_WORDS + 1), repeat=2), key=sum):
         found = dict(_shortened(pattern, clips, listing, before, after))
         masks = {file for named in found.values() for file in (named.name, *named.files)}
         best = {clip: named for clip, named in found.items() if file_of(clip) not in masks}
         best = {clip: named for clip, named in best.items() if masks.isdisjoint(clips[clip])}
         if best:
-            clip = next(iter(best))
-            dropped = f"{clip} has {best[clip].name}" if before or after else ""
             break
     else:
         raise DataError(
             f"--masks '{pattern}' names no file for any clip, such as {next(iter(clips))}. {{stem}} is the "
             "clip's name without its extension, and the pattern starts at the clip's folder or one above it."
         )
+    if not (before or after):
+        return best, ""
     owners: dict[str, dict[str, None]] = defaultdict(dict)
-    for clip, named in best.items() if dropped else ():
+    for clip, named in best.items():
         owners[named.name][file_of(clip)] = None
     for mask, files in owners.items():
         if len(files) > 1:
@@ -118,7 +113,7 @@ def by_pattern(
                 f"--masks '{pattern}' fits only a part of the clips' names, and {mask} could then belong "
                 f"to {listed(list(files), 3)}. Choose the clips with --include, or list the masks in a table."
             )
-    return best, dropped
+    return best, next(f"{clip} has {named.name}" for clip, named in best.items())
 
 
 def _shortened(
