@@ -366,3 +366,15 @@ def test_a_model_that_learned_a_palettes_colours_keeps_their_classes(tmp_path):
     (codes,) = read_mask(*find_clip(tmp_path / "mask.png"))
     assert np.array_equal(to_classes(codes, [0, 1, 2], ""), classes)
     assert np.array_equal(to_classes(codes, [0, 0x00A000, 0xC80000], ""), np.uint8([0, 2, 1])[classes])
+
+
+def test_a_mask_that_is_a_broken_link_is_named_and_the_others_are_read(tmp_path):
+    for name in "abc":
+        np.save(tmp_path / f"{name}.npy", SHADES[classes := pool(ord(name))])
+        np.save(tmp_path / f"{name}_gt.npy", classes)
+    (tmp_path / "c_gt.npy").unlink()
+    (tmp_path / "c_gt.npy").symlink_to("not downloaded")
+    verdict, found = read_pairs(tmp_path, "{stem}_gt")
+    assert_exact(found, 2)
+    (fault,) = verdict.faults
+    assert "c_gt.npy is a broken link" in fault

@@ -172,6 +172,8 @@ class Pairing:
         for file, frame in files.items():
             if isinstance(frame, int) and not 0 <= frame < info.frames:
                 raise DataError(f"{file} is of frame {frame}, from 0, and the clip has {info.frames}")
+            if (path := self.root / file).is_symlink() and not path.exists():
+                raise DataError(f"{file} is a broken link; restore what it points to")
         return tuple(Part(source, frame) for file, frame in files.items() for source in self._sources(file))
 
     def _sources(self, file: str) -> list[Source]:
