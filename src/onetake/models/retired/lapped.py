@@ -14,7 +14,15 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from onetake.models.retired.speckle import REACH, FittedSpeckle, Speckle
-from onetake.models.retired.vae import PATCH, CausalLevel, CausalVAE, LastFrames, split_cells
+from onetake.models.retired.vae import (
+    PATCH,
+    CausalDecoder,
+    CausalEncoder,
+    CausalVAE,
+    LastFrames,
+    from_blocks,
+    to_blocks,
+)
 from onetake.models.tokenizers.base import LatentGrid
 
 
@@ -54,50 +62,21 @@ class OverlappingPatches(nn.Conv2d):
         return pixels[:, PATCH // 2 : -PATCH // 2, PATCH // 2 : -PATCH // 2]
 
 
-class LappedEncoder(nn.Module):
-    def __init__(self, grid: LatentGrid, width: int, depth: int) -> None:
-        super().__init__()
-        features = grid.channels * grid.time_factor * grid.space_factor**2
-        self.stages = nn.ModuleList([CausalLevel(features, width, -(-depth // 2), grid.time_factor > 1)])
-        self.out = nn.Linear(width, grid.latent_channels)
-        self.linear = nn.Linear(features, grid.latent_channels)
-        self.log_variance = nn.Parameter(torch.zeros(grid.latent_channels))  # unused, but stored
-
-    def forward(self, blocks: Tensor, history: LastFrames) -> Tensor:
-        residual = self.out(self.stages[0](blocks, history))
-        with torch.autocast(blocks.device.type, enabled=False):
-            return self.linear(blocks) + residual
-
-
-class LappedDecoder(nn.Module):
+class LappedDecoder(CausalDecoder):
     def __init__(
         self, grid: LatentGrid, width: int, depth: int, fine_depth: int, speckle: type[Speckle]
     ) -> None:
-        super().__init__()
-        finer_levels = (grid.space_factor // PATCH).bit_length() - 1
-        self.stages = nn.ModuleList([CausalLevel(grid.latent_channels, width, depth, grid.time_factor > 1)])
-        for level in range(finer_levels):
-            above = width >> level
-            self.stages.append(CausalLevel(above // 4, above // 2, fine_depth, grid.time_factor > 1))
-        planes = grid.channels * grid.time_factor
-        self.out = OverlappingPatches(width >> finer_levels, planes)
-        self.linear = nn.Linear(grid.latent_channels, planes * grid.space_factor**2)
-        self.speckle = speckle(grid, width >> finer_levels)
-
-    def forward(self, latents: Tensor, history: LastFrames) -> Tensor:
-        """The finest level's features."""
-        x = latents
-        for level, stage in enumerate(self.stages):
-            x = stage(split_cells(x, 2) if level else x, history)
-        return x
+        super().__init__(grid, width, depth, fine_depth)
+        self.out = OverlappingPatches(self.finest_width, self.planes)
+        self.speckle = speckle(grid, self.finest_width)
 
 
 class LappedVAE(CausalVAE):
     SPECKLE, SPECKLE_REACH = Speckle, REACH
+    MATTE_PLANES = 0  # coded after the picture's own
     SHIFT_CHANNELS = 0  # the last ones, which no network writes or reads
     edges: Tensor  # the filter, and its inverse
-    encoder: LappedEncoder  # type: ignore[assignment]
-    decoder: LappedDecoder  # type: ignore[assignment]
+    decoder: LappedDecoder
 
     def _add_networks(self, width: int, depth: int, fine_depth: int) -> None:
         channels, latent_channels, time_factor, space_factor = astuple(self.grid)
@@ -107,7 +86,8 @@ class LappedVAE(CausalVAE):
         coded = LatentGrid(
             channels + self.MATTE_PLANES, latent_channels - self.SHIFT_CHANNELS, time_factor, space_factor
         )
-        self.encoder = LappedEncoder(coded, width, depth)
+        block = coded.channels * time_factor * space_factor**2
+        self.encoder = CausalEncoder(block, coded.latent_channels, [width], [-(-depth // 2)], time_factor > 1)
         self.decoder = LappedDecoder(coded, width, depth, fine_depth, self.SPECKLE)
         self.register_buffer("edges", torch.zeros(2, space_factor, space_factor))
 
@@ -115,13 +95,11 @@ class LappedVAE(CausalVAE):
         """The noise travels through tiles and chunks as further channels."""
         return super().render(latents if noise is None else torch.cat([latents, noise], dim=1))
 
-    def _decode_chunk(self, latents: Tensor, history: LastFrames, starts_clip: bool) -> Tensor:
+    def _decode_chunk(self, latents: Tensor, history: LastFrames) -> Tensor:
         latents, *noise = latents.split(self.decoder.linear.in_features, dim=-1)
         features = self.decoder(latents, history)
         video = self._without_speckle(latents, features)
-        if noise:
-            video = video + self._speckle(features, noise[0], history, video)
-        return video[:, :, self.grid.time_factor - 1 :] if starts_clip else video
+        return video + self._speckle(features, noise[0], history, video) if noise else video
 
     def _speckle(self, features: Tensor, noise: Tensor, history: LastFrames, plain: Tensor) -> Tensor:
         return self.decoder.speckle(features, noise, history)
@@ -129,17 +107,14 @@ class LappedVAE(CausalVAE):
     def _without_speckle(self, latents: Tensor, features: Tensor) -> Tensor:
         factor, side = self.grid.time_factor, self.grid.space_factor
         with torch.autocast(latents.device.type, enabled=False):
-            blocks = self.decoder.linear(latents)
-        coded = rearrange(blocks, "b t h w (c s p q) -> b c (t s) (h p) (w q)", s=factor, p=side, q=side)
+            coded = from_blocks(self.decoder.linear(latents), factor, side)
         drawn = self.decoder.out(features.flatten(0, 1))
         drawn = rearrange(drawn, "(b t) h w (c s) -> b c (t s) h w", b=len(latents), s=factor)
         return across_edges(coded, self.edges[1]) + drawn
 
-    def _to_patches(self, video: Tensor, starts_clip: bool) -> Tensor:
+    def _to_patches(self, video: Tensor) -> Tensor:
         """(B, C, T, H, W) to whole blocks (B, T', H', W', F)."""
-        factor, side = self.grid.time_factor, self.grid.space_factor
-        video = self._whole_latents(across_edges(video, self.edges[0]), starts_clip)
-        return rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=factor, p=side, q=side)
+        return to_blocks(across_edges(video, self.edges[0]), self.grid.time_factor, self.grid.space_factor)
 
 
 class SpeckledVAE(LappedVAE):

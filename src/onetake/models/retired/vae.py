@@ -4,8 +4,6 @@ Pixels enter as Haar wavelet patches, and convolutions are factorised into space
 position at a time, so chunks and tiles give the same result as the whole.
 """
 
-from dataclasses import astuple
-
 import torch
 import torch.nn.functional as F
 from diffusers.configuration_utils import register_to_config
@@ -63,7 +61,20 @@ def split_cells(x: Tensor, side: int) -> Tensor:
     return rearrange(x, "b t h w (p q c) -> b t (h p) (w q) c", p=side, q=side)
 
 
-class HaarEncoder(nn.Module):
+def to_blocks(video: Tensor, frames: int, side: int) -> Tensor:
+    return rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=frames, p=side, q=side)
+
+
+def from_blocks(blocks: Tensor, frames: int, side: int) -> Tensor:
+    return rearrange(blocks, "b t h w (c s p q) -> b c (t s) (h p) (w q)", s=frames, p=side, q=side)
+
+
+def finer_levels(grid: LatentGrid) -> int:
+    """Below that of the latents. Each has half the width of the one above."""
+    return (grid.space_factor // PATCH).bit_length() - 1
+
+
+class CausalEncoder(nn.Module):
     def __init__(self, features: int, latents: int, widths: list[int], blocks: list[int], temporal: bool):
         super().__init__()
         self.cell = 2 ** (len(widths) - 1)  # patches on a side of a latent cell
@@ -84,32 +95,30 @@ class HaarEncoder(nn.Module):
             return self.linear(merge_cells(patches, self.cell)) + residual
 
 
-class HaarDecoder(nn.Module):
-    def __init__(self, features: int, latents: int, widths: list[int], blocks: list[int], temporal: bool):
-        super().__init__()
-        self.cell = 2 ** (len(widths) - 1)
-        widths, blocks = widths[::-1], blocks[::-1]
-        inputs = [latents] + [width // 4 for width in widths[:-1]]
-        self.stages = nn.ModuleList(
-            CausalLevel(*stage, temporal) for stage in zip(inputs, widths, blocks, strict=True)
-        )
-        self.out = nn.Linear(widths[-1], features)
-        self.linear = nn.Linear(latents, features * self.cell**2)
+class CausalDecoder(nn.Module):
+    """From latents to the finest level's features. Its VAE makes pixels of those, and of `linear`."""
 
-    def forward(self, latents: Tensor, history: LastFrames) -> Tensor:
-        x = latents
+    out: nn.Module
+
+    def __init__(self, grid: LatentGrid, width: int, depth: int, fine_depth: int) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList([CausalLevel(grid.latent_channels, width, depth, grid.time_factor > 1)])
+        for _ in range(finer_levels(grid)):
+            self.stages.append(CausalLevel(width // 4, width // 2, fine_depth, grid.time_factor > 1))
+            width //= 2
+        self.finest_width, self.planes = width, grid.channels * grid.time_factor
+        self.linear = nn.Linear(grid.latent_channels, self.planes * grid.space_factor**2)
+
+    def forward(self, x: Tensor, history: LastFrames) -> Tensor:
         for level, stage in enumerate(self.stages):
             x = stage(split_cells(x, 2) if level else x, history)
-        residual = self.out(x)
-        with torch.autocast(x.device.type, enabled=False):
-            return split_cells(self.linear(latents), self.cell) + residual
+        return x
 
 
 class CausalVAE(Tokenizer):
-    """`width` is that of the latent level; each finer level has half as much."""
+    """`width` is that of the latent level."""
 
     THREAD_SAFE = True
-    MATTE_PLANES = 0  # coded after the picture's own
     cells_per_chunk = 2**10  # latent cells of one clip worked on at once
     haar: Tensor
 
@@ -129,61 +138,42 @@ class CausalVAE(Tokenizer):
         self._add_networks(width, depth, fine_depth)
 
     def _add_networks(self, width: int, depth: int, fine_depth: int) -> None:
-        channels, latent_channels, time_factor, space_factor = astuple(self.grid)
-        finer_levels = (space_factor // PATCH).bit_length() - 1
-        widths = [width >> level for level in range(finer_levels, -1, -1)]
-        blocks = [fine_depth] * finer_levels + [depth]
+        grid, levels = self.grid, finer_levels(self.grid)
         self.tile_margin = depth + fine_depth  # covers the receptive field, so tiles are exact
+        features = grid.channels * grid.time_factor * PATCH**2
+        widths, blocks = [width >> level for level in range(levels, -1, -1)], [fine_depth] * levels + [depth]
         # Without compression in time each frame is coded alone, so any frame's latent is its still's.
-        shape = (channels * time_factor * PATCH**2, latent_channels, widths, blocks, time_factor > 1)
-        self.encoder, self.decoder = HaarEncoder(*shape), HaarDecoder(*shape)
-        self.register_buffer("haar", torch.eye(shape[0]))
+        self.encoder = CausalEncoder(features, grid.latent_channels, widths, blocks, grid.time_factor > 1)
+        self.decoder = CausalDecoder(grid, width, depth, fine_depth)
+        self.decoder.out = nn.Linear(widths[0], features)
+        self.register_buffer("haar", torch.eye(features))
 
     def _encode(self, video: Tensor) -> Tensor:
         history: LastFrames = {}
-        cells = video[0, 0, 0].numel() // self.grid.space_factor**2
-        pieces = [
-            self.encoder(self._to_patches(video[:, :, frames], frames.start == 0), history)
-            for _, frames in self._chunks(self.grid.latent_frames(video.shape[2]), cells)
-        ]
+        factor, cells = self.grid.time_factor, video[0, 0, 0].numel() // self.grid.space_factor**2
+        # Repeat the first frame to fill a latent, and the last to complete one.
+        video = torch.cat([video[:, :, :1].expand(-1, -1, factor - 1, -1, -1), video], dim=2)
+        chunks = repeat_edges(video, (factor, 1, 1)).split(factor * self._chunk_length(cells), dim=2)
+        pieces = [self.encoder(self._to_patches(chunk), history) for chunk in chunks]
         return torch.cat(pieces, dim=1).movedim(-1, 1)
 
     def _decode(self, latents: Tensor) -> Tensor:
         history: LastFrames = {}
-        batch, _, count, rows, columns = latents.shape
-        grid, side, planes = self.grid, self.grid.space_factor, self.grid.channels + self.MATTE_PLANES
-        video = latents.new_empty(batch, planes, grid.pixel_frames(count), rows * side, columns * side)
-        for steps, frames in self._chunks(count, rows * columns):
-            video[:, :, frames] = self._decode_chunk(
-                latents[:, :, steps].movedim(1, -1), history, frames.start == 0
-            )
-        return video
+        chunks = latents.movedim(1, -1).split(self._chunk_length(latents[0, 0, 0].numel()), dim=1)
+        video = torch.cat([self._decode_chunk(chunk, history) for chunk in chunks], dim=2)
+        return video[:, :, self.grid.time_factor - 1 :]  # without the repeats of the first frame
 
-    def _chunks(self, count: int, cells_per_frame: int) -> list[tuple[slice, slice]]:
-        """Runs of latent frames, each with the pixel frames that it holds."""
-        length, held = max(1, self.cells_per_chunk // cells_per_frame), self.grid.pixel_frames
-        return [
-            (slice(start, start + length), slice(max(held(start), 0), held(start + length)))
-            for start in range(0, count, length)
-        ]
+    def _chunk_length(self, cells_per_frame: int) -> int:
+        """In latent frames."""
+        return max(1, self.cells_per_chunk // cells_per_frame)
 
-    def _whole_latents(self, video: Tensor, starts_clip: bool) -> Tensor:
-        """Repeat the first frame to fill a latent, and the last to complete one."""
-        factor = self.grid.time_factor
-        if starts_clip:
-            video = torch.cat([video[:, :, :1].expand(-1, -1, factor - 1, -1, -1), video], dim=2)
-        return repeat_edges(video, (factor, 1, 1))
-
-    def _to_patches(self, video: Tensor, starts_clip: bool) -> Tensor:
+    def _to_patches(self, video: Tensor) -> Tensor:
         """(B, C, T, H, W) to Haar coefficients (B, T', H / 4, W / 4, F)."""
-        factor, video = self.grid.time_factor, self._whole_latents(video, starts_clip)
-        patches = rearrange(video, "b c (t s) (h p) (w q) -> b t h w (c s p q)", s=factor, p=PATCH, q=PATCH)
         with torch.autocast(video.device.type, enabled=False):
-            return patches.to(self.haar) @ self.haar.T
+            return to_blocks(video, self.grid.time_factor, PATCH).to(self.haar) @ self.haar.T
 
-    def _decode_chunk(self, latents: Tensor, history: LastFrames, starts_clip: bool) -> Tensor:
-        factor, patches = self.grid.time_factor, self.decoder(latents, history)
-        with torch.autocast(patches.device.type, enabled=False):
-            pixels = patches @ self.haar
-        video = rearrange(pixels, "b t h w (c s p q) -> b c (t s) (h p) (w q)", s=factor, p=PATCH, q=PATCH)
-        return video[:, :, factor - 1 :] if starts_clip else video
+    def _decode_chunk(self, latents: Tensor, history: LastFrames) -> Tensor:
+        residual = self.decoder.out(self.decoder(latents, history))
+        with torch.autocast(latents.device.type, enabled=False):
+            patches = split_cells(self.decoder.linear(latents), self.encoder.cell) + residual
+            return from_blocks(patches @ self.haar, self.grid.time_factor, PATCH)

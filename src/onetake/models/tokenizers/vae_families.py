@@ -19,6 +19,7 @@ class VaeFamily:
     """Runs one VAE on videos (B, C, T, H, W) whose shape its `grid` divides, with unscaled latents."""
 
     grid: LatentGrid
+    scaling_factor = 1.0
 
     def __init__(self, vae: Any) -> None:
         self.vae = vae
@@ -29,7 +30,7 @@ class VaeFamily:
         Mean and std are flat: per channel, one value or one for each of the first latent frames.
         None stands for 0 and 1.
         """
-        raise NotImplementedError
+        return self.vae.config.latents_mean, self.vae.config.latents_std, self.scaling_factor
 
     def encode(self, video: Tensor) -> Tensor:
         return self.vae.encode(video).latent_dist.mode()
@@ -82,23 +83,17 @@ class WanFamily(VaeFamily):
         # Wan 2.2 folds patches into channels, and its in_channels counts them folded.
         self.grid = LatentGrid(config.in_channels // patch**2, config.z_dim, 4, patch * 2**stages)
 
-    def scaling(self) -> tuple[Any, Any, float]:
-        return self.vae.config.latents_mean, self.vae.config.latents_std, 1.0
-
 
 class CosmosFamily(VaeFamily):
     """`AutoencoderKLCosmos`. Each frame attends to all before it, so a clip is worked on whole."""
 
-    sigma_data = 0.5  # the pipeline takes this factor from its EDM scheduler, whose default it is
+    scaling_factor = 0.5  # the default `sigma_data` of its pipeline's EDM scheduler
 
     def __init__(self, vae: Any) -> None:
         super().__init__(vae)
         config = vae.config
         time, space = config.temporal_compression_ratio, config.spatial_compression_ratio
         self.grid = LatentGrid(config.in_channels, config.latent_channels, time, space)
-
-    def scaling(self) -> tuple[Any, Any, float]:
-        return self.vae.config.latents_mean, self.vae.config.latents_std, self.sigma_data
 
 
 class LtxFamily(VaeFamily):
