@@ -1,7 +1,6 @@
-"""The commands that read a folder of clips."""
+"""The commands that read clips, and train on them."""
 
 import json
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +8,26 @@ from cyclopts import Parameter
 
 from onetake.cli.startup import loading_torch
 from onetake.config.options import DataOptions, TrainOptions
-from onetake.system.progress import bar, is_main_process, say
+from onetake.system.progress import is_main_process, say
+from onetake.training.budget import Clock
 
 DataFlags = Annotated[DataOptions | None, Parameter(name="*")]
 TrainFlags = Annotated[TrainOptions | None, Parameter(name="*")]
+
+
+def demo(*, out: Path = Path("onetake-demo"), minutes: float = 3.8, device: str = "auto") -> None:
+    """Draw clips of a beating chamber, train on them, and measure the result. Needs no download.
+
+    Args:
+        out: Where the clips, the run and the samples go.
+        minutes: Budget for the whole command.
+        device: cpu, cuda, cuda:1, mps. By default the best there is.
+    """
+    clock = Clock()
+    with loading_torch(trains=True):
+        from onetake.workflows.demo import demo
+
+    print(demo(out, minutes, clock, device))
 
 
 def inspect(
@@ -36,8 +51,7 @@ def inspect(
     """
     from onetake.workflows.inspect import inspect
 
-    with bar("Reading") as advance:
-        found = inspect(data, options, size=size, contact_sheet=contact_sheet, out=out, on_progress=advance)
+    found = inspect(data, options, size=size, contact_sheet=contact_sheet, out=out)
     print(json.dumps(found.to_json(), indent=2) if as_json else found.summary())
 
 
@@ -48,12 +62,11 @@ def train(data: Path, /, *, out: Path, options: TrainFlags = None) -> None:
         data: A folder of clips, one file, or a folder of EchoLVFM latents.
         out: The run's folder.
     """
-    started = time.monotonic()
+    clock = Clock()
     with loading_torch(trains=True):
-        from onetake.training.budget import Clock
         from onetake.workflows.train import run_training
 
-    run = run_training(data, out, options or TrainOptions(), Clock(started))
+    run = run_training(data, out, options or TrainOptions(), clock)
     if is_main_process() and not (options and options.dry_run):
         print(f"Model      {run / 'model'}\nReport     {run / 'report.html'}")
         say(f"Next, `onetake evaluate {run}` judges the clips and looks for copies.")
@@ -66,11 +79,10 @@ def train_tokenizer(data: Path, /, *, out: Path, options: TrainFlags = None) -> 
         data: A folder of clips, or one file.
         out: The run's folder.
     """
-    started = time.monotonic()
+    clock = Clock()
     with loading_torch(trains=True):
-        from onetake.training.budget import Clock
         from onetake.workflows.train import run_tokenizer_training
 
-    run = run_tokenizer_training(data, out, options or TrainOptions(), Clock(started))
+    run = run_tokenizer_training(data, out, options or TrainOptions(), clock)
     if is_main_process() and not (options and options.dry_run):
         print(f"Tokenizer  {run / 'tokenizer'}\nReport     {run / 'report.html'}")

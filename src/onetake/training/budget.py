@@ -10,8 +10,8 @@ FALLBACK_STEPS = 100  # the guess at a timed stage's length before its first upd
 class Clock:
     """Seconds that a run has used: those of earlier commands, and this command's so far."""
 
-    def __init__(self, started: float | None = None) -> None:
-        self.started = time.monotonic() if started is None else started
+    def __init__(self) -> None:
+        self.started = time.monotonic()
         self.earlier = 0.0
         self.later = 0.0  # the part of `earlier` that went to the stages after the present one
 

@@ -1,6 +1,5 @@
 """The verb `demo`: draw clips of a beating chamber, then train and sample as a user would."""
 
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -33,37 +32,8 @@ SETTINGS = [
 ]
 
 
-@dataclass(frozen=True)
-class DemoResult:
-    samples: Path
-    sweep: Path
-    report: Path
-    asked: np.ndarray
-    measured: np.ndarray
-    spread: dict[str, float]  # of the generated anatomy, over that of the data
-
-    @property
-    def r_squared(self) -> float:
-        return float(1 - np.mean((self.measured - self.asked) ** 2) / self.asked.var())
-
-    def __str__(self) -> str:
-        shown = np.argsort(self.asked)[np.linspace(0, len(self.asked) - 1, 8).round().astype(int)]
-        return "\n".join(
-            [
-                f"Videos    {self.samples}",
-                f"Sweep     {self.sweep}",
-                f"Report    {self.report}",
-                "Ejection fraction, one network pass for each clip:",
-                "  asked   " + "".join(f"{value:6.1f}" for value in self.asked[shown]),
-                "  measured" + "".join(f"{value:6.1f}" for value in self.measured[shown]),
-                f"  R² = {self.r_squared:.3f} over {len(self.asked)} clips",
-                "Spread of anatomy against the data's: "
-                + ", ".join(f"{name} {ratio:.0%}" for name, ratio in self.spread.items()),
-            ]
-        )
-
-
-def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoResult:
+def demo(out: Path, minutes: float, clock: Clock, device: str) -> str:
+    """Returns the results, as text."""
     if not minutes > 0:
         raise ConfigError(f"--minutes must be above 0, not {minutes}.")
     pick_device(device)
@@ -90,18 +60,25 @@ def demo(out: Path, minutes: float, clock: Clock, device: str = "auto") -> DemoR
     labels = label_clips(names, samples / "labels.csv", columns=["ef"], group=None, val_fraction=0).labels
     made = [phantom.measure(read_video(file).frames) for file in files]
     real = [phantom.measure(read_video(file).frames) for file in sorted(clips.glob("*.mp4"))[: 2 * SAMPLES]]
-    result = DemoResult(
-        samples=samples,
-        sweep=next((sweep / "sweeps").glob("*.mp4")),
-        report=run / "report.html",
-        asked=np.array([row["ef"] for row in labels]),
-        measured=np.array([each.ef for each in made]),
-        spread=phantom.spread_ratios(made, real),
-    )
-    line = f"{SAMPLES} generated clips follow the asked ejection fraction with R² {result.r_squared:.2f}."
+    asked, measured = np.array([row["ef"] for row in labels]), np.array([each.ef for each in made])
+    r_squared = 1 - np.mean((measured - asked) ** 2) / asked.var()
+    line = f"{SAMPLES} generated clips follow the asked ejection fraction with R² {r_squared:.2f}."
     pipe = load(run, device=device)
     report_finished(run, STAGES, pipe, clips_of_run(run, read_run_config(run, ""), pipe), [line])
-    return result
+
+    shown = np.argsort(asked)[np.linspace(0, len(asked) - 1, 8).round().astype(int)]
+    spread = ", ".join(f"{name} {ratio:.0%}" for name, ratio in phantom.spread_ratios(made, real).items())
+    lines = [
+        f"Videos    {samples}",
+        f"Sweep     {next((sweep / 'sweeps').glob('*.mp4'))}",
+        f"Report    {run / 'report.html'}",
+        "Ejection fraction, one network pass for each clip:",
+        "  asked   " + "".join(f"{value:6.1f}" for value in asked[shown]),
+        "  measured" + "".join(f"{value:6.1f}" for value in measured[shown]),
+        f"  R² = {r_squared:.3f} over {len(asked)} clips",
+        f"Spread of anatomy against the data's: {spread}",
+    ]
+    return "\n".join(lines)
 
 
 def _unused(path: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from onetake.media import tile, write_picture
 from onetake.media.masks import IGNORED
 from onetake.media.overlay import overlay
 from onetake.system.progress import bar
-from onetake.system.terminal import printable
+from onetake.system.terminal import columns, printable
 
 _LISTED = 6  # the commonest values shown of a size, a rate or a category
 _LETTERS = 40  # of each
@@ -91,10 +91,8 @@ class Inspection:
             rows[f"Label {column}"] = (
                 f"{len(set(values) - {None}):,} names" if is_id else _describe_label(values)
             )
-        rows = {printable(title): text for title, text in rows.items()}
-        width = max(map(len, rows))
-        lines = [f"{title:<{width}}  {text}" for title, text in rows.items()]
-        lines += ["", *self.catalog.explanations]
+        table = columns([(printable(title), text) for title, text in rows.items()])
+        lines = [table, "", *self.catalog.explanations]
         lines += [f"Note: {note}" for note in self.catalog.notes]
         lines += skipped_lines(self.catalog.skipped)
         return printable("\n".join(lines))
@@ -107,7 +105,6 @@ def inspect(
     size: int = 64,
     contact_sheet: Path | str | None = None,
     out: Path | str | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
 ) -> Inspection:
     """Catalogue `data`. `contact_sheet` names a new picture that shows a frame of up to 64 clips.
 
@@ -119,7 +116,8 @@ def inspect(
         if path.exists() or path.is_symlink():
             raise ConfigError(f"{path} exists already. Give the contact sheet another name, or remove it.")
     settings = data_settings(data, options or DataOptions(), size)
-    catalog = build_catalog(**settings.model_dump(), on_progress=on_progress)
+    with bar("Reading") as advance:
+        catalog = build_catalog(**settings.model_dump(), on_progress=advance)
     clips = plan_windows(catalog.entries, settings, space_factor=8)
     catalog = _as_trained(catalog, settings)
     catalog = _with_checked_masks(catalog, clips, settings, mask_sheet)

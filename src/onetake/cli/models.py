@@ -1,4 +1,4 @@
-"""The commands that hand a model to others."""
+"""The commands that take any model: a run, an export, a Hub id, or one of EchoLVFM's."""
 
 import time
 from contextlib import suppress
@@ -7,11 +7,30 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from onetake.cli.startup import loading_torch
-from onetake.config.sample_options import ImportOptions
+from onetake.cli.startup import import_diffusers_alone, loading_torch
+from onetake.config.sample_options import ImportOptions, SampleOptions
 from onetake.system.extras import require
+from onetake.system.processors import keep_freed_memory
 
 Imported = Annotated[ImportOptions | None, Parameter(name="*")]
+
+
+def sample(
+    model: str, /, *, out: Path, options: Annotated[SampleOptions | None, Parameter(name="*")] = None
+) -> None:
+    """Write new clips, their labels.csv and a card. The same command continues if it was stopped.
+
+    Args:
+        model: A run, an exported folder, a Hub id, or one of EchoLVFM's models.
+        out: A new or empty folder.
+    """
+    with loading_torch():
+        import_diffusers_alone()
+        from onetake.workflows.sample import sample
+
+    keep_freed_memory()
+    files = sample(model, out, options or SampleOptions())
+    print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")
 
 
 def export(
