@@ -37,6 +37,11 @@ def test_latex_and_the_terminal_show_users_words_as_text():
     assert "\x1b" not in TABLE.as_text()
 
 
+def test_a_label_in_a_header_is_shown_as_text_and_wide_letters_line_up():
+    table = Table("t", "T", "", ["model", "a\x1b[2J\n: skill"], [["心臓", 1], ["ab", 2]])
+    assert table.as_text().splitlines()[1:] == ["  model  a [2J : skill", "  心臓   1", "  ab     2"]
+
+
 @given(st.text("\\{}$&#^_~%<>|\n-ainput"))
 def test_no_latex_command_survives(text):
     plain = re.sub(

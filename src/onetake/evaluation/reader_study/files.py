@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from onetake.errors import ConfigError, DataError
-from onetake.evaluation.report.table import printable
+from onetake.evaluation.report.table import one_line
 from onetake.system.storage import check_version
 
 PAGE_FILE, KEY_FILE = "study.html", "key.json"
@@ -76,7 +76,7 @@ def read_answers(files: Sequence[Path], key: Key) -> list[Answers]:
             )
         if (name := each.reader.strip().casefold()) in found:
             raise DataError(
-                f"{found[name][0]} and {file} are both by '{printable(each.reader)}'. Give one file for each "
+                f"{found[name][0]} and {file} are both by '{one_line(each.reader)}'. Give one file for each "
                 "reader. If they are two people, change `reader` in one."
             )
         found[name] = file, each

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator
 
 from onetake.evaluation.intervals import Estimate
 from onetake.evaluation.report import Curve
-from onetake.evaluation.report.table import printable
+from onetake.evaluation.report.table import one_line
 from onetake.evaluation.results import Evaluation
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def with_errors(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
 
 def figure_text(text: str) -> str:
     """A user's words, which matplotlib would read as a formula between two dollar signs."""
-    return printable(text).replace("$", r"\$")
+    return one_line(text).replace("$", r"\$")
 
 
 def find_fonts(text: Text) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onetake.evaluation.intervals import Estimate
+from onetake.system.terminal import columns
 
 WIDTH = 100
 _LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
@@ -54,21 +55,20 @@ class Table:
 
     @property
     def text_rows(self) -> list[list[str]]:
-        return [["none" if cell is None else printable(str(cell)) for cell in row] for row in self.rows]
+        return [["none" if cell is None else one_line(str(cell)) for cell in row] for row in self.rows]
 
     def as_text(self) -> str:
-        rows = [self.header, *self.text_rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([textwrap.fill(printable(f"{self.title}. {self.legend}"), WIDTH), *lines])
+        caption = textwrap.fill(one_line(f"{self.title}. {self.legend}"), WIDTH)
+        rows = columns([[*map(one_line, self.header)], *self.text_rows])
+        return f"{caption}\n{textwrap.indent(rows, '  ')}"
 
     def as_records(self) -> list[dict[str, float | int | str | None]]:
         """Numbers are not rounded, shares are fractions, and an interval's ends get columns of their own."""
         records: list[dict[str, float | int | str | None]] = [{} for _ in self.rows]
         for title, cells in zip(self.header, zip(*self.rows, strict=True), strict=True):
-            columns = [cell.parts if isinstance(cell, Number) else [cell] for cell in cells]
-            titles = [title, f"{title} low", f"{title} high"][: max(map(len, columns))]
-            for record, parts in zip(records, columns, strict=True):
+            numbers = [cell.parts if isinstance(cell, Number) else [cell] for cell in cells]
+            titles = [title, f"{title} low", f"{title} high"][: max(map(len, numbers))]
+            for record, parts in zip(records, numbers, strict=True):
                 record |= dict.fromkeys(titles) | dict(zip(titles, parts, strict=False))
         return records
 
@@ -103,15 +103,15 @@ class Table:
 
 
 def as_text(sentences: Sequence[str], tables: Sequence[Table]) -> str:
-    bullets = [textwrap.fill(f"- {printable(each)}", WIDTH, subsequent_indent="  ") for each in sentences]
+    bullets = [textwrap.fill(f"- {one_line(each)}", WIDTH, subsequent_indent="  ") for each in sentences]
     return "\n\n".join(filter(None, ["\n".join(bullets), *(table.as_text() for table in tables)]))
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     """On one line, and without the control characters that a terminal would obey."""
     return "".join(sign if sign.isprintable() else " " for sign in text)
 
 
 def latex_text(text: str) -> str:
-    escaped = "".join(_LATEX.get(sign, sign) for sign in printable(text))
+    escaped = "".join(_LATEX.get(sign, sign) for sign in one_line(text))
     return re.sub("-(?=-)", "-{}", escaped)  # or two hyphens become a dash
