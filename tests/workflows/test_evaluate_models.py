@@ -174,8 +174,8 @@ def test_the_study_tests_on_patients_who_were_never_trained_on(tmp_path):
 
     (study,) = onetake.evaluate(run, predictor=predictor, **QUICK).usefulness_studies
     assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 16, 24])
-    assert study.synthetic["weighted kappa"].value == pytest.approx(0)
-    assert study.synthetic["mean absolute error"].value == pytest.approx(2 / 3)
+    assert study.scores["synthetic"]["weighted kappa"].value == pytest.approx(0)
+    assert study.scores["synthetic"]["mean absolute error"].value == pytest.approx(2 / 3)
 
     sizes.clear()
     (study,) = onetake.evaluate(run, predictor=predictor, augment="grade=2", **QUICK).usefulness_studies

@@ -31,7 +31,8 @@ def generate_like(
     shapes = defaultdict(list)
     for index in range(count):
         like = real[index * len(real) // count]
-        shapes[min(like.frames, pipe.spec.window), _nearest_size(pipe, like)].append(index)
+        size = like.size if like.size in pipe.sizes else pipe.nearest_size(*like.size)
+        shapes[min(like.frames, pipe.spec.window), size].append(index)
     made: dict[int, tuple[np.ndarray, Labels]] = {}
     for (frames, size), indices in shapes.items():
         output = pipe(
@@ -54,9 +55,3 @@ def reconstruct(tokenizer: Tokenizer, clips: Iterable[np.ndarray], seed: int) ->
         latents = tokenizer.encode(from_pictures(clip)[None].to(tokenizer.device))
         noise = torch.from_numpy(normal(rng_at(seed, "speckle", index), *latents.shape)).to(tokenizer.device)
         yield to_pictures(tokenizer.decode(latents, len(clip), clip.shape[1:3], noise)[0])
-
-
-def _nearest_size(pipe: VideoPipeline, clip: WindowedClip) -> tuple[int, int]:
-    """The trained size nearest to its shape, which is its own unless no training clip had that."""
-    ratio = clip.size[0] / clip.size[1]
-    return min(pipe.sizes, key=lambda size: (size != clip.size, abs(np.log(size[0] / size[1] / ratio))))

@@ -144,10 +144,8 @@ class Judge:
 
 def _completion(pipe: VideoPipeline, clips: ClipSet, seed: int) -> list[Completion]:
     def complete(place: int, observed: dict[int, np.ndarray]) -> np.ndarray:
-        labels, (frames, height, width, _) = (
-            labels_like(pipe, clips.labels[place]),
-            clips.pictures[place].shape,
-        )
+        labels = labels_like(pipe, clips.labels[place])
+        frames, height, width, _ = clips.pictures[place].shape
         made = pipe(1, frames, labels, seed, size=(height, width), observed=observed, indices=[place]).frames
         assert made is not None
         return made[0]

@@ -30,9 +30,6 @@ class ClipSet:
     def __len__(self) -> int:
         return len(self.pictures)
 
-    def __getitem__(self, rows: slice) -> "ClipSet":
-        return ClipSet(self.pictures[rows], self.patients[rows], self.labels[rows])
-
 
 @dataclass(frozen=True)
 class EarlierClip:

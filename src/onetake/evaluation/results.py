@@ -61,10 +61,6 @@ class UsefulnessStudy(BaseModel, extra="allow"):
     scores: dict[str, dict[str, Estimate]]  # by arm, then by metric
     gains: dict[str, dict[str, Estimate]]  # of `both` over each arm without a generator, paired
 
-    @property
-    def synthetic(self) -> dict[str, Estimate]:
-        return self.scores.get("synthetic", {})
-
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, stored: Any) -> Any:

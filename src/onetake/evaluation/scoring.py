@@ -37,9 +37,8 @@ class Measured:
                         Adherence(label=target.name, judge=judge, real=real, generated=made)
                     )
         for target in self.targets:
-            if (arms := readings.get(("usefulness", target.name))) and (
-                study := score_study(target, arms, seed)
-            ):
+            arms = readings.get(("usefulness", target.name))
+            if arms and (study := score_study(target, arms, seed)):
                 found.usefulness_studies.append(study)
         if self.targets and not found.usefulness_studies:
             found.notes.append(
@@ -70,11 +69,10 @@ def pooled(folds: Sequence[Measured]) -> Evaluation:
     )
     # A fold that lacks a level, or takes a label for another kind, has predictions of another shape.
     targets = [target for target in first.targets if all(target in fold.targets for fold in folds)]
-    if apart := [f"'{target.name}'" for target in first.targets if target not in targets]:
-        found.notes.append(
-            f"The folds read {', '.join(apart)} in different ways, so see each fold's results."
-        )
-    unpooled = {target.name for target in first.targets if target not in targets}
-    keys = [key for key in first.readings if key[0] == "told" or not unpooled & {*key[1:2]}]
+    unpooled = [target.name for target in first.targets if target not in targets]
+    if unpooled:
+        names = ", ".join(f"'{name}'" for name in unpooled)
+        found.notes.append(f"The folds read {names} in different ways, so see each fold's results.")
+    keys = [key for key in first.readings if key[0] in ("told", "segmentation") or key[1] not in unpooled]
     readings = {key: PerClip.joined([f.readings[key] for f in folds if key in f.readings]) for key in keys}
     return Measured(found, readings, targets).scored()

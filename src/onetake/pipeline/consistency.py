@@ -24,7 +24,9 @@ def check_spec(spec: ModelSpec, path: Path, cure: str) -> None:
         raise ModelError(f"{path} is damaged at spec.{misfit}. {cure}")
 
 
-def check_networks(spec: ModelSpec, generator: object, tokenizer: object, path: Path) -> None:
+def check_networks(
+    spec: ModelSpec, generator: object, tokenizer: object, segmenter: object, path: Path
+) -> None:
     """Each network fits its own weights, so if one differs from the spec, the spec is blamed."""
     if not isinstance(generator, Backbone) or not isinstance(tokenizer, Tokenizer | None):
         raise ModelError(f"{path.parent} has a generator and a tokenizer in the wrong folders. {COPY_AGAIN}")
@@ -34,19 +36,12 @@ def check_networks(spec: ModelSpec, generator: object, tokenizer: object, path: 
         fits += [tokenizer.grid.time_factor == spec.time_factor]
     if not all(fits):
         raise ModelError(f"{path} is damaged, or describes other networks than those beside it. {COPY_AGAIN}")
-
-
-def check_masks(
-    spec: ModelSpec, generator: Backbone, tokenizer: Tokenizer | None, segmenter: object, path: Path
-) -> None:
-    fits = generator.config.get("mask_channels", 0) == spec.mask_channels
+    fits = [generator.config.get("mask_channels", 0) == spec.mask_channels]
     if spec.masks:
-        shape = (tokenizer and tokenizer.grid.channels, len(spec.masks.values))
-        fits &= isinstance(segmenter, Segmenter) and shape == (
-            segmenter.config["channels"],
-            segmenter.config["classes"],
-        )
-    if not fits:
+        config = segmenter.config if isinstance(segmenter, Segmenter) else {}
+        fits += [config.get("channels") == (tokenizer and tokenizer.grid.channels)]
+        fits += [config.get("classes") == len(spec.masks.values)]
+    if not all(fits):
         raise ModelError(f"{path} is damaged, or describes other masks than its networks have. {COPY_AGAIN}")
 
 

@@ -68,10 +68,8 @@ def load_network(folder: Path) -> Any:
     # diffusers' own save_pretrained on one of our networks writes no version, and is of the first.
     check_version(config.get("_format_version", 1), MODEL_FORMAT_VERSION, str(folder))
     if (kind := stored_class(config)) is None:
-        name, known = (
-            str(config.get("_class_name")),
-            [*OTHER_NETWORKS, *(each.__name__ for each in BACKBONES)],
-        )
+        name = str(config.get("_class_name"))
+        known = [*OTHER_NETWORKS, *(each.__name__ for each in BACKBONES)]
         raise ModelError(f"{folder} holds a network of class '{name}'. {known_names(name, known)}")
     # Format 1 stored EchoLVFM's two arguments with every U-Net.
     unused = () if config.get("echolvfm") else ("echolvfm", "valid_channel")

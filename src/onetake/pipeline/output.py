@@ -68,9 +68,8 @@ class VideoOutput:
             f"<figcaption>{html.escape(describe_labels(labels))}</figcaption></figure>"
             for clip, labels in zip(shown, self.conditions, strict=False)
         )
-        more = f"<p>The first {MOST_SHOWN} of {len(self.frames):,} clips.</p>" * (
-            len(self.frames) > MOST_SHOWN
-        )
+        count = len(self.frames)
+        more = f"<p>The first {MOST_SHOWN} of {count:,} clips.</p>" if count > MOST_SHOWN else ""
         return f'<div style="display:flex;flex-wrap:wrap">{figures}</div>{more}'
 
 

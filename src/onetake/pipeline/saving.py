@@ -12,7 +12,7 @@ from onetake.errors import ConfigError, ModelError, known_names
 from onetake.models.segmenter import Segmenter
 from onetake.models.tokenizers.base import Tokenizer
 from onetake.pipeline import folder
-from onetake.pipeline.consistency import check_masks, check_networks, check_spec
+from onetake.pipeline.consistency import check_networks, check_spec
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.leftovers import clear_leftovers
 from onetake.system.storage import atomic_folder, check_version, write_json
@@ -97,7 +97,6 @@ def read_model(location: Path) -> tuple[ModelMixin, Tokenizer | None, ModelSpec,
     check_spec(spec, file, folder.COPY_AGAIN)
     tokenizer = None if index.get("tokenizer") == [None, None] else folder.load_network(path / "tokenizer")
     generator = folder.load_network(path / "generator")
-    check_networks(spec, generator, tokenizer, file)
     segmenter = folder.load_network(path / "segmenter") if spec.masks else None
-    check_masks(spec, generator, tokenizer, segmenter, file)
+    check_networks(spec, generator, tokenizer, segmenter, file)
     return generator, tokenizer, spec, segmenter

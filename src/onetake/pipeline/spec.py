@@ -101,15 +101,8 @@ class ModelSpec(Settings):
     @property
     def builder(self) -> InputBuilder:
         masks = self.masks if self.mask_channels else None
-        conditions = (
-            self.observe,
-            self.labels,
-            masks,
-            self.clusters,
-            self.phases,
-            *self.further.values(),
-            self.text,
-        )
+        further = self.further.values()
+        conditions = (self.observe, self.labels, masks, self.clusters, self.phases, *further, self.text)
         return InputBuilder([each for each in conditions if each is not None])
 
     @property

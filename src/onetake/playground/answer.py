@@ -114,10 +114,8 @@ class Responder:
         }
         if given.recording:
             answer["source"] = self._encoded(self.reader.preview(given.recording, len(shown)), fps)
-            answer["canvas"] = values.get("edit") and (
-                given.recording.whole.width,
-                given.recording.whole.height,
-            )
+            whole = given.recording.whole
+            answer["canvas"] = values.get("edit") and (whole.width, whole.height)
         return answer
 
     def _request(self, values: Mapping[str, Any]) -> Choices:

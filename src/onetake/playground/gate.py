@@ -1,4 +1,4 @@
-"""Responder the player's requests, and lets through to Gradio only what the page needs of it.
+"""Answers the player's requests, and lets through to Gradio only what the page needs of it.
 
 Left alone, Gradio serves uploads back, fetches any URL that is given in place of a file, and bounds each
 uploaded file but not their sum. Its own queue reloads the page when a connection drops, so it is not used.

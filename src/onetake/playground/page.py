@@ -47,8 +47,8 @@ def appearance() -> dict[str, Any]:
     return {"theme": theme, "css": _rendered("style.css")}
 
 
-def _html(markup: str, js_on_load: str | None = None, **options: Any) -> gr.HTML:
-    return gr.HTML(markup, js_on_load=js_on_load, apply_default_css=False, **options)
+def _html(markup: str, js_on_load: str | None = None) -> gr.HTML:
+    return gr.HTML(markup, js_on_load=js_on_load, apply_default_css=False)
 
 
 def _rendered(template: str, **values: Any) -> str:

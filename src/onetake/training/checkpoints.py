@@ -197,13 +197,8 @@ def is_intact(checkpoint: Path) -> bool:
         version = int(state["format_version"])
         if version <= CHECKPOINT_FORMAT_VERSION:
             is_in_place = checkpoint.name == f"step-{read_position(checkpoint).step:08}"
-            return (
-                is_in_place
-                and bool(state["shards"])
-                and all(
-                    _checksum(checkpoint / Path(name).name) == sum_ for name, sum_ in state["shards"].items()
-                )
-            )
+            matches = (_checksum(checkpoint / Path(k).name) == v for k, v in state["shards"].items())
+            return is_in_place and bool(state["shards"]) and all(matches)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         return False
     check_version(version, CHECKPOINT_FORMAT_VERSION, str(checkpoint))

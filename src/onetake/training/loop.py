@@ -151,10 +151,8 @@ class Loop:
             for progress in TRIAL_PROGRESS:
                 if len(paces) < 2 or TRIAL_ROUND * sum(paces) < TRIAL_SECONDS:
                     paces.append(timed(steps, TRIAL_ROUND, progress) / TRIAL_ROUND)
-        validation, preview = (
-            timed(self._evaluate, True, False),
-            timed(self._evaluate, False, settings.previews > 0),
-        )
+        validation = timed(self._evaluate, True, False)
+        preview = timed(self._evaluate, False, settings.previews > 0)
         checks = settings.validations * validation + (settings.previews - 1) * preview
         self._save()
         network = self._publish()

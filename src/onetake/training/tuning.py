@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from onetake.errors import ConfigError, known_names
 from onetake.models.network import Network, lies_in
-from onetake.models.weights import load_state_dict
 from onetake.pipeline import ModelSpec
 
 
@@ -37,7 +36,7 @@ def transfer_weights(
             fitting[name] = found
         else:
             fresh.append(title)
-    load_state_dict(target, fitting, strict=False, verbose=False)
+    target.load_state_dict(fitting, strict=False)
     share = sum(map(Tensor.numel, fitting.values())) / sum(map(Tensor.numel, wanted.values()))
     new = ", ".join(dict.fromkeys(fresh)) or "nothing"
     return f"Loaded {share:.1%} of the weights. Starting fresh: {new}."

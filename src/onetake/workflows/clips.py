@@ -97,11 +97,8 @@ def write_clips(run: Path, out: Path, split: str, format: str) -> int:
             if masks is not None:
                 row["mask"] = f"masks/{number:04}.mkv"
                 write_video(folder / row["mask"], masks[..., None], **facts)
-            for name, cell in (
-                *clip.entry.labels.items(),
-                ("group", clip.entry.group),
-                ("source", clip.entry.name),
-            ):
+            origin = [("group", clip.entry.group), ("source", clip.entry.name)]
+            for name, cell in (*clip.entry.labels.items(), *origin):
                 row[unused_name(name, row)] = cell
             rows.append(row)
         write_table(folder / "labels.csv", rows)

@@ -37,21 +37,19 @@ def load(
     """
     target = pick_device(device)
     pipe = open_model(model, revision)
-    spec = with_statistics(pipe.spec, Path(latent_stats)) if latent_stats else pipe.spec
-    decoder = pipe.tokenizer
+    if latent_stats:
+        pipe.spec = with_statistics(pipe.spec, Path(latent_stats))
     if tokenizer:
-        if decoder:
+        if pipe.tokenizer:
             raise ConfigError(
                 f"{model} has its own tokenizer, the only one its latents fit. Leave --tokenizer out."
             )
-        if not spec.decodable:
+        if not pipe.spec.decodable:
             raise ConfigError(
                 f"{model} holds no latent statistics. Give EchoLVFM's scaling .pt as --latent-stats."
             )
-        decoder = load_tokenizer(tokenizer, scaled=False)
-        decoder.check_fit(spec.latent_channels, spec.time_factor)
-    origin, pipe = pipe.origin, VideoPipeline(pipe.generator, decoder, spec, pipe.segmenter)
-    pipe.origin = origin
+        pipe.tokenizer = load_tokenizer(tokenizer, scaled=False)
+        pipe.tokenizer.check_fit(pipe.spec.latent_channels, pipe.spec.time_factor)
     path = Path(model).expanduser().absolute()
     if checkpoint is not None:
         from onetake.run.folder.checkpoint import load_checkpoint  # it imports all that training needs

@@ -17,7 +17,7 @@ from onetake.run.folder.progress import FINISHED, Progress
 from onetake.run.folder.record import Record
 from onetake.run.setup.settings import read_stored
 from onetake.system.ownership import is_held, is_run
-from onetake.training.checkpoints import Position, positions
+from onetake.training.checkpoints import Position, positions, seconds_trained
 from onetake.workflows.load import load
 
 DEEPEST = 3  # folders below the one that is given
@@ -72,8 +72,7 @@ def _status_of(run: Path) -> Status:
         if (saved := reached.get(progress.stage)) and saved.percent < 100:
             progress.share = saved.percent / 100
         if config.minutes:
-            used = max((each.seconds for each in reached.values()), default=0)
-            progress.seconds_left = max(60 * config.minutes - used, 0)
+            progress.seconds_left = max(60 * config.minutes - seconds_trained(run / "checkpoints"), 0)
     return Status(
         run=str(run),
         state="training" if is_training else "finished" if progress.stage == FINISHED else "stopped",

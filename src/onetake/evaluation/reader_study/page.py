@@ -16,13 +16,8 @@ def study_page(study: str, clips: Sequence[np.ndarray], fps: float | None) -> st
     """Smooth clips make small files, which would give them away. So many clips share each video, as tiles."""
     frames, height, width, _ = clips[0].shape
     # A margin keeps the codec from mixing neighbours.
-    margins = [
-        (0, 0),
-        (0, 0),
-        *((BLOCK // 2, BLOCK // 2 + -side % BLOCK) for side in (height, width)),
-        (0, 0),
-    ]
-    tiles = np.pad(np.stack(clips), margins, "edge")
+    margins = [(BLOCK // 2, BLOCK // 2 + -side % BLOCK) for side in (height, width)]
+    tiles = np.pad(np.stack(clips), [(0, 0), (0, 0), *margins, (0, 0)], "edge")
     most = max(LARGEST_SIDE // max(tiles.shape[2:4]), 1) ** 2
     videos, places = list[str](), []
     for some in np.array_split(tiles, -(-len(tiles) // most)):

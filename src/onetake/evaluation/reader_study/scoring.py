@@ -118,17 +118,10 @@ def _sentences(scores: Scores, is_right: np.ndarray) -> Iterator[str]:
 
 def score_tables(scores: Scores) -> list[Table]:
     several = len(scores.readers) > 1
-    rows: list[list[Cell]] = [
-        [
-            name,
-            each.answers,
-            *(
-                Number(share, ".0%")
-                for share in (each.accuracy, each.real_called_real, each.generated_called_generated)
-            ),
-        ]
-        for name, each in [*scores.readers.items(), *[("all readers", scores.pooled)] * several]
-    ]
+    rows: list[list[Cell]] = []
+    for name, each in [*scores.readers.items(), *[("all readers", scores.pooled)] * several]:
+        shares = (each.accuracy, each.real_called_real, each.generated_called_generated)
+        rows.append([name, each.answers, *(Number(share, ".0%") for share in shares)])
     header = ["reader", "answers", "accuracy", "real called real", "generated called generated"]
     legend = f"{scores.clips} clips, half of them real. The 95% intervals resample patients and readers."
     tables = [Table("readers", "Reader study", legend, header, rows)]

@@ -149,15 +149,10 @@ def _completion(found: Evaluation) -> Table:
 
 def _steps(found: Evaluation) -> Table:
     kinds = list(found.steps[0].kernel) if found.steps else []
-    rows: list[list[Cell]] = [
-        [
-            each.steps,
-            each.clips,
-            Number(each.seconds_per_clip, ".3f"),
-            *(number(each.kernel.get(kind)) for kind in kinds),
-        ]
-        for each in found.steps
-    ]
+    rows: list[list[Cell]] = []
+    for each in found.steps:
+        distances = (number(each.kernel.get(kind)) for kind in kinds)
+        rows.append([each.steps, each.clips, Number(each.seconds_per_clip, ".3f"), *distances])
     legend = f"Time ({found.device}), decoding included{', and kernel distances' * bool(kinds)}."
     header = ["steps", "clips", "seconds a clip", *kinds]
     return Table("steps", "Steps", legend, header, rows)

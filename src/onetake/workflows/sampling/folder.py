@@ -168,16 +168,13 @@ class SampleFolder(ExitStack):
         self, number: int, made: VideoOutput, place: int, given: Given
     ) -> Iterator[tuple[str, Content]]:
         if made.frames is not None:
-            yield (
-                self.name(number),
-                given.at_own_size(made.frames[place]) if given.region else made.frames[place],
-            )
+            clip = made.frames[place]
+            yield self.name(number), given.at_own_size(clip) if given.region else clip
         elif made.latents is not None:
             yield self.name(number), save({"latents": made.latents[place].contiguous()})
         # A lossy codec would blend classes, and mkv's is lossless.
-        name = (
-            f"{MASKS}/{number:04}.{'mkv' if self.suffix in (*VIDEO_FORMATS, 'safetensors') else self.suffix}"
-        )
+        suffix = "mkv" if self.suffix in (*VIDEO_FORMATS, "safetensors") else self.suffix
+        name = f"{MASKS}/{number:04}.{suffix}"
         drawn = None if made.masks is None else made.masks[place]
         if given.region:
             if masks := given.masks_at_own_size(drawn, self.spec):

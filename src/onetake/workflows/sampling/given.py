@@ -168,15 +168,9 @@ def read_given(
             raise ConfigError("--keep completes a clip, and --strength or --region edits it. Leave one out.")
         frames = options.frames or info.frames
         pictures, region = recording.read(range(min(frames, info.frames)), size), None
-        keywords = {
-            "frames": frames,
-            "mask": mask,
-            "source": pictures,
-            "strength": options.strength,
-        }
-        if (
-            options.region and pipe.tokenizer
-        ):  # the model edits a small copy, which is pasted into the clip later
+        keywords = {"frames": frames, "mask": mask, "source": pictures, "strength": options.strength}
+        if options.region and pipe.tokenizer:
+            # The model edits a small copy, which is pasted into the clip later.
             region = Region(read_region(options.region, recording), replace(info, frames=len(pictures)), size)
             pictures = fit_frames(pictures, size, pipe.tokenizer.grid.channels)
             keywords |= {"source": pictures, "region": region.small}

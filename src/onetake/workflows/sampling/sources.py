@@ -26,9 +26,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Start:
     read: Callable[[], Given]  # later, so that one clip of a folder is in memory at a time
-    labels: dict[str, Label] = field(
-        default_factory=dict
-    )  # its own, which steer its edits unless others are asked
+    labels: dict[str, Label] = field(default_factory=dict)  # they steer its edits, unless others are asked
     columns: Row = field(default_factory=dict)  # for the table alone
     key: object = None  # of a folder's clip: it changes with all that its edits depend on
 

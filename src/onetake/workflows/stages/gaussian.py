@@ -27,9 +27,8 @@ def fit_gaussian(run: Run, products: Products) -> None:
     # Trained weights correct one Gaussian, so they keep it.
     if checkpoint := next(filter(is_intact, newest_first(run.folder / "checkpoints" / "generator")), None):
         with open_state(checkpoint) as state:
-            gaussian.load_state_dict(
-                {name: state[f"weights/gaussian.{name}"] for name in gaussian.state_dict()}
-            )
+            stored = {name: state[f"weights/gaussian.{name}"] for name in gaussian.state_dict()}
+            gaussian.load_state_dict(stored)
     elif (
         (initial := run.initial())
         and initial.spec.gaussian_shape

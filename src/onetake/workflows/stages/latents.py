@@ -69,10 +69,8 @@ def _encode_clips(run: Run, clips: Sequence[WindowedClip], tokenizer: Tokenizer)
     planned = plan_latents(clips, tokenizer, run.config.data)
     own = list(zip(clips, planned, strict=True))[devices.rank :: devices.count]
     encoded = run.latents.fill(own, run.frames, tokenizer, run.config.data)
-    total, also = (
-        sum(len(clip.keys) for clip in planned),
-        " and their augmentations" * bool(run.config.data.views),
-    )
+    total = sum(len(clip.keys) for clip in planned)
+    also = " and their augmentations" * bool(run.config.data.views)
     say(cached_or_made("Encoded", devices.total(encoded), total, f"clips{also}"))
     return planned
 

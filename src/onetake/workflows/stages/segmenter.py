@@ -57,11 +57,8 @@ class SegmenterTask:
         self, run: Run, products: Products, pairs: MaskPairs, clips: Sequence[WindowedClip], values: list[int]
     ) -> None:
         assert products.tokenizer is not None
-        self.settings, self.seed, self.device = (
-            run.config.masks.train.in_full(validations=3),
-            run.config.seed,
-            run.devices.device,
-        )
+        self.settings = run.config.masks.train.in_full(validations=3)
+        self.seed, self.device = run.config.seed, run.devices.device
         self.tokenizer, self.pairs, self.values = products.tokenizer, pairs, values
         self.clips = [clip for clip in clips if clip.entry.split == "train"]
         self.held_out = spread_evenly([clip for clip in clips if clip.entry.split == "val"], VALIDATION_CLIPS)
@@ -103,9 +100,8 @@ class SegmenterTask:
         clips = self.held_out or self.clips
         some = spread_evenly([clip for clip in clips if clip.size == clips[0].size], PREVIEW_CLIPS)
         found = [self._outlined(network, clip) for clip in some]
-        return tile(
-            [overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found], len(found)
-        ), None
+        pictures = [overlay(each[0][:1], each[row][:1]) for row in (2, 1) for each in found]
+        return tile(pictures, len(found)), None
 
     def publish(self, network: nn.Module) -> None:
         """The generator's stage stores it, as a part of the model."""
@@ -226,17 +222,7 @@ def _summary(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 MASKS = Stage("masks", read_masks)
-SEGMENTER = Stage(
-    SegmenterTask.name,
-    fit_segmenter,
-    _plan,
-    [
-        Curve(
-            "1 - Dice",
-            {"val_loss": "held out"},
-            "log",
-            "How far drawn masks are from given ones. It should fall.",
-        )
-    ],
-    _summary,
+DICE_CURVE = Curve(
+    "1 - Dice", {"val_loss": "held out"}, "log", "How far drawn masks are from given ones. It should fall."
 )
+SEGMENTER = Stage(SegmenterTask.name, fit_segmenter, _plan, [DICE_CURVE], _summary)
