@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import signal
@@ -9,6 +10,7 @@ import pytest
 
 import onetake
 from onetake.cli import app, main
+from onetake.data import phantom
 
 
 @pytest.fixture
@@ -34,6 +36,18 @@ def test_help_and_inspect_do_not_import_torch(clips):
         )
         assert done.stdout
         assert "torch" not in done.stderr
+
+
+def test_the_demo_reports_what_its_own_files_show(run_command, tmp_path):
+    status, printed = run_command("demo", "--out", tmp_path, "--minutes", 0.1)
+    assert not status
+    with (tmp_path / "samples" / "labels.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    measured = [phantom.measure(onetake.read_video(tmp_path / "samples" / r["path"]).frames).ef for r in rows]
+    asked = np.array([float(row["ef"]) for row in rows])
+    r_squared = 1 - np.square(measured - asked).sum() / np.square(asked - asked.mean()).sum()
+    assert f"R² = {r_squared:.3f} over 64 clips" in printed.out
+    assert f"R² {r_squared:.2f}" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
 
 
 def test_samples_are_valid_data_with_their_labels(run_command, tiny_run, tmp_path):

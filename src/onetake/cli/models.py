@@ -10,7 +10,6 @@ from cyclopts import Parameter
 from onetake.cli.startup import import_diffusers_alone, loading_torch
 from onetake.config.sample_options import ImportOptions, SampleOptions
 from onetake.system.extras import require
-from onetake.system.processors import keep_freed_memory
 
 Imported = Annotated[ImportOptions | None, Parameter(name="*")]
 
@@ -28,7 +27,6 @@ def sample(
         import_diffusers_alone()
         from onetake.workflows.sample import sample
 
-    keep_freed_memory()
     files = sample(model, out, options or SampleOptions())
     print(f"Wrote {len(files):,} {'clip' if len(files) == 1 else 'clips'} and labels.csv to {out}")
 

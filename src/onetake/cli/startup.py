@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from onetake.system.processors import keep_freed_memory
+
 # How often an idle thread of torch polls for work before it sleeps. With GNU's default of 300,000 it holds
 # a core for milliseconds, while the thread that it waits for has lost its own to another program.
 SPIN_COUNT = 600  # with 300 it also sleeps between two operations, which costs a tenth when alone
@@ -25,6 +27,7 @@ def loading_torch(trains: bool = False) -> Iterator[None]:
         return
     if not trains and "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
+    keep_freed_memory()
     gc.disable()
     try:
         yield

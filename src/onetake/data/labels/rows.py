@@ -142,7 +142,7 @@ def match_rows(
     table: LabelTable,
     column: int,
     index: ClipIndex,
-    skipped: ClipIndex,
+    skipped: ClipIndex | None,
     *,
     files_only: bool,
     strict: bool,
@@ -174,7 +174,7 @@ def match_rows(
 
     used = {row.number for rows in found.rows.values() for row in rows}
     spare = [row for row in table.rows if row.number not in used]
-    left_out = skipped.matches({row.cells[column] for row in spare})
+    left_out = skipped.matches({row.cells[column] for row in spare}) if skipped else {}
     if spare := [row for row in spare if row.cells[column] not in left_out]:
         listed = [f"{row.cells[column] or 'no name'} (row {row.number})" for row in spare]
         found.notes.append(counted("row", f"of {table.path.name} without a file", listed))
