@@ -47,7 +47,7 @@ def test_the_demo_reports_what_its_own_files_show(run_command, tmp_path):
     asked = np.array([float(row["ef"]) for row in rows])
     r_squared = 1 - np.square(measured - asked).sum() / np.square(asked - asked.mean()).sum()
     assert f"R² = {r_squared:.3f} over 64 clips" in printed.out
-    assert f"R² {r_squared:.2f}" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+    assert f"R²</a> {r_squared:.2f}" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
 
 
 def test_samples_are_valid_data_with_their_labels(run_command, tiny_run, tmp_path):
