@@ -98,6 +98,16 @@ def test_observed_frames_reach_the_window_that_holds_them(pipe, passes):
     assert flags == [[1], [0, 1, 2, 8]]
 
 
+def test_only_the_frames_between_observed_ones_get_less_noise(pipe):
+    seen = []
+    with pipe.generator.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+        pipe(seed=1)
+        pipe(seed=1, observed={1: PICTURE, 4: PICTURE, 6: PICTURE})
+    plain, observed = (z[0].std((0, 2, 3)) for z in seen)
+    assert np.flatnonzero(observed != plain).tolist() == [2, 3, 5]
+    assert (observed <= plain).all()
+
+
 def test_a_model_that_never_learned_shown_frames_returns_them_through_the_tokenizer():
     pipe, picture = onetake.load(VERSIONS[0] / "run"), PICTURE[::4, ::4]
     expected = to_pictures(pipe.tokenizer.decode(pipe.tokenizer.encode(from_pictures(picture[None, None]))))

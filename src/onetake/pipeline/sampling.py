@@ -25,6 +25,9 @@ from onetake.pipeline.edits import EditStart, Layout, start_time
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
 
+# A frame between two observed ones has a truth to come near, and a full draw would double its squared error.
+NOISE_BETWEEN = 0.5
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -81,6 +84,10 @@ class Sampler:
         inputs, unconditional = builder.inputs(values)
         prior = partial(network.prior, noise, values["observed"], None)
         z, kept = noise * spec.flow.noise_std, None
+        if observed and spec.gaussian_shape:
+            shown = spec.layout.shown(values["observed"]).any(2)
+            is_between = ~shown & (shown.cumsum(1) > 0) & (shown.cumsum(1) < shown.sum(1, keepdim=True))
+            z = z.where(~is_between[:, None, :, None, None], NOISE_BETWEEN * z)
         # Only a request that gives masks reads the tensor, since an exported graph could not.
         has_layout = observed or (Masks.NAME in given and shows_layout(values, spec.layout).any())
         if network.sketcher and not has_layout:
