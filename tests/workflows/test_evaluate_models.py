@@ -173,7 +173,7 @@ def test_the_study_tests_on_patients_who_were_never_trained_on(tmp_path):
         return lambda clip: 1
 
     (study,) = onetake.evaluate(run, predictor=predictor, **QUICK).usefulness_studies
-    assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 16, 24])
+    assert (study.test_patients, study.test_clips, sizes) == (3, 6, [8, 64, 72])
     assert study.scores["synthetic"]["weighted kappa"].value == pytest.approx(0)
     assert study.scores["synthetic"]["mean absolute error"].value == pytest.approx(2 / 3)
 
