@@ -24,7 +24,7 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
-	$(BIN)/python benchmarks/generator.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/stages.py $(BENCH_ARGS)
 
 check-gpu: install
 	PYTHON=$(BIN)/python scripts/check_gpu.sh $(CLIPS)

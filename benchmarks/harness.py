@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -162,6 +163,8 @@ def count_flops(work: Work) -> int:
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         sdpa_kernel(SDPBackend.MATH),
+        # Its hooks on modules would fail in a gradient penalty, and only the total is wanted.
+        mock.patch("torch.utils.flop_counter.ModuleTracker", lambda: mock.MagicMock(parents={"Global"})),
         FlopCounterMode(display=False) as counter,
     ):
         work()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# All that we want from a GPU, in under nine minutes: its tests, the benchmarks, and a short real training.
+# All that we want from a GPU, in under ten minutes: its tests, the benchmarks, and a short real training.
 #   scripts/check_gpu.sh [CLIPS]    CLIPS is a folder to train on; by default the demo draws its own
 # The log and a sheet of real and generated frames go to RESULTS. Every part runs, also after a failure.
 set -u
@@ -27,7 +27,7 @@ else
 fi
 part 20 scripts/draw_sheet.py "$run" "$results/samples.png"
 [ "${device%:*}" != cuda ] || part 170 -m pytest -m gpu --numprocesses 4
-part 25 benchmarks/generator.py --device "$device"
+part 60 benchmarks/stages.py --device "$device"
 part 85 benchmarks/unet.py --device "$device" --repeats 3
 part 60 benchmarks/meanflow.py --device "$device" --repeats 3
 exit $failed
