@@ -37,12 +37,9 @@ from onetake.system.storage import atomic_folder, read_lines, write_json
 MINUTES, SHORT_MINUTES, SHARED_MINUTES = 20, 3, 8  # on one core
 WITHOUT = {
     "no augmented copies": ["data.views=0"],
-    "no autoguidance": ["flow.autoguidance=1"],
     "no sketcher": ["sketch.time_share=0"],
     "no noise on sketches": ["onetake.models.generators.gaussian.SKETCH_ERROR=1e-3"],
     "no weights on rows": ["flow.weight_power=0"],
-    "no jumps from the ends": ["flow.end_share=0"],
-    "no derivative limit": ["flow.derivative_limit=null"],
     "no weight decay": ["train.weight_decay=0"],
     "no Muon": ["train.optimizer=adamw", "train.lr=0.002"],
 }

@@ -194,7 +194,7 @@ def test_a_stored_config_keeps_each_setting_that_is_not_retired(case):
     changed = {key for key in before.keys() & after.keys() if before[key] != after[key]}
     assert changed == {"format_version", *["model.type"] * (before["model.type"] == "convnet")}
     assert config.data.keep_text == stored["data"].get("keep_text")  # None leaves its text as it was
-    assert (config.detail.time_share, config.flow.end_share) == (0, 0)
+    assert config.detail.time_share == 0
 
 
 @pytest.mark.parametrize("name", ["v1", "v2", "v2-features/matted-scene"])

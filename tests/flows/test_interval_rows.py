@@ -26,12 +26,3 @@ def test_they_change_no_loss_and_leave_few_counts(joint):
         counts.add(len(rounded.interval_rows))
         added += len(rounded.interval_rows) - len(exact.interval_rows)
     assert counts <= {0, 4, 8, 10} and added
-
-
-def test_the_shares_of_jumps_that_start_at_noise_and_end_at_the_data():
-    flow = MeanFlow(FlowSettings(instant_share=0.75, end_share=0.4))
-    draws = flow.draw(torch.zeros(20_000), torch.rand(20_000, 5, generator=torch.Generator().manual_seed(0)))
-    t, h = draws.t[draws.h > 0], draws.h[draws.h > 0]
-    shares = [each.float().mean().item() for each in (draws.h > 0, t == 1, t == h, h == 1)]
-    assert shares == pytest.approx([0.25, 0.4, 0.4, 0.2], abs=0.02)
-    assert (draws.t[draws.h == 0] < 1).all()

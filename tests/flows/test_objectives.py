@@ -30,17 +30,8 @@ def test_the_target_is_the_formula(tangent):
     z, v = (1 - t) * x + t * given.noise, given.noise - x
     along = v if tangent == "sample" else z**2 * t
     target = v - h * (2 * z * t * along + z**2 + 2 * h)
-    loss = MeanFlow(FlowSettings(tangent=tangent, derivative_limit=None, **PLAIN)).loss(
-        polynomial, FlowBatch(x), given
-    )
+    loss = MeanFlow(FlowSettings(tangent=tangent, **PLAIN)).loss(polynomial, FlowBatch(x), given)
     torch.testing.assert_close(loss.error, (z**2 * t + h**2 - target).square().mean(1))
-
-
-def test_autoguidance_aims_beyond_the_data_as_seen_from_the_prior():
-    x, given = torch.tensor([[0.5, -1, 2]]), draws([0.5], [0.0])
-    z, flow = (x + given.noise) / 2, MeanFlow(FlowSettings(autoguidance=1.5, **PLAIN))
-    loss = flow.loss(polynomial, FlowBatch(x, prior=lambda z, t: 2 * z), given)
-    torch.testing.assert_close(loss.error, (z**2 / 2 - (1.5 * (given.noise - x) - z)).square().mean(1))
 
 
 def test_guidance_is_trained_into_labelled_rows_only():
@@ -88,7 +79,7 @@ def test_uncounted_frames_do_not_reach_the_loss():
 
 
 def test_draws_follow_their_settings_row_by_row():
-    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8, end_share=0)
+    settings = FlowSettings(time_mean=-0.4, time_std=1, instant_share=0.75, max_guidance=8)
     uniforms = torch.rand(40_000, MeanFlow.UNIFORMS, generator=torch.Generator().manual_seed(0))
     given = MeanFlow(settings).draw(torch.zeros(len(uniforms), 1), uniforms)
     assert (given.h == 0).float().mean() == pytest.approx(0.75, abs=0.01)
@@ -100,20 +91,11 @@ def test_draws_follow_their_settings_row_by_row():
     assert (given.h <= given.t).all()
 
 
-def test_a_share_of_the_jumps_start_at_noise_or_end_at_the_data_and_half_of_those_do_both():
-    uniforms = torch.rand(40_000, MeanFlow.UNIFORMS, generator=torch.Generator().manual_seed(0))
-    flow = MeanFlow(FlowSettings(instant_share=0.5, end_share=0.4))
-    given = flow.draw(torch.zeros(len(uniforms), 1), uniforms)
-    starts, ends = (each[given.h > 0] for each in (given.t == 1, given.h == given.t))
-    shares = [each.float().mean().item() for each in (given.h == 0, starts, ends, starts & ends)]
-    assert shares == pytest.approx([0.5, 0.4, 0.4, 0.2], abs=0.01)
-
-
 def test_a_huge_derivative_is_cut_to_a_few_times_the_velocity():
     def steep(z, t, h):
         return 1e6 * (t[:, None] - 0.5) + 0 * z
 
-    flow = MeanFlow(FlowSettings(tangent="sample", **PLAIN))
+    flow = MeanFlow(FlowSettings(tangent="sample", derivative_limit=3, **PLAIN))
     given = Draws.of(torch.ones(1, 3), torch.tensor([0.5]), torch.tensor([0.5]))
     assert flow.loss(steep, FlowBatch(torch.zeros(1, 3)), given).error.item() == pytest.approx((3 - 1) ** 2)
 

@@ -18,7 +18,6 @@ _ADDED: dict[int, Tree] = {
     },
     3: {
         "data": {"unknown": [""], "keep_text": None},
-        "flow": {"end_share": 0.0, "autoguidance": 1.0},
         "model": {"guess_labels": False},
         "sketch": {"time_share": 0.0},
         "detail": {"time_share": 0.0},

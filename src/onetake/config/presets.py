@@ -79,13 +79,10 @@ PRESETS: dict[str, dict[str, Any]] = {
             "tangent": "sample",
             "time_mean": -0.4,
             "time_std": 1.0,
-            "end_share": 0.0,
-            "autoguidance": 1.0,
             "weight_power": 0.5,
             "weight_eps": 1e-3,
             "reconstruction_weight": 1.0,
             "label_dropout": 0.0,
-            "derivative_limit": None,
         },
         "observe": {"share": 1.0, "frames": "one", "exact": False},
         "train": {

@@ -304,12 +304,8 @@ class FlowSettings(Settings):
     """Share of the unlabelled prediction mixed into labelled rows' velocity (EchoLVFM's 1 - w)."""
     noise_std: float = Field(default=1.0, gt=0)
     """Standard deviation of the noise."""
-    derivative_limit: float | None = Field(default=3.0, gt=0)
-    """A row's MeanFlow correction, h times the derivative, is cut to this many times its velocity's size."""
-    autoguidance: float = Field(default=1.1, ge=1)
-    """The learned velocity lies this many times as far from the Gaussian's as the data's does. 1 is off."""
-    end_share: float = Field(default=0.6, ge=0, le=2 / 3)
-    """Share of the jumps that start at t = 1. As many end at 0, and half of those do both."""
+    derivative_limit: float | None = Field(default=None, gt=0)
+    """Cuts a row's MeanFlow correction, h times the derivative, to this many times its velocity's size."""
 
 
 class SketchSettings(Settings):

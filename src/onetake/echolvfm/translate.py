@@ -52,7 +52,7 @@ def flow_settings(flow_type: str, flow_kwargs: Mapping[str, Any] | None) -> dict
     given = _with_defaults(flow_kwargs or {}, FLOW_DEFAULTS, FLOW_WITHOUT_SETTING, "flow keyword")
     kind = flow_kind(flow_type)
     common = {"type": kind, "output": "velocity", "label_dropout": given["uncond_prob"]}
-    common |= {"max_guidance": 1.0, "motion_weight": 0.0, "end_share": 0.0, "derivative_limit": None}
+    common |= {"max_guidance": 1.0, "motion_weight": 0.0}
     if kind == "linear":
         return common | {"times": "uniform", "weight_power": 0.0, "reconstruction_weight": 0.0}
     return common | {

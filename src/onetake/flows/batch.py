@@ -20,7 +20,6 @@ class FlowBatch:
     conditions: Conditions = field(default_factory=dict)
     unlabelled: Conditions = field(default_factory=dict)  # what stands in for a dropped condition
     loss_mask: Tensor | None = None  # boolean, broadcast to x: the elements that enter the loss
-    prior: Callable[[Tensor, Tensor], Tensor] | None = None  # a simpler model's velocity at (z, t)
 
 
 @dataclass(frozen=True)

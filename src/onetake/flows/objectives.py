@@ -101,10 +101,6 @@ class FlowMatching:
         z = torch.lerp(x, draws.noise, t)
         # Clean output divides by the same floored time, so that predicting x has no error.
         v = (z - x) / t.clamp(min=MIN_TIME) if settings.output == "clean" else draws.noise - x
-        if batch.prior:
-            # A small network blurs the data towards its prior. So it learns a velocity that lies beyond the
-            # data's, as seen from the prior's: autoguidance (Karras et al. 2024), with no further pass.
-            v = torch.lerp(batch.prior(z, draws.t), v, settings.autoguidance)
         conditions = drop_labels(batch.conditions, batch.unlabelled, draws.dropped)
         if draws.guidance is not None:
             conditions = {**conditions, "guidance": draws.guidance}
@@ -190,12 +186,7 @@ class MeanFlow(FlowMatching):
 
     def _draw_interval(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         r, t = self._times(uniforms[:, :2]).sort(dim=1).values.unbind(1)
-        instant, ends = self.settings.instant_share, self.settings.end_share
-        # Uniform among the rows that jump. Half of those that start from noise also end at the data.
-        place = (uniforms[:, self.JUMP_COLUMN] - instant) / max(1 - instant, 1e-9)
-        t = torch.where((place >= 0) & (place < ends), 1, t)
-        r = torch.where((place >= ends / 2) & (place < 3 * ends / 2), 0, r)
-        return t, torch.where(place < 0, 0, t - r)
+        return t, torch.where(uniforms[:, self.JUMP_COLUMN] < self.settings.instant_share, 0, t - r)
 
     def _draw_guidance(self, uniform: Tensor, dropped: Tensor) -> Tensor | None:
         highest = self.settings.max_guidance

@@ -74,14 +74,14 @@ class Examples:
         values = {name.removeprefix(PREFIX): each for name, each in moved.items() if name.startswith(PREFIX)}
         observed = self.spec.observe
         loss_mask = observed.loss_mask(values[observed.NAME], self.spec.layout) & values.get(VALID, True)
-        x, prior = moved["x"], None
+        x = moved["x"]
         if self.sketched:
             has_none = shows_layout(values, self.spec.layout)[:, None, None, None, None]
             sketch = network.gaussian.with_errors(sketch_of(x, values.get(VALID)), moved["sketch_noise"])
             values[SKETCH] = sketch.masked_fill(has_none, torch.nan)
         if gaussian := network.prior(x, values[observed.NAME], values.get(VALID), values.get(SKETCH)):
-            x, prior = gaussian.whiten(x), gaussian.velocity
-        data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None], prior)
+            x = gaussian.whiten(x)
+        data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None])
         return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(INTERVAL_ROWS)).to(device)
 
     def example(self, clip: LatentClip, rng: np.random.Generator, augmented: bool) -> Example:

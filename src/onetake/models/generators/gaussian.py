@@ -83,10 +83,6 @@ class Coordinates:
         now, then = (multiply_add(each.square(), variance, (1 - each).square()).sqrt() for each in (t, r))
         return now, then, multiply_add(-2 * variance, 1 + variance, t + r) / (now + then)
 
-    def velocity(self, z: Tensor, t: Tensor) -> Tensor:
-        now, _, exact = self.jump(t, torch.zeros_like(t))
-        return self._weighted(z, exact / now)
-
     def whiten(self, latents: Tensor) -> Tensor:
         """Halfway: a spread s becomes its root, so that the layout is still decided before the detail."""
         return self._weighted(latents - self.mean - self.interpolated, self.gain)

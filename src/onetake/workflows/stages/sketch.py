@@ -56,8 +56,8 @@ class SketchTask:
         self.settings = config.sketch.train.in_full(
             steps=steps, keep="best", validations=1, weight_decay=0.1, ema=0.1
         )
-        # Jumps cost little here, so more rows make them. A sketch is not blurred, and needs no autoguidance.
-        flow = {"instant_share": min(spec.flow.instant_share, 0.5), "autoguidance": 1.0}
+        # Jumps cost little here, so more rows make them.
+        flow = {"instant_share": min(spec.flow.instant_share, 0.5)}
         self.flow = build_flow(spec.flow.model_copy(update=flow | LOW_NOISE))
         self.examples = Examples(spec.without_observed(), run.latents, config.data.sample_posterior)
         # A pretrained VAE would take hours to encode the warped frames.
