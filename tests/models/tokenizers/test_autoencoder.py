@@ -90,7 +90,7 @@ def flat_against_speckled():
 @pytest.mark.parametrize(("lost", "low", "high"), [(1, 0.03, 1), (0, 0, 0.015)])
 def test_a_generated_clip_gets_only_as_much_detail_as_reconstructions_lose(lost, low, high):
     torch.manual_seed(0)
-    game, batch = Game(Detail(1, 8), Critic(1, 8), patch=4), flat_against_speckled()
+    game, batch = Game(Detail(1, 8, 2), Critic(1, 8, 2)), flat_against_speckled()
     batch["reconstructed"] = (1 - lost) * (batch["real"] / 127.5 - 1)
     optimizer = torch.optim.Adam(game.parameters(), 3e-3, (0.0, 0.99))
     for _ in range(100):
@@ -105,7 +105,7 @@ def test_a_generated_clip_gets_only_as_much_detail_as_reconstructions_lose(lost,
 
 def test_one_backward_pass_sends_the_critic_and_the_detail_network_opposite_ways():
     torch.manual_seed(0)
-    game, batch = Game(Detail(1, 8), Critic(1, 8), patch=4), flat_against_speckled()
+    game, batch = Game(Detail(1, 8, 2), Critic(1, 8, 2)), flat_against_speckled()
 
     def loss_after_training(part):
         optimizer = torch.optim.Adam(part.parameters(), 1e-3)

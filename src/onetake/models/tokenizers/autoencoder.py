@@ -92,9 +92,10 @@ class FrameAutoencoder(Tokenizer):
 
     def add_detail(self, width: int) -> None:
         self.register_to_config(detail_width=width)
-        self.detail = Detail(self.grid.channels, width)
+        block = patch_side(self.grid) // 2
+        self.detail = Detail(self.grid.channels, width, block)
         # So large that any two of a cell's angles are unrelated.
-        shape = (ANGLES * (self.grid.space_factor // 2) ** 2, self.grid.latent_channels, 1, 1)
+        shape = (ANGLES * (self.grid.space_factor // block) ** 2, self.grid.latent_channels, 1, 1)
         self.detail.register_buffer("angle_weights", 16 / math.sqrt(shape[1]) * torch.randn(shape))
 
     def forward(self, frames: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,11 +109,12 @@ class FrameAutoencoder(Tokenizer):
             return video
         # From the first frame's noise, so that a clip stays a function of its noise, also in a graph.
         angles = F.conv2d(noise[:, :, 0], self.detail.get_buffer("angle_weights"))
-        angles = F.pixel_shuffle(angles, self.grid.space_factor // 2)
+        angles = F.pixel_shuffle(angles, self.grid.space_factor // self.detail.block)
         video, places = video.clamp(-1, 1), positions(angles.shape[2], angles.shape[3], video.device)[None]
         times = torch.arange(video.shape[2], device=video.device)[None]
         step = self._frames_at_once(video[:, 0, 0].numel())
-        parts = (video.split(step, 2), distance_travelled(video).split(step, 1), times.split(step, 1))
+        travelled = distance_travelled(video, self.detail.block)
+        parts = (video.split(step, 2), travelled.split(step, 1), times.split(step, 1))
         return torch.cat([self.detail(*each, angles, places) for each in zip(*parts, strict=True)], dim=2)
 
     def _encode(self, video: Tensor) -> Tensor:

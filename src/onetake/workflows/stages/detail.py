@@ -25,7 +25,7 @@ from onetake.data.windows import WindowedClip
 from onetake.evaluation.report import Curve
 from onetake.models.network import Network
 from onetake.models.pixels import to_unit_range
-from onetake.models.tokenizers.autoencoder import FrameAutoencoder, patch_side
+from onetake.models.tokenizers.autoencoder import FrameAutoencoder
 from onetake.models.tokenizers.detail import (
     ANGLES,
     Critic,
@@ -42,9 +42,9 @@ from onetake.training.loop import Loop
 from onetake.training.task import Batch, Replayable, to_device
 from onetake.workflows.stages.generator import preview_of, publish_model
 
-CROP_PATCHES, LAGS = 8, (1, 1, 2, 4)  # the tokenizer's patches on a side; frames between the two of a pair
+CROP_BLOCKS, LAGS = 16, (1, 1, 2, 4)  # on a side; frames between the two of a pair
 MOST_CLIPS, MOST_NUMBERS = 512, 2**27  # of the generated clips that it learns on, and of the reconstructed
-ANCHOR_WEIGHT = 30.0  # of the mean squared change in the means of those patches
+ANCHOR_WEIGHT = 30.0  # of the mean squared change in the means of 2 x 2 blocks
 ENERGY_WEIGHT = 4.0  # of the squared error in the logarithms of the band energies
 ENERGY_MARGIN = 0.3  # by which a generated clip's may exceed those of the detail that a reconstruction lost
 PENALTY_PERIOD = 4  # the critic's gradient is penalised in every fourth update
@@ -62,23 +62,25 @@ class Game(Network):
     HIDDEN = (*(f"detail.{part}" for part in ("down", "coarse", "up", "fine")), "critic")
     MOMENTUM = 0.5  # more would make the two circle each other
 
-    def __init__(self, detail: Detail, critic: Critic, patch: int) -> None:
+    def __init__(self, detail: Detail, critic: Critic) -> None:
         super().__init__()
-        self.detail, self.critic, self.patch = detail, critic, patch
+        self.detail, self.critic = detail, critic
         self.log_penalty = nn.Parameter(torch.tensor([LOG_PENALTIES[1]]))
 
     def forward(self, batch: Batch, penalises: bool) -> dict[str, Tensor]:
-        plain, places = batch["plain"].float(), batch["places"]
-        made = self.detail(plain, distance_travelled(plain), batch["times"], batch["angles"], places)
-        anchor = F.avg_pool2d((made - plain).flatten(1, 2), self.patch).square().mean((1, 2, 3))
+        plain, places, block = batch["plain"].float(), batch["places"], self.detail.block
+        made = self.detail(plain, distance_travelled(plain, block), batch["times"], batch["angles"], places)
+        anchor = F.avg_pool2d((made - plain).flatten(1, 2), 2 * block).square().mean((1, 2, 3))
         made, real = made.clamp(-1, 1), to_unit_range(batch["real"])
-        excess = band_energies(made, plain) - band_energies(real, batch["reconstructed"].float())
+        excess = band_energies(made, plain, block) - band_energies(
+            real, batch["reconstructed"].float(), block
+        )
         beyond = (excess[:, ::2] - ENERGY_MARGIN).relu()  # the detail's bands alone, without the change's
         paired, unpaired = (each.square().mean((1, 2, 3)) for each in (excess, beyond))
         energy = paired.where(batch["is_paired"], unpaired / 2)
         # The critic sees whole grey levels, as of a real clip. The gradient passes by, with its sign turned.
         made = to_unit_range(((made.detach() + 1) * 127.5).round()) - (made - made.detach())
-        both = Critic.inputs(torch.cat([real, made]), places.repeat(2, 1, 1, 1))
+        both = Critic.inputs(torch.cat([real, made]), places.repeat(2, 1, 1, 1), block)
         of_real, of_made = self.critic(both).float().chunk(2)
         loss = F.softplus(of_made - of_real).mean((1, 2, 3))  # relativistic, as in R3GAN (Huang et al. 2024)
         # The penalty's weight is a Lagrange multiplier: it rises while the critic wins, and else it falls.
@@ -107,8 +109,10 @@ class DetailTask:
         self.run, self.pipe, self.seed = run, pipe, run.config.seed
         self.settings = run.config.detail.train.in_full(**ADVERSARIAL)
         self.clips = [clip for clip in clips if clip.entry.split == "train"]
-        self.crop = CROP_PATCHES * patch_side(pipe.tokenizer.grid)
-        crops = [Shape(1, *(min(side, self.crop) for side in clip.size)) for clip in self.clips]
+        self.block = pipe.tokenizer.detail.block
+        crops = [
+            Shape(1, *(min(side, CROP_BLOCKS * self.block) for side in clip.size)) for clip in self.clips
+        ]
         self.plan = RepeatingBatchPlan(crops, self.settings.batch_size, self.seed)
         self.largest = max(clip.frames * math.prod(clip.size) for clip in self.clips)
         self.places: dict[tuple[int, int], Tensor] = {}
@@ -126,7 +130,7 @@ class DetailTask:
             clip, start, own = pairs[rng.integers(len(pairs))]
             lag, other = min(LAGS[rng.integers(len(LAGS))], clip.frames - 1), like[rng.integers(len(like))]
             first, elsewhen = (int(rng.integers(each.shape[1] - lag)) for each in (own, other))
-            y, x = (_crop(side, self.crop, rng) for side in clip.size)
+            y, x = (_crop(side, self.block, rng) for side in clip.size)
             real = self.run.frames.read(clip, start + first, lag + 1)
             real, own, other = (
                 video[:, :, y, x][:, [at, at + lag]]
@@ -136,7 +140,7 @@ class DetailTask:
             loaded["real"].append(real)
             loaded["reconstructed"].append(own)
             loaded["plain"].append(own if row % 2 else other)
-            loaded["places"].append(self.places[clip.size][:, y, x][:, ::2, ::2])
+            loaded["places"].append(self.places[clip.size][:, y, x][:, :: self.block, :: self.block])
             loaded["times"].append(torch.tensor([0.0, lag]))
             angles = rng.random((ANGLES, *loaded["places"][-1].shape[1:]), dtype=np.float32)
             loaded["angles"].append(torch.from_numpy(2 * math.pi * angles))
@@ -173,8 +177,8 @@ class DetailTask:
             longest, cells = max(clip.frames for clip in like), (size[0] // factor, size[1] // factor)
             made = of_latents(frames=longest, conditions=labels, seed=self.seed, size=cells).latents
             generated[size, frames] = self._decoded(lambda latents: latents[None], made)
-            halves = positions(size[0] // 2, size[1] // 2, torch.device("cpu"))
-            self.places[size] = F.interpolate(halves[None], scale_factor=2)[0]
+            blocks = positions(size[0] // self.block, size[1] // self.block, torch.device("cpu"))
+            self.places[size] = F.interpolate(blocks[None], scale_factor=self.block)[0]
         return generated
 
     def _reconstruct(self) -> dict[Kind, list[tuple[WindowedClip, int, Tensor]]]:
@@ -215,11 +219,11 @@ def _kind(clip: WindowedClip) -> Kind:
     return clip.size, min(clip.frames, max(LAGS) + 1)
 
 
-def _crop(side: int, crop: int, rng: np.random.Generator) -> slice:
-    """On even pixels. Crops at the border are favoured, or few would hold it."""
-    spare = max(side - crop, 0) // 2
-    start = 2 * min(max(int(rng.integers(-4, spare + 5)), 0), spare)
-    return slice(start, start + crop)
+def _crop(side: int, block: int, rng: np.random.Generator) -> slice:
+    """Of whole blocks. Crops at the border are favoured, or few would hold it."""
+    spare = max(side // block - CROP_BLOCKS, 0)
+    start = min(max(int(rng.integers(-4, spare + 5)), 0), spare)
+    return slice(start * block, (start + CROP_BLOCKS) * block)
 
 
 def _without_choice(batch: Batch) -> Batch:
@@ -238,8 +242,8 @@ def fit_detail(run: Run, products: Products) -> None:
         if tokenizer.detail is None:
             tokenizer.add_detail(config.detail.width)
         assert tokenizer.detail is not None
-        critic = Critic(tokenizer.grid.channels, config.detail.width)
-        game = Game(copy.deepcopy(tokenizer.detail), critic, patch_side(tokenizer.grid))
+        critic = Critic(tokenizer.grid.channels, config.detail.width, tokenizer.detail.block)
+        game = Game(copy.deepcopy(tokenizer.detail), critic)
     pipe = VideoPipeline(pipe.generator, tokenizer.to(run.devices.device), pipe.spec, pipe.segmenter)
     task = DetailTask(run, products.clips, pipe)
     steps = task.settings.steps or (
