@@ -45,7 +45,9 @@ class Request:
 
 def low_digits(noise: Tensor, first: int, count: int) -> Tensor:
     """(B, count) uniform numbers for a draw, so that a clip stays a function of its noise and conditions."""
-    digits = noise.flatten(1)[:, [(first + i) % noise[0].numel() for i in range(count)]] * 1024
+    digits = (
+        noise.flatten(1)[:, torch.arange(first, first + count, device=noise.device) % noise[0].numel()] * 1024
+    )
     return digits - digits.floor()
 
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from onetake.models.tangent import silu
 from onetake.models.tokenizers.layers import channels_last, zeroed
 
 # The logarithms of how fast each field of noise turns: by the picture's change there, and by the frame.
@@ -89,10 +90,13 @@ class Detail(nn.Module):
 
         y = self.down(F.silu(x))
         y = torch.addcmul(y, y, self.coarse_noise(noise))
-        y = self.up(F.silu(y + self.coarse(F.silu(y))))
-        shift, gain = F.interpolate(y, scale_factor=2, mode="bilinear").chunk(2, dim=1)
-        x = F.silu(torch.addcmul(x + shift, 1 + gain, self.fine_noise(noise)))
-        detail = self.out(x + F.silu(self.fine(x))).float()
+        shift, gain = self.up(silu(self.coarse(F.silu(y)).add_(y))).chunk(2, dim=1)
+        shift, gain = (
+            F.interpolate(channels_last(each), scale_factor=2, mode="bilinear") for each in (shift, 1 + gain)
+        )
+        # In place, since these are the largest tensors of a sample.
+        x = silu(shift.add_(x).addcmul_(gain, self.fine_noise(noise)))
+        detail = self.out(silu(self.fine(x)).add_(x)).float()
         return video + UNIT * rearrange(
             detail, "(b t) (c p q) h w -> b c t (h p) (w q)", b=len(video), p=self.block, q=self.block
         )

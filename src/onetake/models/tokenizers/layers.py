@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onetake.models.tangent import silu
+
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
@@ -27,4 +29,4 @@ class Residual(nn.Module):
         self.second = zeroed(nn.Conv2d(width, width, 3, padding=1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(F.silu(self.first(F.silu(x))))
+        return self.second(silu(self.first(F.silu(x)))).add_(x)
