@@ -128,7 +128,7 @@ def test_each_frames_mask_reaches_its_own_slot_of_the_generators_input():
     classes = torch.full((6, 8, 8), HIDDEN, dtype=torch.uint8)
     classes[2] = 0
     classes[2, 0, 2:4] = 1
-    packed = Masks(values=[0, 1], share=1)._packed(classes, torch.zeros(1, 3, 1, 1), 4).view(4, 17, 3)
+    packed = Masks(values=[0, 1], share=1).packed(classes, torch.zeros(1, 3, 1, 1), 4).view(4, 17, 3)
     assert packed.nonzero().tolist() == [[1, 1, 1], [1, 16, 1]] and packed[1, 1, 1] == 0.5
 
 

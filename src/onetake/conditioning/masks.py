@@ -52,11 +52,11 @@ class Masks(Condition):
             if rng.random() < FEW_FRAMES_SHARE:
                 hidden = rng.permutation(len(classes))[rng.integers(1, MOST_FEW_FRAMES + 1) :]
                 classes = classes.index_fill(0, torch.from_numpy(hidden), HIDDEN)
-        return self._packed(classes, example.latents, example.layout.time_factor)
+        return self.packed(classes, example.latents, example.layout.time_factor)
 
     def of_request(self, request: Request, earlier: Values) -> Tensor:
         noise = request.noise
-        packed = self._packed(request.given.get(self.NAME), noise[0], request.layout.time_factor)
+        packed = self.packed(request.given.get(self.NAME), noise[0], request.layout.time_factor)
         return packed.to(noise.device).expand(len(noise), *packed.shape)
 
     def padded(self, value: Tensor, latent_frames: int) -> Tensor:
@@ -70,7 +70,7 @@ class Masks(Condition):
         """(B,). One cell tells, since the flags are the same in all."""
         return (values[..., 0, 0] > 0).flatten(1).any(1)
 
-    def _packed(self, classes: Tensor | None, latents: Tensor, factor: int) -> Tensor:
+    def packed(self, classes: Tensor | None, latents: Tensor, factor: int) -> Tensor:
         """(channels, T', H', W'), on the host. All zero without masks."""
         _, length, rows, columns = latents.shape
         if classes is None:

@@ -1,7 +1,7 @@
 """Edits: the flow starts part of the way from a clip to noise, and jumps from there in one pass.
 
-A stored model with a rest frame has reached pure noise at a strength of 0.5, and is shown that frame instead.
-From there to 1 the frame turns into noise too.
+With a Gaussian, the motion has reached pure noise at a strength of 0.5, and the clip's mean picture is kept
+until then. From there to 1 that picture fades too. A stored model with a rest frame keeps that frame instead.
 """
 
 from typing import NamedTuple
@@ -84,8 +84,24 @@ def window_of(video: Tensor, start: int, frames: int) -> Tensor:
     return video[:, :, there_and_back(video.shape[2], start, frames)]
 
 
-def start_time(strength: float, has_rest: bool) -> float:
-    return 1 - max(1 - (2 if has_rest else 1) * strength, 0) ** 2
+def start_time(strength: float, keeps_picture: bool) -> float:
+    return 1 - max(1 - (2 if keeps_picture else 1) * strength, 0) ** 2
+
+
+def picture_noise(strength: float) -> float:
+    return max(2 * strength - 1, 0)
+
+
+def with_picture_of(source: Tensor, prior: Coordinates, noise: Tensor, t: float, level: float) -> Tensor:
+    """The flow at the time t, on its way from `noise` to `source`, with the noise of its mean picture chosen.
+
+    That noise is the one which the Gaussian's flow would turn into the source's picture, mixed with fresh
+    noise by `level`. So the picture comes back as far as the new labels allow.
+    """
+    whitened, times = prior.whiten(source), noise.new_full((len(noise),), t)
+    own = (1 - level**2) ** 0.5 * prior.analyse(whitened) / prior.spread + level * prior.analyse(noise)
+    picture, motion = prior.jump(times, times)[0] * own, prior.analyse(torch.lerp(whitened, noise, t))
+    return prior.synthesise(torch.cat([picture[:, :1], motion[:, 1:]], dim=1))
 
 
 class Layout:

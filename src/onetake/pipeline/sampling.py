@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from onetake.conditioning import Request
-from onetake.conditioning.builder import LABELS, SKETCH, shows_layout
+from onetake.conditioning.builder import LABELS, SKETCH
 from onetake.conditioning.condition import Values, independent_noise
 from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import Stills
@@ -21,7 +21,7 @@ from onetake.flows.samplers import Velocity, integrate
 from onetake.models.generators import Backbone
 from onetake.models.generators.gaussian import SKETCHED_COMPONENTS, Coordinates
 from onetake.models.generators.sketcher import sketch_of, with_change_of
-from onetake.pipeline.edits import EditStart, Layout, start_time
+from onetake.pipeline.edits import EditStart, Layout, picture_noise, start_time, with_picture_of
 from onetake.pipeline.spec import ModelSpec
 from onetake.system.hardware import autocast
 
@@ -76,31 +76,37 @@ class Sampler:
             given["observed"] = Stills(observed.shown, spec.standardise(observed.latents))
         request = Request(noise, frames, given, spec.layout, spec.labels.category_counts, self.guidance)
         values = builder.of_request(request)
+        # Only a request that gives masks reads the tensor, since an exported graph could not.
+        has_masks = Masks.NAME in given and bool(Masks.are_given(values[Masks.NAME]).any())
+        keeps_picture = bool(spec.gaussian_shape) and not has_masks  # a mask may ask for another picture
         t, source = 1.0, None
         if edit:
-            t = start_time(edit.strength, spec.observe.rest is not None)
+            t = start_time(edit.strength, keeps_picture or spec.observe.rest is not None)
             source = spec.standardise(edit.latents)
             values |= self._kept_by(edit, source[0], values, noise)
         inputs, unconditional = builder.inputs(values)
-        prior = partial(network.prior, noise, values["observed"], None)
-        z, kept = noise * spec.flow.noise_std, None
+        prior = partial(network.prior, noise, values["observed"], None, mask=values.get(Masks.NAME))
+        z, kept, sketch = noise * spec.flow.noise_std, edit.kept if edit else None, None
         if observed and spec.gaussian_shape:
             shown = spec.layout.shown(values["observed"]).any(2)
             is_between = ~shown & (shown.cumsum(1) > 0) & (shown.cumsum(1) < shown.sum(1, keepdim=True))
             z = z.where(~is_between[:, None, :, None, None], NOISE_BETWEEN * z)
-        # Only a request that gives masks reads the tensor, since an exported graph could not.
-        has_layout = observed or (Masks.NAME in given and shows_layout(values, spec.layout).any())
-        if network.sketcher and not has_layout:
-            inputs[SKETCH] = self._sketch(network, dtype, noise, inputs, unconditional, t, source, edit)
-        elif edit:
-            kept = edit.kept
-        if source is not None:
+        # Masks, and two or more frames, tell how far a clip moves. Otherwise a sketch does.
+        if network.sketcher and not has_masks and (edit or not observed or len(observed.shown) == 1):
+            sketch = self._sketch(network, dtype, noise, inputs, unconditional, t, source, edit)
+            if not observed:
+                inputs[SKETCH], kept = sketch, None
+        if edit and source is not None:
             own = prior(sketch_of(source).expand(len(z), -1, -1, -1, -1) if SKETCH in inputs else None)
-            z = torch.lerp(own.whiten(source) if own else source, z, t)
+            if own and keeps_picture:
+                z = with_picture_of(source, own, z, t, picture_noise(edit.strength))
+            else:
+                z = torch.lerp(own.whiten(source) if own else source, z, t)
         field = self._field(network, inputs, unconditional)
         latents = self._solved(field, dtype, prior(inputs.get(SKETCH)), z, t, source, kept)
-        if SKETCH in inputs and source is None:
-            latents = with_change_of(inputs[SKETCH], latents)
+        if sketch is not None:
+            frame = spec.grid.latent_frames(observed.shown[0] + 1) - 1 if observed and not edit else None
+            latents = with_change_of(sketch, latents, frame)
         if spec.observe.loss == "hidden":  # the loss left the observed latents out, so they are filled in
             generated = spec.observe.loss_mask(values["observed"], spec.layout)[:, None, :, None, None]
             latents = latents.where(generated, spec.layout.stills(values["observed"])[:, -1])
@@ -122,9 +128,10 @@ class Sampler:
         assert sketcher is not None
         drawn = independent_noise(noise, count + SKETCHED_COMPONENTS)
         z = drawn[:, :count].reshape(batch, -1, 1, *cells)
-        prior, own = sketcher.prior(z), None if source is None else sketch_of(source)
-        if own is not None:
-            z = torch.lerp(prior.whiten(own), z, t)
+        prior, own = sketcher.prior(z), None
+        if edit and source is not None:
+            own = network.gaussian.outlined(sketch_of(source))
+            z = with_picture_of(own, prior, z, t, picture_noise(edit.strength))
         framing = sketcher.framing(noise.shape[2:], noise.new_zeros(batch, WARP_NUMBERS))
         field = self._field(sketcher, {LABELS: inputs[LABELS], "framing": framing}, unconditional)
         sketch = self._solved(field, dtype, prior, z, t, own, edit.kept if edit else None)
@@ -165,7 +172,7 @@ class Sampler:
             phase = torch.full_like(drawn, spec.phases.of_latents(source.cpu()))
             kept[spec.phases.NAME] = phase if spec.observe.rest else drawn.where(drawn.isnan(), phase)
         if rest := spec.observe.rest:
-            alone, level = edit.stills, max(2 * edit.strength - 1, 0)
+            alone, level = edit.stills, picture_noise(edit.strength)
             shown = partial(
                 rest.shown, spec.layout, alone.shape[1], lambda some: spec.standardise(alone[:, some])
             )

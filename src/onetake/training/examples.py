@@ -8,6 +8,7 @@ import torch
 
 from onetake.conditioning import Example
 from onetake.conditioning.builder import SKETCH, VALID, shows_layout
+from onetake.conditioning.masks import Masks
 from onetake.conditioning.observed import pad_in_time
 from onetake.data.caches.latents import LatentCache, LatentClip
 from onetake.data.randomness import normal
@@ -79,7 +80,7 @@ class Examples:
             has_none = shows_layout(values, self.spec.layout)[:, None, None, None, None]
             sketch = network.gaussian.with_errors(sketch_of(x, values.get(VALID)), moved["sketch_noise"])
             values[SKETCH] = sketch.masked_fill(has_none, torch.nan)
-        if gaussian := network.prior(x, values[observed.NAME], values.get(VALID), values.get(SKETCH)):
+        if gaussian := network.prior(x, *map(values.get, (observed.NAME, VALID, SKETCH, Masks.NAME))):
             x = gaussian.whiten(x)
         data = FlowBatch(x, *self.builder.inputs(values), loss_mask[:, None, :, None, None])
         return data, flow.draw(moved["noise"], batch["uniforms"], batch.get(INTERVAL_ROWS)).to(device)

@@ -60,7 +60,12 @@ class Backbone(Network):
         self.sketch = sketcher
 
     def prior(
-        self, like: Tensor, observed: Tensor | None, valid: Tensor | None, sketch: Tensor | None = None
+        self,
+        like: Tensor,
+        observed: Tensor | None,
+        valid: Tensor | None,
+        sketch: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> Coordinates | None:
         """Its Gaussian for a batch of this shape, if it has one. The flow then runs on whitened latents."""
         return None

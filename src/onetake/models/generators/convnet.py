@@ -26,6 +26,7 @@ from onetake.models.generators.embeddings import (
     position_features,
 )
 from onetake.models.generators.gaussian import KNOWN, Coordinates, Gaussian
+from onetake.models.generators.mask_regression import MaskRegression
 from onetake.models.generators.observed import ObservedLayout
 from onetake.models.generators.sketcher import Sketcher
 from onetake.models.tangent import Linear, add_constant, convolve, linear_map, multiply_add, normalise, silu
@@ -123,10 +124,16 @@ class LatentConvNet(Backbone):
         self.register_to_config(mask_channels=channels)
         self.mask_in = Linear(channels, self.cells_in.out_features, bias=False)
         nn.init.normal_(self.mask_in.weight, std=channels**-0.5)  # from zero, a short run would hardly use it
+        self.mask_regression = MaskRegression(self.gaussian, channels, self.layout.time_factor)
         self.LABELS = (*self.LABELS, "mask_in")  # type: ignore[misc]
 
     def prior(
-        self, like: Tensor, observed: Tensor | None, valid: Tensor | None, sketch: Tensor | None = None
+        self,
+        like: Tensor,
+        observed: Tensor | None,
+        valid: Tensor | None,
+        sketch: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> Coordinates:
         batch, _, frames, *cells = like.shape
         if valid is None:
@@ -139,7 +146,8 @@ class LatentConvNet(Backbone):
         doubt = KNOWN if self.layout.time_factor == 1 else 0.2
         with torch.autocast(like.device.type, enabled=False):
             scores = None if sketch is None else self.gaussian.scores(sketch[:, :-1, 0])
-            return self.gaussian.coordinates(valid, stills, (counts > 0) & valid, doubt, scores)
+            guess = None if mask is None else self.mask_regression(mask)
+            return self.gaussian.coordinates(valid, stills, (counts > 0) & valid, doubt, scores, guess)
 
     def forward(
         self,
@@ -155,7 +163,7 @@ class LatentConvNet(Backbone):
         sketch: Tensor | None = None,
     ) -> Tensor:
         with torch.autocast(z.device.type, enabled=False):
-            prior = self.prior(z, observed, valid, sketch)
+            prior = self.prior(z, observed, valid, sketch, mask)
             if valid is not None:
                 z = linear_map(lambda each: each.where(valid[:, None, :, None, None], 0), z)
             spread, natural = prior.spread, prior.spread / prior.gain  # after whitening, and before

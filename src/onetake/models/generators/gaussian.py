@@ -1,7 +1,7 @@
 """A Gaussian that is fitted to the latents. Its flow is known exactly, so a network only has to correct it.
 
 Its covariance is diagonal in a cosine transform over time and the principal components of a frame. With
-observed frames, it describes what is left after interpolating between them.
+observed frames, or frames that are guessed from masks, it describes what is left after interpolating them.
 
 A coefficient of spread s has the variance V(t) = (1 - t)² s² + t² at the time t. Its mean velocity from t
 to r is z ((t + r)(1 + s²) - 2 s²) / (√V(t) (√V(t) + √V(r))).
@@ -10,6 +10,7 @@ to r is z ((t + r)(1 + s²) - 2 s²) / (√V(t) (√V(t) + √V(r))).
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -48,6 +49,14 @@ def interpolation(shown: Tensor) -> Tensor:
     return F.normalize(before + after, p=1, dim=2)
 
 
+class Guess(NamedTuple):
+    """Frames that are known roughly."""
+
+    latents: Tensor  # (B, C, T, H, W)
+    given: Tensor  # (B, T), true where they count
+    variances: Tensor  # as `Gaussian.variances`, of their errors
+
+
 @dataclass(frozen=True)
 class Coordinates:
     """One batch's Gaussian. Its coefficients are (B, modes, components)."""
@@ -58,7 +67,7 @@ class Coordinates:
     basis: Tensor  # (C x H x W, K), orthonormal
     cells: tuple[int, int]
     mean: Tensor  # (C, 1, H, W)
-    interpolated: Tensor  # (B, C, T, H, W): the observed frames less that mean. Zero without any
+    interpolated: Tensor  # (B, C, T, H, W): the observed and guessed frames less that mean. Zero without any
     gain: Tensor  # on each coefficient, to whiten it
     spread: Tensor  # of each whitened coefficient
 
@@ -115,21 +124,25 @@ class Gaussian(nn.Module):
     def fit(self, windows: Tensor) -> None:
         """To latents (N, C, T, H, W) of its own shape."""
         self.mean.copy_(windows.mean((0, 2)))
-        clips = (windows - self.mean[:, None]).transpose(1, 2).flatten(2)
-        frames, basis = clips.flatten(0, 1), torch.randn_like(self.basis)
+        centred = windows - self.mean[:, None]
+        frames, basis = centred.transpose(1, 2).flatten(2).flatten(0, 1), torch.randn_like(self.basis)
         for _ in range(SUBSPACE_ITERATIONS):  # the last term keeps the rank full where frames are few
             basis = torch.linalg.qr(frames.T @ (frames @ basis) / len(frames) + 1e-4 * basis).Q
         scores = frames @ basis
         self.basis.copy_(basis @ torch.linalg.eigh(scores.T @ scores)[1].flip(1))
+        self.variances.copy_(self.variances_of(centred))
+        self._resized.clear()
 
+    def variances_of(self, centred: Tensor) -> Tensor:
+        """(T, K + 1), of windows (N, C, T, H, W) about their mean."""
+        clips, (numbers, count) = centred.transpose(1, 2).flatten(2), self.basis.shape
         modes = cosine_modes(torch.ones(1, clips.shape[1], dtype=torch.bool), clips.shape[1]) @ clips
         # Extreme motion is cut back, or a few clips that flash would make all samples flicker.
         energies = clips.diff(dim=1).square().sum((1, 2), keepdim=True)
         modes[:, 1:] *= (MOST_ENERGY * energies.median() / energies.clamp(min=1e-12)).clamp(0.01, 1).sqrt()
         held, whole = (modes @ self.basis).square().mean(0), modes.square().mean(0).sum(1, keepdim=True)
-        left = (whole - held.sum(1, keepdim=True)).clamp(min=0) / max(len(basis) - basis.shape[1], 1)
-        self.variances.copy_(torch.cat([held, left], dim=1) + WEAKEST * whole / len(basis) + 1e-6)
-        self._resized.clear()
+        left = (whole - held.sum(1, keepdim=True)).clamp(min=0) / max(numbers - count, 1)
+        return torch.cat([held, left], dim=1) + WEAKEST * whole / numbers + 1e-6
 
     def scores(self, pictures: Tensor) -> Tensor:
         """(B, C, H, W) to (B, K): the components that a sketch gives, on the scale of the fitted size."""
@@ -137,11 +150,12 @@ class Gaussian(nn.Module):
         scale = (self.mean.numel() / mean.numel()) ** 0.5
         return (pictures - mean[:, 0]).flatten(1) @ basis[:, :SKETCHED_COMPONENTS] * scale
 
-    def outlines(self, pictures: Tensor) -> Tensor:
-        """(B, C, H, W) with those components alone."""
-        mean, basis = self._at(pictures.shape[2:])
+    def outlined(self, sketches: Tensor) -> Tensor:
+        """The sketches (B, C + 1, 1, H, W), with those components alone in their mean pictures."""
+        (mean, basis), pictures = self._at(sketches.shape[3:]), sketches[:, :-1]
         strongest = basis[:, :SKETCHED_COMPONENTS]
-        return mean[:, 0] + ((pictures - mean[:, 0]).flatten(1) @ strongest @ strongest.T).view_as(pictures)
+        pictures = mean + ((pictures - mean).flatten(1) @ strongest @ strongest.T).view_as(pictures)
+        return torch.cat([pictures, sketches[:, -1:]], dim=1)
 
     def with_errors(self, sketches: Tensor, noise: Tensor) -> Tensor:
         """The sketches with errors in their mean pictures, from unit noise (B, SKETCHED_COMPONENTS).
@@ -162,7 +176,13 @@ class Gaussian(nn.Module):
         return (SKETCH_ERROR * (middle / variances).sqrt()).clamp(max=1)
 
     def coordinates(
-        self, valid: Tensor, stills: Tensor, shown: Tensor, doubt: float, scores: Tensor | None = None
+        self,
+        valid: Tensor,
+        stills: Tensor,
+        shown: Tensor,
+        doubt: float,
+        scores: Tensor | None = None,
+        guess: Guess | None = None,
     ) -> Coordinates:
         """`stills` (B, C, T, H, W) count where `shown` (B, T). `doubt` is the variance's share left there.
 
@@ -170,15 +190,24 @@ class Gaussian(nn.Module):
         """
         (batch, frames), cells = valid.shape, (stills.shape[3], stills.shape[4])
         mean, basis = self._at(cells)
-        modes, mixing = cosine_modes(valid, frames), interpolation(shown)
+        modes, (numbers, count) = cosine_modes(valid, frames), basis.shape
         # A window is the start of a fitted one, so each of its modes is a known mix of the fitted modes.
         fitted = cosine_modes(valid.new_ones(1, len(self.variances)), len(self.variances), frames).mT
-        shares = ((modes - modes @ mixing) @ fitted).square() + doubt * (modes @ fitted).square()
-        area = math.prod(cells) / self.mean[0].numel()
-        scaled = torch.cat([self.variances[:, :-1] * area, self.variances[:, -1:]], dim=1)
-        variances, (numbers, count) = shares @ scaled, basis.shape
-        centred = (stills - mean).where(shown[:, None, :, None, None], 0)
-        interpolated = (mixing[:, None] @ centred.flatten(3)).view(batch, -1, frames, *cells)
+        area, shares = math.prod(cells) / self.mean[0].numel(), (modes @ fitted).square()
+
+        def between(known: Tensor, latents: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
+            """The known frames interpolated, and the variances of what that misses."""
+            mixing, latents = interpolation(known), latents.where(known[:, None, :, None, None], 0)
+            left = ((modes - modes @ mixing) @ fitted).square() @ self.variances + shares @ errors
+            left = torch.cat([left[..., :-1] * area, left[..., -1:]], dim=2)
+            return (mixing[:, None] @ latents.flatten(3)).view(batch, -1, frames, *cells), left
+
+        if guess is None:
+            interpolated, variances = between(shown, stills - mean, doubt * self.variances)
+        else:
+            guessed, unsure = between(guess.given, guess.latents - mean, guess.variances)
+            interpolated, variances = between(shown, stills - mean - guessed, doubt * self.variances)
+            interpolated, variances = guessed + interpolated, variances.minimum(unsure)
         if scores is not None:
             scores = F.pad(scores, (0, self.variances.shape[1] - scores.shape[1]), value=math.nan)
             is_known = ~scores.isnan()[:, None] & (torch.arange(frames, device=valid.device) == 0)[:, None]

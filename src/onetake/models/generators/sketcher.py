@@ -30,12 +30,18 @@ def sketch_of(latents: Tensor, valid: Tensor | None = None) -> Tensor:
     return torch.cat([mean, (variance / STILL_VARIANCE).log1p() / 2 - 2], dim=1)
 
 
-def with_change_of(sketch: Tensor, latents: Tensor) -> Tensor:
-    """The latents, with each cell's motion scaled to the sketch's. One jump leaves its size to chance."""
-    mean = latents.mean(2, keepdim=True)
-    variance = (latents - mean).square().mean((1, 2), keepdim=True)
+def with_change_of(sketch: Tensor, latents: Tensor, frame: int | None = None) -> Tensor:
+    """The latents, with each cell's motion scaled to the sketch's. One jump leaves its size to chance.
+
+    With a `frame` that must stay, the sketch is of another picture. So all cells are scaled alike, about it.
+    """
+    fixed = latents.mean(2, keepdim=True)
+    variance = (latents - fixed).square().mean((1, 2), keepdim=True) + STILL_VARIANCE
     wanted = STILL_VARIANCE * (2 * (sketch[:, -1:] + 2)).exp()
-    return mean + (latents - mean) * (wanted / (variance + STILL_VARIANCE)).sqrt()
+    if frame is not None:
+        fixed = latents[:, :, frame : frame + 1]
+        variance, wanted = (each.mean((3, 4), keepdim=True) for each in (variance, wanted))
+    return fixed + (latents - fixed) * (wanted / variance).sqrt()
 
 
 class Sketcher(Network):

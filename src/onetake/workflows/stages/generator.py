@@ -44,6 +44,7 @@ from onetake.training.learner import Learner
 from onetake.training.loop import Loop
 from onetake.training.task import Batch, Replayable
 from onetake.training.tuning import carried_columns, transfer_weights
+from onetake.workflows.stages.gaussian import fit_mask_regression
 
 logger = logging.getLogger(__name__)
 
@@ -201,6 +202,8 @@ def fit_generator(run: Run, products: Products) -> None:
                 say(f"Generator from {config.init}. {moved}")
             if products.gaussian:
                 network.gaussian.load_state_dict(products.gaussian.state_dict())
+                if spec.mask_channels:
+                    fit_mask_regression(run, products, network)
         learner = Learner(network, config.train, run.devices, sharded=config.parallel == "fsdp")
     loop = Loop(task, learner, run.budget(config.train.steps, 1 - config.detail.time_share), run)
     products.pipe = task.pipeline(loop.train().to(run.devices.device), spec, products.segmenter)

@@ -99,10 +99,8 @@ class SketchTask:
         warps = torch.cat([torch.zeros(plain, WARP_NUMBERS), warps])
         values = [builder.of_example(examples[row % plain], rng) for row in range(len(warps))]
         inputs, unlabelled = builder.inputs(builder.collate(values, [examples[0].latents.shape[1]]))
-        x = torch.cat(sketches)
-        x[:, :-1, 0] = self.gaussian.outlines(x[:, :-1, 0])
         return {
-            "x": x,
+            "x": self.gaussian.outlined(torch.cat(sketches)),
             "framing": self.framing(examples[0].latents.shape[1:], warps),
             "labels": inputs[LABELS],
             "unlabelled": unlabelled.get(LABELS, inputs[LABELS]),
