@@ -56,3 +56,16 @@ def test_one_step_makes_varied_discs_that_pulse_as_asked(run):
     assert np.corrcoef(asked, swings)[0, 1] > 0.6  # by chance, 0 give or take 0.15
     assert swings.mean() == pytest.approx(asked.mean(), rel=0.4)
     assert centres.std() > 0.5 * 6 / 12**0.5
+
+
+@pytest.mark.parametrize("start", ["source", "observed"])
+def test_a_real_disc_stays_in_its_place_and_pulses_as_asked(run, start):
+    pipe, rng = onetake.load(run), np.random.default_rng(1)
+    clips, asked = [pulsing_disc(rng, 2)[..., None] for _ in range(32)], np.linspace(0.6, 3.4, 32)
+    given = [{start: clip if start == "source" else {0: clip[0]}} for clip in clips]
+    made = [pipe(conditions={"swing": asked[i]}, seed=i, **each).frames[0] for i, each in enumerate(given)]
+    (swings, centres, _), (_, real_centres, _) = (
+        np.transpose([*map(measure, each)]) for each in (made, clips)
+    )
+    assert np.corrcoef(asked, swings)[0, 1] > 0.6
+    assert np.corrcoef(centres, real_centres)[0, 1] > 0.8

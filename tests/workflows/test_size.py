@@ -67,6 +67,11 @@ def test_a_longer_budget_gets_more_augmented_copies(large, tmp_path):
     assert 0 == views[0] < views[1] < views[2]
 
 
+def test_clips_with_as_many_cells_get_as_many_augmented_copies(large, tmp_path):
+    views = [settled(large, tmp_path / f"{each}", steps=100, size=each).data.views for each in (128, 256)]
+    assert 1 < views[0] == views[1] < 12
+
+
 def test_a_given_tokenizer_brings_the_size_that_it_learned(large, tmp_path):
     onetake.train_tokenizer(large, tmp_path / "tokenizer", size=48, **QUICK)
     given = {"tokenizer": str(tmp_path / "tokenizer"), "minutes": 5000}

@@ -125,6 +125,11 @@ def compression_for_size(name: str, size: int) -> int:
     return min(factor * 2 ** round(math.log2(max(size / COMPRESSED_BEYOND, 1))), MOST_COMPRESSION)
 
 
+def encoding_work(pixels: int, space_factor: int) -> int:
+    """In pixels at the default compression. A larger cell is encoded about as fast as a cell of that one."""
+    return int(pixels * min(TokenizerSettings().space_factor / space_factor, 1) ** 2)
+
+
 def views_for_budget(name: str, pixels: int, minutes: float | None, steps: int | None) -> int:
     """Augmented copies of clips with so many pixels in all: more, the more often training will pass them."""
     if (fixed := value_at(preset(name), "data.views")) is not None:

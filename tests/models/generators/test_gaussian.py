@@ -9,6 +9,7 @@ from onetake.flows.samplers import integrate
 from onetake.models.generators import InputShape, build_generator
 from onetake.models.generators.gaussian import MOST_COMPONENTS, SKETCHED_COMPONENTS, interpolation
 from onetake.models.generators.sketcher import sketch_of
+from onetake.pipeline.edits import with_picture_of
 
 FRAMES = 8
 
@@ -91,3 +92,21 @@ def test_a_clip_strays_from_its_sketch_as_far_as_real_ones_do_and_a_row_without_
     assert 0.1 < errors.std() / pictures.std(0).mean() < 0.5
     assert made[:500].diff(dim=2).std().item() == pytest.approx(0.3, rel=0.08)
     torch.testing.assert_close(made[500:], drawn(network, noise[500:]))
+
+
+@pytest.mark.parametrize("t", [1.0, 0.6])
+def test_an_edit_keeps_the_mean_picture_until_its_own_noise_rises_and_draws_the_motion_anew(t):
+    network, real = untrained(), drifting(1000)
+    prior, noise = network.prior(real, None, None), torch.randn_like(real)
+    field = MeanFlow(FlowSettings()).field(network, {"labels": torch.zeros(len(real), 0)})
+    kept, half = (
+        prior.unwhiten(integrate(field, with_picture_of(real, prior, noise, t, level), 1, "jump", t))
+        for level in (0, 0.6)
+    )
+
+    def correlation(a, b):
+        return torch.corrcoef(torch.stack([a.flatten(), b.flatten()]))[0, 1].item()
+
+    torch.testing.assert_close(kept.mean(2), real.mean(2), atol=1e-3, rtol=0)
+    assert correlation(half.mean(2), real.mean(2)) == pytest.approx(0.8, abs=0.04)  # the root of 1 - 0.6²
+    assert (correlation(kept.diff(dim=2), real.diff(dim=2)) > 0.1) == (t < 1)

@@ -63,3 +63,13 @@ def test_a_warp_moves_and_mirrors_by_its_numbers():
     torch.testing.assert_close(plain, pictures[0], atol=1e-4, rtol=0)
     torch.testing.assert_close(mirrored, pictures[0].flip(-1), atol=1e-4, rtol=0)
     torch.testing.assert_close(moved[..., :-pixels], pictures[0, ..., pixels:], atol=1e-4, rtol=0)
+
+
+def test_motion_is_scaled_about_a_frame_that_must_stay_and_by_one_factor_for_all_cells():
+    torch.manual_seed(0)
+    clip, other = 3 * torch.randn(2, 1, 2, 6, 3, 3)
+    scaled = with_change_of(sketch_of(other * torch.rand(3, 3)), clip, frame=2)
+    assert torch.equal(scaled[:, :, 2], clip[:, :, 2])
+    assert (scaled.std(2) / clip.std(2)).std() < 1e-5
+    halved = with_change_of(sketch_of(clip.flip(3) / 2), clip, frame=2)
+    torch.testing.assert_close(halved.diff(dim=2), clip.diff(dim=2) / 2, atol=0.01, rtol=0)

@@ -13,7 +13,7 @@ import torch
 from onetake.conditioning.condition import find_condition
 from onetake.config.layers import Layers, layer
 from onetake.config.migration import config_for_new_run
-from onetake.config.presets import compression_for_size, size_for_budget, views_for_budget
+from onetake.config.presets import compression_for_size, encoding_work, size_for_budget, views_for_budget
 from onetake.config.schema import DataSettings, RunConfig
 from onetake.config.tree import Tree, leaves, merge, nested, read_tree
 from onetake.data.caches.frames import FrameCache
@@ -182,7 +182,9 @@ def _new_config(layers: Layers, tokenizer: Tokenizer | None, found: Data) -> Run
     if tokenizer and not layers["init"] and (size := tokenizer.config.get("trained_size")):
         layers.derive({"data": {"size": size}})  # its decoder knows the subject at that scale alone
     if _has_own_tokenizer(tokenizer, found):
-        pixels = settings.training_pixels(found.entries, layers.data)
+        pixels = encoding_work(
+            settings.training_pixels(found.entries, layers.data), layers["tokenizer.space_factor"]
+        )
         views = views_for_budget(layers["preset"], pixels, layers["minutes"], layers["train.steps"])
         layers.derive({"data": {"views": views}})
     else:  # a pretrained VAE takes no detail network, and would take too long to encode augmented copies

@@ -91,7 +91,8 @@ class Game(Network):
         if penalises:
             both = both.detach().requires_grad_()
             (slope,) = torch.autograd.grad(self.critic(both).mean((1, 2, 3)).sum(), both, create_graph=True)
-            penalty = slope.square().sum((1, 2, 3)).view(2, -1).mean(0)
+            # With more pixels in a block, each has a smaller part in the score.
+            penalty = slope.square().sum((1, 2, 3)).view(2, -1).mean(0) * (block / 2) ** 2
             objective = objective + within.exp() * PENALTY_PERIOD * penalty
         return {
             "objective": objective,

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from onetake.conditioning.builder import LABELS
 from onetake.conditioning.text_projection import MEASURES
+from onetake.config.presets import encoding_work
 from onetake.data.batches import spread_evenly
 from onetake.data.caches.latents import LatentClip
 from onetake.data.caches.parallel import map_clips
@@ -65,6 +66,7 @@ class SketchTask:
         self.videos = dict(zip(products.latents, products.clips, strict=False)) if self.tokenizer else {}
         training, held_out = ([c for c in products.latents if c.split == each] for each in ("train", "val"))
         pixels = sum(WARPED_FRAMES * math.prod(c.size) for c in products.clips if c.entry.split == "train")
+        pixels = encoding_work(pixels, self.tokenizer.grid.space_factor) if self.tokenizer else pixels
         count = POOLED_BATCHES * self.settings.batch_size // len(training)
         count = max(min(count, MOST_OF_A_CLIP, MOST_PIXELS // max(pixels, 1)), 2)
         plain = math.ceil(PLAIN_SHARE * count) if self.videos else count

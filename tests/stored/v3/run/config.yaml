@@ -92,9 +92,7 @@ flow:
   max_guidance: 8.0
   unlabelled_blend: 0.0
   noise_std: 1.0
-  derivative_limit: 3.0
-  autoguidance: 1.1
-  end_share: 0.6
+  derivative_limit: null
 observe:
   share: 0.5
   frames: mixed
