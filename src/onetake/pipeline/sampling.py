@@ -134,7 +134,10 @@ class Sampler:
             z = with_picture_of(own, prior, z, t, picture_noise(edit.strength))
         framing = sketcher.framing(noise.shape[2:], noise.new_zeros(batch, WARP_NUMBERS))
         field = self._field(sketcher, {LABELS: inputs[LABELS], "framing": framing}, unconditional)
-        sketch = self._solved(field, dtype, prior, z, t, own, edit.kept if edit else None)
+        kept = None
+        if edit and edit.kept is not None:  # the picture alone, since how far cells move tells the old labels
+            kept = torch.cat([edit.kept.expand(channels, -1, -1), torch.zeros_like(edit.kept[None])])
+        sketch = self._solved(field, dtype, prior, z, t, own, kept)
         # The convnet expects errors, and would draw exact sketches towards the mean. An edit keeps its own.
         return sketch if edit else network.gaussian.with_errors(sketch, drawn[:, count:])
 
